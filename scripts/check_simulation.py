@@ -9,9 +9,9 @@ from scipy.signal import lfilter
 from bench.analysis.blocks import PairedBlocks
 from bench.analysis.history import Metric
 from bench.analysis.intervals import Floats
-from bench.analysis.regression_history import estimate_noise, history_slowdown
-from bench.analysis.regression_paired import paired_slowdown
-from bench.analysis.regression_slowdown import Verdict
+from bench.analysis.regression.history import estimate_noise, history_slowdown
+from bench.analysis.regression.paired import paired_slowdown
+from bench.analysis.regression.slowdown import Verdict
 
 TOLERANCE = 0.1
 DRIFT = 0.17

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import Arm, Description, Reply, Request
-from bench.analysis.regression import Gate
+from bench.analysis.regression.check import Gate
 from bench.arms import parse_arms
 from bench.backend import ENTRY_POINT_GROUP, find_plugin, open_backend
 from bench.comparison import Comparison, compare_arms

@@ -11,7 +11,8 @@ from bench.backend import Arm
 
 from ..shared.grammars import to_regex
 from ..shared.in_process.backend import open_context
-from ..shared.in_process.generation import MAX_GRAMMARS, Constraint, GenerationBackend, Output
+from ..shared.in_process.constraint import Constraint, Output
+from ..shared.in_process.generation import MAX_GRAMMARS, GenerationBackend
 from ..shared.in_process.masks import checked, mask_tokenizer
 from .engine import ContextEngine
 

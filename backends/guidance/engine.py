@@ -12,8 +12,8 @@ from guidance._parser import TokenParser
 from guidance.models._engine import Engine, EngineState, Tokenizer
 from llguidance import LLInterpreter, LLTokenizer
 
+from ..shared.in_process.constraint import Output
 from ..shared.in_process.context import Context
-from ..shared.in_process.generation import Output
 
 
 class _OutOfTokensError(Exception):

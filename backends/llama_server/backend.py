@@ -12,11 +12,11 @@ from bench.backend import Arm, Description
 from bench.prompt import Message, Renderer
 from bench.questions import Request
 
-from ..shared.http_endpoint import Endpoint
-from ..shared.replies import count, dig
-from ..shared.server_backend import TokenServerBackend, Work
-from ..shared.server_jobs import Job, Outcome, Prefill, shared_start
-from ..shared.server_plans import Part, Planner, plan_generation, plan_readout, plan_record
+from ..shared.http.endpoint import Endpoint
+from ..shared.json_fields import count, dig
+from ..shared.token_server.backend import TokenServerBackend, Work
+from ..shared.token_server.jobs import Job, Outcome, Prefill, shared_start
+from ..shared.token_server.plans import Part, Planner, plan_generation, plan_readout, plan_record
 from . import wire
 from .slots import ANY_SLOT, Slots
 

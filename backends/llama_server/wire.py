@@ -6,8 +6,8 @@ from bench.errors import CaseError
 from bench.prompt import Tokenizer
 
 from ..shared.grammars import to_gbnf
-from ..shared.replies import count, dig, items
-from ..shared.server_jobs import (
+from ..shared.json_fields import count, dig, items
+from ..shared.token_server.jobs import (
     Generate,
     Job,
     Outcome,

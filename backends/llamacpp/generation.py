@@ -15,14 +15,9 @@ from bench.backend import Arm
 from bench.errors import CaseError, RequestRefusedError
 
 from ..shared.grammars import to_gbnf
+from ..shared.in_process.constraint import Constraint, Output
 from ..shared.in_process.context import Logits
-from ..shared.in_process.generation import (
-    MAX_GRAMMARS,
-    Constraint,
-    GenerationBackend,
-    Output,
-    decode_greedily,
-)
+from ..shared.in_process.generation import MAX_GRAMMARS, GenerationBackend, decode_greedily
 from ..shared.in_process.llama_context import LlamaContext
 from ..shared.language import Language
 

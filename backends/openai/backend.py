@@ -11,12 +11,12 @@ from bench.prompt import Message
 from bench.prompt.record import parse_record, record_schema
 from bench.questions import Regex, Request
 
-from ..shared.http_client import Client, Response
-from ..shared.http_endpoint import Endpoint
-from ..shared.probe import PROBE, PROBE_MESSAGE, ignored_constraint
-from ..shared.replies import count, dig
-from ..shared.served_models import choose_model
-from ..shared.token_counts import started_cold, total
+from ..shared.http.client import Client, Response
+from ..shared.http.endpoint import Endpoint
+from ..shared.http.probe import PROBE, PROBE_MESSAGE, ignored_constraint
+from ..shared.http.served_models import choose_model
+from ..shared.http.token_counts import started_cold, total
+from ..shared.json_fields import count, dig
 from .replies import content, read_letters, read_own_record
 from .requests import Body, RequestWriter
 

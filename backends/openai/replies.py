@@ -7,7 +7,8 @@ from bench.answers import Answer, from_option, from_probabilities
 from bench.errors import CaseError
 from bench.questions import Closed, Request, Score
 
-from ..shared.replies import dig, finite, items, read_answers
+from ..shared.json_fields import dig, finite, items
+from ..shared.replies import read_answers
 
 _IMPOSSIBLE = -9999
 """What OpenAI and vLLM write for a token whose log-probability they do not give."""

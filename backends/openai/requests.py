@@ -12,9 +12,9 @@ from bench.prompt.record import record_max_tokens, record_message, record_schema
 from bench.questions import Regex, Request
 
 from ..shared.grammars import to_regex
+from ..shared.json_fields import dig
 from ..shared.keys import file_text
 from ..shared.patterns import parse_pattern
-from ..shared.replies import dig
 
 Body = dict[str, Any]
 

@@ -9,8 +9,9 @@ import numpy as np
 import outlines.models
 import torch
 
+from ..shared.in_process.constraint import Output
 from ..shared.in_process.context import Logits, check_finite
-from ..shared.in_process.generation import Output, decode_greedily
+from ..shared.in_process.generation import decode_greedily
 
 # A model's generation_config.json may ask for sampling or penalties.
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}

@@ -7,10 +7,10 @@ from bench.backend import Arm, Description
 from bench.prompt import Renderer
 from bench.questions import Request
 
-from ..shared.http_endpoint import Endpoint
-from ..shared.replies import dig
-from ..shared.server_backend import Work
-from ..shared.server_plans import (
+from ..shared.http.endpoint import Endpoint
+from ..shared.json_fields import dig
+from ..shared.token_server.backend import Work
+from ..shared.token_server.plans import (
     Part,
     Planner,
     plan_generation,
@@ -18,7 +18,7 @@ from ..shared.server_plans import (
     plan_readout,
     plan_record,
 )
-from ..shared.server_salts import SaltedBackend, new_salt
+from ..shared.token_server.salts import SaltedBackend, new_salt
 from . import wire
 
 

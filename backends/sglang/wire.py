@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from bench.errors import CaseError
 
 from ..shared.grammars import to_regex
-from ..shared.replies import count, dig, finite, items
-from ..shared.server_jobs import (
+from ..shared.json_fields import count, dig, finite, items
+from ..shared.token_server.jobs import (
     Generate,
     Job,
     Outcome,
@@ -18,7 +18,7 @@ from ..shared.server_jobs import (
     shared_start,
     token_ids,
 )
-from ..shared.server_plans import Part
+from ..shared.token_server.plans import Part
 
 _WORTH_A_PASS_TOKENS = 32
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from enum import Enum
-from numbers import Real
-from typing import Any
 
 from bench.answers import Answer, from_option, from_probabilities, picked
 from bench.errors import CaseError
 from bench.questions import Closed, Noul, Question, Regex, Request, Score
+
+from .json_fields import count, dig, finite
 
 _ROUNDING = 0.005
 """The most that rounding to two decimals moves one probability."""
@@ -54,40 +54,6 @@ def read_usage(reply: object) -> tuple[int | None, int | None]:
     if dig(reply, "x_usage_unknown"):
         return None, None
     return count(reply, "usage", "input_tokens"), count(reply, "usage", "output_tokens")
-
-
-def finite(value: object) -> float | None:
-    """`value` if it is a finite number and no boolean."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return None
-    try:
-        return float(value) if math.isfinite(value) else None
-    except OverflowError:
-        return None
-
-
-def dig(value: object, *path: str | int) -> Any:
-    """What lies at `path` in a reply of unknown shape, or None."""
-    for step in path:
-        if isinstance(value, Mapping):
-            value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
-            value = value[step]
-        else:
-            return None
-    return value
-
-
-def items(value: object, *path: str | int) -> list[object]:
-    """The list at `path`, or an empty one."""
-    found = dig(value, *path)
-    return found if isinstance(found, list) else []
-
-
-def count(value: object, *path: str | int) -> int | None:
-    """The token count at `path`, or None where it is not reported."""
-    found = finite(dig(value, *path))
-    return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
 
 
 def _is_empty(probabilities: object) -> bool:

@@ -6,10 +6,11 @@ from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import CaseError
 from bench.questions import Request
 
-from ..shared.http_client import Client, NoSuchRouteError, Response
-from ..shared.http_endpoint import Endpoint
-from ..shared.http_errors import message_in
-from ..shared.replies import dig, read_answers, read_usage
+from ..shared.http.client import Client, NoSuchRouteError, Response
+from ..shared.http.endpoint import Endpoint
+from ..shared.http.errors import message_in
+from ..shared.json_fields import dig
+from ..shared.replies import read_answers, read_usage
 
 _ANY_MODEL = "jev-latest"
 """The official client's default, which most servers take to mean their own model."""

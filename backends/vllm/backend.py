@@ -8,12 +8,12 @@ from bench.backend import Arm, Description
 from bench.prompt import Renderer
 from bench.questions import Request
 
-from ..shared.http_endpoint import Endpoint
-from ..shared.replies import dig
-from ..shared.served_models import choose_model
-from ..shared.server_backend import Work
-from ..shared.server_plans import Part, Planner, plan_generation, plan_readout, plan_record
-from ..shared.server_salts import SaltedBackend, new_salt
+from ..shared.http.endpoint import Endpoint
+from ..shared.http.served_models import choose_model
+from ..shared.json_fields import dig
+from ..shared.token_server.backend import Work
+from ..shared.token_server.plans import Part, Planner, plan_generation, plan_readout, plan_record
+from ..shared.token_server.salts import SaltedBackend, new_salt
 from . import wire
 
 _PATH = "/v1/completions"

@@ -1,8 +1,8 @@
 """Jobs as vLLM's `/v1/completions` takes them, and its replies."""
 
 from ..shared.grammars import to_regex
-from ..shared.replies import count, dig
-from ..shared.server_jobs import (
+from ..shared.json_fields import count, dig
+from ..shared.token_server.jobs import (
     Generate,
     Job,
     Outcome,

@@ -4,19 +4,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from bench.analysis.blocks import block_seconds, wall_shares_s
+from bench.analysis.blocks import block_seconds
 from bench.analysis.matching import answer_pairs, gold_of, option_of, same_prompt, shared_cases
+from bench.analysis.timing import (
+    cost_per_1000_cases,
+    latency_quantile_ms,
+    questions_per_s,
+    token_counts,
+)
 from bench.hashing import hash_json
 from bench.results.rows import AgreementRow, CaseRow, Identity, LatencyRow, Run
-
-_COUNTS = (
-    "prompt_tokens",
-    "cached_tokens",
-    "computed_tokens",
-    "generated_tokens",
-    "forward_passes",
-    "requests",
-)
 
 
 def latency_row(run: Run) -> LatencyRow:
@@ -78,16 +75,6 @@ def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
     return list(dict.fromkeys(found))
 
 
-def latency_quantile_ms(cases: Sequence[CaseRow], quantile: float) -> float | None:
-    """A failed case ranks as slower than any answer. None if the quantile falls among those."""
-    answered_ms = sorted(case.latency_ms for case in cases if case.error is None)
-    rank = quantile * (len(cases) - 1)
-    below, above = math.floor(rank), math.ceil(rank)
-    if not answered_ms or above >= len(answered_ms):
-        return None
-    return answered_ms[below] + (rank - below) * (answered_ms[above] - answered_ms[below])
-
-
 def accuracy_and_floor(cases: Iterable[CaseRow]) -> tuple[float | None, float | None]:
     golds: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
     right = 0
@@ -100,35 +87,6 @@ def accuracy_and_floor(cases: Iterable[CaseRow]) -> tuple[float | None, float | 
     if not labelled:
         return None, None
     return right / labelled, sum(max(counts.values()) for counts in golds.values()) / labelled
-
-
-def questions_per_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
-    """Only answers count, and a failure is charged at least the time of the slowest answer."""
-    answered = [case for case in cases if case.error is None]
-    whole = len(cases) == len(run.cases)
-    wall_s = math.fsum(block_seconds(run).values() if whole else wall_shares_s(run, cases))
-    if not answered or not wall_s:
-        return None
-    slowest_ms = max(case.latency_ms for case in answered)
-    spared_ms = sum(
-        max(0.0, slowest_ms - case.latency_ms) for case in cases if case.error is not None
-    )
-    charged_s = wall_s + spared_ms / 1000 / run.header.parallel
-    return sum(len(case.types) for case in answered) / charged_s
-
-
-def token_counts(answered: Sequence[CaseRow]) -> dict[str, int | None]:
-    """A total is unknown unless every case reports its part."""
-    return {name: _total(getattr(case, name) for case in answered) for name in _COUNTS}
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    total = None
-    for count in counts:
-        if count is None:
-            return None
-        total = (total or 0) + count
-    return total
 
 
 def _prompts_hash(answered: Sequence[CaseRow]) -> str | None:
@@ -160,19 +118,3 @@ def _was_cold(case: CaseRow) -> bool | None:
     if case.prompt_tokens and case.cached_tokens * prompts > case.prompt_tokens * (prompts - 1):
         return False
     return None
-
-
-def cost_per_1000_cases(run: Run, counts: dict[str, int | None], cases: int) -> float | None:
-    keys = run.header.settings.keys
-    billed = [
-        (keys[price], counts[count])
-        for price, count in (("price_in", "prompt_tokens"), ("price_out", "generated_tokens"))
-        if price in keys
-    ]
-    if not billed or any(tokens is None for _, tokens in billed):
-        return None
-    try:
-        cost = sum(float(price) * (tokens or 0) for price, tokens in billed) / 1e6
-    except ValueError:
-        return None
-    return 1000 * cost / cases if math.isfinite(cost) else None

@@ -1,16 +1,21 @@
 """Where one arm's time and tokens went."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from bench.analysis.summary import (
-    cost_per_1000_cases,
-    latency_quantile_ms,
-    questions_per_s,
-    token_counts,
-)
+from bench.analysis.blocks import block_seconds, wall_shares_s
 from bench.results.rows import CaseRow, Run
+
+_COUNTS = (
+    "prompt_tokens",
+    "cached_tokens",
+    "computed_tokens",
+    "generated_tokens",
+    "forward_passes",
+    "requests",
+)
 
 
 @dataclass(frozen=True)
@@ -69,3 +74,58 @@ def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
         cost_per_1000_cases=cost_per_1000_cases(run, counts, len(answered)),
         **counts,
     )
+
+
+def latency_quantile_ms(cases: Sequence[CaseRow], quantile: float) -> float | None:
+    """A failed case ranks as slower than any answer. None if the quantile falls among those."""
+    answered_ms = sorted(case.latency_ms for case in cases if case.error is None)
+    rank = quantile * (len(cases) - 1)
+    below, above = math.floor(rank), math.ceil(rank)
+    if not answered_ms or above >= len(answered_ms):
+        return None
+    return answered_ms[below] + (rank - below) * (answered_ms[above] - answered_ms[below])
+
+
+def questions_per_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
+    """Only answers count, and a failure is charged at least the time of the slowest answer."""
+    answered = [case for case in cases if case.error is None]
+    whole = len(cases) == len(run.cases)
+    wall_s = math.fsum(block_seconds(run).values() if whole else wall_shares_s(run, cases))
+    if not answered or not wall_s:
+        return None
+    slowest_ms = max(case.latency_ms for case in answered)
+    spared_ms = sum(
+        max(0.0, slowest_ms - case.latency_ms) for case in cases if case.error is not None
+    )
+    charged_s = wall_s + spared_ms / 1000 / run.header.parallel
+    return sum(len(case.types) for case in answered) / charged_s
+
+
+def token_counts(answered: Sequence[CaseRow]) -> dict[str, int | None]:
+    """A total is unknown unless every case reports its part."""
+    return {name: _total(getattr(case, name) for case in answered) for name in _COUNTS}
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    total = None
+    for count in counts:
+        if count is None:
+            return None
+        total = (total or 0) + count
+    return total
+
+
+def cost_per_1000_cases(run: Run, counts: dict[str, int | None], cases: int) -> float | None:
+    keys = run.header.settings.keys
+    billed = [
+        (keys[price], counts[count])
+        for price, count in (("price_in", "prompt_tokens"), ("price_out", "generated_tokens"))
+        if price in keys
+    ]
+    if not billed or any(tokens is None for _, tokens in billed):
+        return None
+    try:
+        cost = sum(float(price) * (tokens or 0) for price, tokens in billed) / 1e6
+    except ValueError:
+        return None
+    return 1000 * cost / cases if math.isfinite(cost) else None

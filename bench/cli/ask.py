@@ -62,8 +62,8 @@ def ask(
 ) -> None:
     """Answer one request."""
     from bench.arms import parse_arms
+    from bench.report.bars import print_reply
     from bench.report.text import console
-    from bench.serve.bars import print_reply
     from bench.serve.opening import open_to_answer
     from bench.serve.reply import system_one_reply
     from bench.serve.request import parse_json, text_request

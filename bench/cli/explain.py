@@ -19,7 +19,8 @@ def explain(
     """List the questions on which arms disagree, and why."""
     from bench.analysis.verdict import explain_all
     from bench.report.explain import explanations_json, print_explanations
-    from bench.report.inputs import read_lineup, read_states
+    from bench.report.inputs import read_lineup
+    from bench.report.states import read_states
     from bench.results.store import Results
 
     lineup = read_lineup(Results(results), runs or (), evidence=True)

@@ -25,8 +25,9 @@ def report(
     """Write the verdict as one offline HTML page, or as Markdown for a pull request."""
     from bench.analysis.verdict import explain_all, judge
     from bench.report.files import write_output
-    from bench.report.inputs import read_lineup, read_states
+    from bench.report.inputs import read_lineup
     from bench.report.page import Report
+    from bench.report.states import read_states
     from bench.results.store import Results
 
     suffix = output.suffix.lower()

@@ -15,8 +15,9 @@ from bench.results.jsonl import Appender, encode
 from bench.results.rows import EvidenceRow, Run, RunRow
 from bench.results.store import Results, new_group_id
 from bench.runner.contender import Contender, warm_up_for
+from bench.runner.engine_header import with_engine
 from bench.runner.lanes import Lanes
-from bench.runner.plan import Plan, with_engine
+from bench.runner.plan import Plan
 from bench.runner.progress import show_progress
 from bench.runner.record import RunRecord
 from bench.runner.replies import failure

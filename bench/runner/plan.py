@@ -1,16 +1,15 @@
 """What a group of runs is to measure, and the rows that say so."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench.arms import WORKER_KEYS, in_worker
+from bench.arms import in_worker
 from bench.backend import Arm, find_plugin
 from bench.errors import BenchError
 from bench.hashing import hash_json
 from bench.results.rows import RunRow, Settings
-from bench.runner.contender import Contender
 from bench.runner.provenance import machine
 from bench.runner.schedule import Load
 from bench.runner.worker_process import worker_place
@@ -92,58 +91,6 @@ class Plan:
             if source.get(key) and Path(source[key]).is_file():
                 source[key] = str(Path(source[key]).absolute())
         return source
-
-
-def with_engine(header: RunRow, contender: Contender, earlier: Sequence[Contender]) -> RunRow:
-    description = contender.description
-    warnings = [*description.warnings, *_warnings(contender, earlier)]
-    versions = contender.versions | description.versions
-    return header.model_copy(
-        update={
-            "model": description.model,
-            "engine": replace(description, warnings=warnings),
-            "versions": versions,
-            "versions_hash": hash_json(sorted(versions.items())),
-            "code": contender.code,
-            "load_s": contender.lanes.load_s,
-            "first_call_ms": contender.first_call_ms,
-        }
-    )
-
-
-def _warnings(contender: Contender, earlier: Sequence[Contender]) -> list[str]:
-    arm = contender.arm
-    warnings = []
-    for other in earlier:
-        if _meant_to_differ_in_code(arm, other.arm) and _same_code(contender, other):
-            warnings.append(
-                f"It loaded the same code and packages as {other.arm.label}, so the two can "
-                "differ only by noise. Check interpreter=, cwd= and target=."
-            )
-    if unlike := [other.arm.label for other in earlier if in_worker(other.arm) != in_worker(arm)]:
-        warnings.append(
-            f"Only one of it and {unlike[0]} runs in a worker process, whose round trip counts as "
-            "latency. Give the other cwd=. to even that out."
-        )
-    if "max_rps" in arm.keys and arm.parallel > 1:
-        warnings.append("max_rps may have kept some lanes idle, which lowers its throughput.")
-    return warnings
-
-
-def _meant_to_differ_in_code(arm: Arm, other: Arm) -> bool:
-    def apart_from_code(arm: Arm) -> Arm:
-        keys = {key: value for key, value in arm.keys.items() if key not in ("label", *WORKER_KEYS)}
-        keys["target"] = keys.get("target", "").rpartition(":")[2]
-        return replace(arm, label="", keys=keys)
-
-    return apart_from_code(arm) == apart_from_code(other)
-
-
-def _same_code(contender: Contender, other: Contender) -> bool:
-    return contender.versions == other.versions and all(
-        contender.code[key] and contender.code[key] == other.code[key]
-        for key in ("hash", "packages")
-    )
 
 
 def _template_hash(path: str) -> str:

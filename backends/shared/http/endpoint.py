@@ -11,7 +11,7 @@ from bench.backend import Arm
 from bench.errors import BenchError
 from bench.secrets import HIDDEN
 
-from .keys import seconds, whole_number
+from ..keys import seconds, whole_number
 
 HTTP_KEYS = {
     "url": "the server's address; there is no default",

@@ -6,8 +6,8 @@ from os.path import commonprefix
 
 from bench.errors import CaseError
 
-from .language import Language
-from .replies import finite
+from ..json_fields import finite
+from ..language import Language
 
 
 @dataclass(frozen=True)

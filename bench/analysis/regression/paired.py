@@ -9,7 +9,7 @@ from scipy.special import ndtr, stdtrit
 from bench.analysis.blocks import MIN_PAIRED_BLOCKS, PairedBlocks
 from bench.analysis.history import Metric
 from bench.analysis.intervals import Floats, Interval, ratio_interval
-from bench.analysis.regression_slowdown import Slowdown
+from bench.analysis.regression.slowdown import Slowdown
 
 CONFIDENCE = 0.95
 MIN_P95_CASES = 100

@@ -12,10 +12,10 @@ from ticket_request import STATE
 
 from bench.arms import parse_arms
 from bench.errors import BenchError, CaseError, RequestRefusedError
-from bench_backends.shared import http_client
-from bench_backends.shared.http_client import Client
-from bench_backends.shared.http_endpoint import Endpoint
-from bench_backends.shared.http_errors import error_message, retry_after_s
+from bench_backends.shared.http import client as http_client
+from bench_backends.shared.http.client import Client
+from bench_backends.shared.http.endpoint import Endpoint
+from bench_backends.shared.http.errors import error_message, retry_after_s
 
 KEY = "sk-Zq81xW5vPn03LmTr"
 

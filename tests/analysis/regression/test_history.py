@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bench.analysis.regression_history import (
+from bench.analysis.regression.history import (
     Noise,
     estimate_noise,
     history_slowdown,

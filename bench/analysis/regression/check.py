@@ -8,15 +8,15 @@ from statistics import geometric_mean
 from bench.analysis.blocks import paired_blocks
 from bench.analysis.history import Metric, metric_value
 from bench.analysis.matching import both_answered, shared_cases
-from bench.analysis.regression_baselines import Match
-from bench.analysis.regression_history import (
+from bench.analysis.regression.baselines import Match
+from bench.analysis.regression.history import (
     Noise,
     estimate_noise,
     history_slowdown,
     runs_to_settle,
 )
-from bench.analysis.regression_paired import paired_costs, paired_slowdown, pairs_to_settle
-from bench.analysis.regression_slowdown import Slowdown, Verdict
+from bench.analysis.regression.paired import paired_costs, paired_slowdown, pairs_to_settle
+from bench.analysis.regression.slowdown import Slowdown, Verdict
 from bench.analysis.summary import agreement_row
 from bench.results.rows import LatencyRow, Run
 

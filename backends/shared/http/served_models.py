@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from bench.backend import Arm
 
-from .http_client import Client
-from .replies import dig, items
+from ..json_fields import dig, items
+from .client import Client
 
 
 @dataclass(frozen=True)

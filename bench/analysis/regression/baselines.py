@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bench.analysis.history import arm_of, obstacles, oldest_first
-from bench.analysis.regression_history import WINDOW_RUNS
+from bench.analysis.regression.history import WINDOW_RUNS
 from bench.results.rows import LatencyRow
 
 Mode = Literal["paired", "history", "pinned"]

@@ -4,7 +4,7 @@ from rich.console import Console
 from serving import QUESTIONS
 
 from bench import Choice, Reply, Request, from_option, from_probabilities
-from bench.serve.bars import print_reply
+from bench.report.bars import print_reply
 from bench.serve.reply import system_one_reply
 
 

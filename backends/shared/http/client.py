@@ -12,9 +12,9 @@ import httpx
 
 from bench.errors import BenchError, CaseError, RequestRefusedError
 
-from .http_endpoint import Endpoint
-from .http_errors import error_message, retry_after_s
-from .redaction import redact
+from ..redaction import redact
+from .endpoint import Endpoint
+from .errors import error_message, retry_after_s
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_TIMEOUT_S = 10

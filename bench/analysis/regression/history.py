@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from bench.analysis.intervals import Floats
-from bench.analysis.regression_slowdown import Slowdown
+from bench.analysis.regression.slowdown import Slowdown
 
 # Runs made close together share their drift, which hides some noise: hence stricter than 95%.
 CONFIDENCE = 0.99

@@ -8,9 +8,9 @@ from bench.backend import Arm
 from bench.errors import BenchError
 from bench.prompt import Message
 
-from .server_backend import TokenServerBackend, Work
-from .server_jobs import Prefill
-from .server_plans import Part
+from .backend import TokenServerBackend, Work
+from .jobs import Prefill
+from .plans import Part
 
 _PROBE_TOKENS = 65
 """Past a whole block, for servers that cache nothing smaller."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/check_simulation.py"))
+SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "scripts/check_simulation.py"))
 paired_verdicts, history_verdicts = SIMULATION["paired_verdicts"], SIMULATION["history_verdicts"]
 
 

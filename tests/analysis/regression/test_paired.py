@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from bench.analysis.blocks import PairedBlocks
-from bench.analysis.regression_paired import paired_slowdown, pairs_to_settle
-from bench.analysis.regression_slowdown import Slowdown
+from bench.analysis.regression.paired import paired_slowdown, pairs_to_settle
+from bench.analysis.regression.slowdown import Slowdown
 
 
 def blocks_of(before, after, cases_per_block=1):

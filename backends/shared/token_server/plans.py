@@ -14,9 +14,9 @@ from bench.prompt import Prompt, Renderer
 from bench.prompt.record import parse_record, record_max_tokens, record_message
 from bench.questions import Closed, Question, Regex, Request
 
-from .grammars import answer_language, record_language
-from .scoring import option_tree
-from .server_jobs import Generate, Job, Outcome, Prefill, Read, ReadTail
+from ..grammars import answer_language, record_language
+from ..scoring import option_tree
+from .jobs import Generate, Job, Outcome, Prefill, Read, ReadTail
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from bench.prompt import load_tokenizer
 from bench.questions import Regex, Request
 from bench_backends.llama_server import wire as llama_server
 from bench_backends.sglang import wire as sglang
-from bench_backends.shared.server_jobs import Generate, Read, ReadTail
+from bench_backends.shared.token_server.jobs import Generate, Read, ReadTail
 from bench_backends.vllm import wire as vllm
 
 

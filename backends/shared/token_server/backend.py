@@ -12,13 +12,13 @@ from bench.hashing import hash_token_ids
 from bench.prompt import Message, Renderer
 from bench.questions import Request
 
-from .http_client import Client, NoSuchRouteError
-from .http_endpoint import Endpoint
-from .language import one_of
-from .probe import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
-from .server_jobs import Generate, Job, Outcome, Read, token_ids
-from .server_plans import Part, Planner
-from .token_counts import started_cold, total
+from ..http.client import Client, NoSuchRouteError
+from ..http.endpoint import Endpoint
+from ..http.probe import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
+from ..http.token_counts import started_cold, total
+from ..language import one_of
+from .jobs import Generate, Job, Outcome, Read, token_ids
+from .plans import Part, Planner
 
 # No white space before a digit, which tokenizers of one vocabulary may split differently.
 _TOKENIZER_SAMPLE = "Hello, naïve world: the refund of €42 reached 東京 🙂"

@@ -3,7 +3,7 @@
 from bench.errors import BenchError
 from bench.questions import Choice, Request
 
-from .http_endpoint import Endpoint
+from .endpoint import Endpoint
 
 PROBE_OPTIONS = ("qz7-vex", "xj4-wub")
 PROBE = Request(state="", questions={"q": Choice(criteria=dict.fromkeys(PROBE_OPTIONS))})

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
-from .replies import dig
+from ..json_fields import dig
 
 _MESSAGE_PLACES: list[tuple[str | int, ...]] = [
     ("error", "message"),

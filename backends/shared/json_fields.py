@@ -1,0 +1,40 @@
+"""Values from JSON of unknown shape. What is absent or mistyped is None, never an error."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+
+def finite(value: object) -> float | None:
+    """`value` if it is a finite number and no boolean."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    try:
+        return float(value) if math.isfinite(value) else None
+    except OverflowError:
+        return None
+
+
+def dig(value: object, *path: str | int) -> Any:
+    """What lies at `path` in a reply of unknown shape, or None."""
+    for step in path:
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def items(value: object, *path: str | int) -> list[object]:
+    """The list at `path`, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def count(value: object, *path: str | int) -> int | None:
+    """The token count at `path`, or None where it is not reported."""
+    found = finite(dig(value, *path))
+    return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None

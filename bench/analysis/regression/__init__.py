@@ -1,0 +1,1 @@
+"""Whether latency regressed. `check` holds the rules, and the rest is its statistics."""
