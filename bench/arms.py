@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
 from bench.backend import Arm, Plugin, find_plugin
-from bench.errors import BenchError
+from bench.errors import BenchError, did_you_mean
 
 MAX_PARALLEL = 4_096
 WORKER_KEYS = ("interpreter", "cwd")
@@ -76,8 +75,7 @@ def in_worker(arm: Arm) -> bool:
 
 
 def unknown_name(what: str, name: str, known: Collection[str]) -> str:
-    nearest = get_close_matches(name, known, n=1)
-    fix = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    fix = did_you_mean(name, known, f"Choose from: {', '.join(known)}.")
     return f"there is no {what} {name!r}. {fix}"
 
 

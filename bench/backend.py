@@ -3,14 +3,13 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from threading import Event
 from typing import Literal, Protocol, runtime_checkable
 
 from bench.answers import Answer
-from bench.errors import BenchError
+from bench.errors import BenchError, did_you_mean
 from bench.questions import Request
 
 ENTRY_POINT_GROUP = "bench.backends"
@@ -168,12 +167,18 @@ class Plugin:
     """What must be importable for the backend to work."""
     install: str | None = None
     """The command that installs `modules`."""
+    shared_prompt: bool = False
+    """Whether its model is given the token ids that `bench prompt` shows."""
     preview: Callable[[Arm, Request], list[dict[str, object]]] | None = None
     """For `--dry-run`: the HTTP requests of one case (`url`, `headers`, `body`), keys hidden."""
 
     @property
     def ready(self) -> bool:
         return all(find_spec(module) for module in self.modules)
+
+    @property
+    def install_hint(self) -> str:
+        return self.install or f"install {', '.join(self.modules)}"
 
 
 def backend_names() -> list[str]:
@@ -183,8 +188,7 @@ def backend_names() -> list[str]:
 def find_plugin(name: str) -> Plugin:
     points = entry_points(group=ENTRY_POINT_GROUP)
     if name not in points.names:
-        nearest = get_close_matches(name, points.names, n=1)
-        fix = f"Did you mean {nearest[0]!r}?" if nearest else "`bench backends` lists them."
+        fix = did_you_mean(name, points.names, "`bench backends` lists them.")
         raise BenchError(f"There is no backend {name!r}. {fix}")
     try:
         plugin = points[name].load()
@@ -195,8 +199,12 @@ def find_plugin(name: str) -> Plugin:
     return plugin
 
 
-def open_backend(arm: Arm) -> Backend:
-    plugin = find_plugin(arm.backend)
+def ready_plugin(name: str) -> Plugin:
+    plugin = find_plugin(name)
     if not plugin.ready:
-        raise BenchError(f"The backend {arm.backend!r} is not installed. Run: {plugin.install}")
-    return plugin.open(arm)
+        raise BenchError(f"The backend {name!r} is not installed. Run: {plugin.install_hint}")
+    return plugin
+
+
+def open_backend(arm: Arm) -> Backend:
+    return ready_plugin(arm.backend).open(arm)

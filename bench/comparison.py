@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Measurement:
     runs: list[Run]
     stored: list[Run]
     """The earlier runs that a lone arm was compared with."""
@@ -51,7 +51,7 @@ def compare_arms(
     progress: bool = True,
     flags: dict[str, Any] | None = None,
     resume: Sequence[RunRow] = (),
-) -> Comparison:
+) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
     plan = Plan(
         task=answerable(task, arms),
@@ -84,7 +84,7 @@ def answerable(task: Task, arms: Sequence[Arm]) -> Task:
 
 def _measure(
     group: Group, results: Results, earlier: list[LatencyRow], progress: bool
-) -> Comparison:
+) -> Measurement:
     loaded, interrupted, fatal = None, False, None
     try:
         group.measure(bar=progress)
@@ -99,14 +99,14 @@ def _measure(
     except BenchError as error:
         fatal = error
     try:
-        comparison = _summarise(*(loaded or _load(group, results, earlier)))
-        results.append([*comparison.summaries, *comparison.agreements])
+        measurement = _summarise(*(loaded or _load(group, results, earlier)))
+        results.append([*measurement.summaries, *measurement.agreements])
     except BenchError as error:
         fatal = fatal or error
     if fatal:
         resume = f"bench run --resume {group.id} --results {quote(str(results.path))}"
         raise BenchError(f"{fatal} To finish the run: {resume}") from fatal
-    return replace(comparison, interrupted=interrupted)
+    return replace(measurement, interrupted=interrupted)
 
 
 def _load(group: Group, results: Results, earlier: list[LatencyRow]) -> tuple[list[Run], list[Run]]:
@@ -146,6 +146,6 @@ def _disputed(runs: list[Run], stored: list[Run]) -> dict[str, set[str]]:
     return questions
 
 
-def _summarise(runs: list[Run], stored: list[Run]) -> Comparison:
+def _summarise(runs: list[Run], stored: list[Run]) -> Measurement:
     agreements = [agreement_row(*pair) for pair in _pairs(runs, stored)]
-    return Comparison(runs, stored, [latency_row(run) for run in runs], agreements)
+    return Measurement(runs, stored, [latency_row(run) for run in runs], agreements)

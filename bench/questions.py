@@ -1,5 +1,6 @@
 """The System One shapes: questions, requests and cases."""
 
+import json
 import re
 from typing import Annotated, Any, Literal
 
@@ -103,6 +104,10 @@ class Case(_Shape):
     id: str
     request: Request
     gold: dict[str, Gold] = {}
+
+    def to_line(self) -> str:
+        """As a task file holds it, in ASCII so that any terminal or pipe carries it unchanged."""
+        return json.dumps({"id": self.id, **self.request.to_wire(), "gold": self.gold})
 
 
 def gold_option(gold: Gold) -> str:

@@ -16,9 +16,7 @@ from bench.analysis.regression.check import Check, Gate, check
 from bench.errors import BenchError
 from bench.report.text import printable
 from bench.results.rows import LatencyRow, Run
-from bench.results.store import Results
-
-_LISTING = "`bench history` lists them."
+from bench.results.store import WHERE_RUNS_ARE, Results
 
 
 def stored_summaries(results: Results) -> list[LatencyRow]:
@@ -32,7 +30,7 @@ def chosen(rows: Sequence[LatencyRow], names: Sequence[str]) -> list[LatencyRow]
     ids = set()
     for name in names:
         if not (named := named_runs(rows, name)):
-            raise BenchError(f"There is no run, group or label {name!r}. {_LISTING}")
+            raise BenchError(f"There is no run, group or label {name!r}. {WHERE_RUNS_ARE}")
         ids |= {row.run for row in named}
     return [row for row in rows if not names or row.run in ids]
 
@@ -55,7 +53,7 @@ def check_results(
     else:
         raise BenchError(
             f"--baseline {baseline!r} is not a file, nor a run, group or label in {results.path}. "
-            + _LISTING
+            + WHERE_RUNS_ARE
         )
     return [check(match, gate, _cases(match, gate, stores)) for match in _current(matches, latest)]
 

@@ -18,7 +18,7 @@ from bench import Arm, Description, Reply, Request
 from bench.analysis.regression.check import Gate
 from bench.arms import parse_arms
 from bench.backend import ENTRY_POINT_GROUP, find_plugin, open_backend
-from bench.comparison import Comparison, compare_arms
+from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json
 from bench.report.text import ratio_range, times
 from bench.results.store import Results
@@ -69,31 +69,31 @@ def install_stretched(folder: Path) -> None:
     sys.path.append(str(folder))
 
 
-def measure(backend: str, pairs: int, seed: int, results: Results) -> Comparison:
+def measure(backend: str, pairs: int, seed: int, results: Results) -> Measurement:
     repeat = math.ceil(pairs / len(load_task(TaskSource(task=TASK)).cases))
     source = TaskSource(task=TASK, limit=pairs // repeat, seed=seed)
     task = load_task(source)
     specs = ["decision,label=old", f"{backend},label=new"]
     arms = parse_arms(specs, model=MODEL, order=task.order)
     load = Load(repeat=repeat)
-    comparison = compare_arms(task, arms, results, load=load, source=source, progress=False)
-    if comparison.interrupted:
+    measurement = compare_arms(task, arms, results, load=load, source=source, progress=False)
+    if measurement.interrupted:
         sys.exit(130)
-    return comparison
+    return measurement
 
 
-def call_seconds(comparison: Comparison) -> float:
-    baseline = comparison.summaries[0]
+def call_seconds(measurement: Measurement) -> float:
+    baseline = measurement.summaries[0]
     return (baseline.latency or 0) / baseline.cases
 
 
-def judged(comparison: Comparison, results: Results) -> dict[str, Any]:
-    group = comparison.summaries[0].group
+def judged(measurement: Measurement, results: Results) -> dict[str, Any]:
+    group = measurement.summaries[0].group
     [check] = checks_json(check_results(results, Gate(), "old", [group]))["checks"]
     return {
         **{key: check[key] for key in ("verdict", "ratio", "interval")},
         "pairs": check["samples"],
-        "measured_s": sum(row.latency or 0 for row in comparison.summaries),
+        "measured_s": sum(row.latency or 0 for row in measurement.summaries),
         "group": group,
     }
 

@@ -63,10 +63,10 @@ def main() -> None:
         arms = parse_arms(
             lineup, model=flags.model, device="cpu", parallel=parallel, order=task.order
         )
-        comparison = compare_arms(task, arms, Results(flags.results), source=source)
-        if comparison.failed or comparison.interrupted:
+        measurement = compare_arms(task, arms, Results(flags.results), source=source)
+        if measurement.failed or measurement.interrupted:
             raise SystemExit(f"{point} did not finish cleanly: see {flags.results}")
-        ours, *opponents, matrix = comparison.runs
+        ours, *opponents, matrix = measurement.runs
         seconds, rate = sum(block_seconds(ours).values()), _matrix_rate(matrix)
         ratios = [speedup(ours, other, shared_cases(ours, other)) for other in opponents]
         _print_row(

@@ -44,6 +44,7 @@ def imports(folder):
     [
         (".", {*ENGINES, "backends", "bench_backends"}),
         ("runner", {"bench.analysis", "bench.report"}),
+        *((folder, {"bench.cli", "typer"}) for folder in ("api", "report", "serve", "sweep")),
         ("analysis", {*INPUT_AND_OUTPUT, "bench.runner", "bench.report", "bench.results.store"}),
     ],
 )

@@ -23,4 +23,5 @@ PLUGIN = Plugin(
     },
     modules=("torch", "transformers"),
     install="pip install torch transformers",
+    shared_prompt=True,
 )

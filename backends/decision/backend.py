@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from bench.answers import from_probabilities
 from bench.backend import Arm, Description, Evidence, Exchange, Reply
-from bench.errors import BenchError, RequestRefusedError
+from bench.errors import BenchError
 from bench.hashing import hash_token_ids
 from bench.prompt import Prompt, Renderer
-from bench.questions import Closed, Regex, Request
+from bench.questions import Request
 
 from ..shared.keys import flag, whole_number
-from ..shared.scoring import RULES, WHOLE_OPTION_RULES, option_tree
+from ..shared.readouts import closed_questions, evidence
+from ..shared.scoring import WHOLE_OPTION_RULES, option_tree
 from ..shared.weights import load_weights
 from .batcher import Batcher
 from .choose import choose_reader
@@ -58,7 +59,7 @@ class Decision:
         return replace(self._weights.describe(), warnings=list(self._warnings))
 
     def answer(self, request: Request) -> Reply:
-        questions = _closed(request)
+        questions = closed_questions(request)
         prompts = self._renderer.render(request)
         job = _queries(prompts, whole=self._arm.method in WHOLE_OPTION_RULES)
         reading, wait_ms = self._batcher.read(job)
@@ -87,21 +88,17 @@ class Decision:
         )
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        questions = _closed(request)
+        questions = closed_questions(request)
         prompts = self._renderer.render(request)
         job = _queries(prompts, whole=True)
         reading, _ = self._batcher.read(job)
-        evidence = {}
-        for name, query, logprobs in zip(questions, job, reading.logprobs, strict=True):
-            options = questions[name].options
-            usual = [list(ids[:-1]) for ids in prompts[name].option_ids]
-            scores = {rule: query.options.probabilities(rule, logprobs) for rule in RULES}
-            evidence[name] = Evidence(
-                option_ids=dict(zip(options, usual, strict=True)),
-                probabilities={r: dict(zip(options, scores[r], strict=True)) for r in RULES},
+        return {
+            name: replace(
+                evidence(questions[name], prompts[name], logprobs),
                 option_mass=self._option_mass(query, logprobs),
             )
-        return evidence
+            for name, query, logprobs in zip(questions, job, reading.logprobs, strict=True)
+        }
 
     def forget(self) -> None:
         self._weights.run(self._reader.forget)
@@ -120,13 +117,6 @@ def _temperature(arm: Arm) -> float:
         if 0.001 <= (temperature := float(arm.keys.get("temperature", 1))) <= 1000:
             return temperature
     raise BenchError(f"{arm.label}: temperature= must be a number from 0.001 to 1000.")
-
-
-def _closed(request: Request) -> dict[str, Closed]:
-    questions = {name: q for name, q in request.questions.items() if not isinstance(q, Regex)}
-    if len(questions) < len(request.questions):
-        raise RequestRefusedError("a readout can't answer a regex question")
-    return questions
 
 
 def _queries(prompts: dict[str, Prompt], *, whole: bool) -> list[Query]:

@@ -3,8 +3,6 @@
 Its options are then one-token paths, and the readers, the batcher and the cache serve it as is.
 """
 
-import json
-from pathlib import Path
 from threading import Lock
 from types import SimpleNamespace
 from typing import Any
@@ -49,7 +47,7 @@ class TrainedHead:
         if arm.template:
             raise BenchError(f"{arm.model} was trained on a prompt of its own. Drop the template.")
         files = load_tokenizer(arm.model, arm.revision)
-        settings = _checked_settings(files.folder / _CONFIG)
+        settings = _checked(files.json_file(_CONFIG))
         unknown = sorted(settings.keys() - {*_KNOWN, *_IMPLEMENTED, *_NOT_IMPLEMENTED})
         self.warnings = [f"Ignored in {_CONFIG}: {', '.join(unknown)}."] if unknown else []
         self.weights = load_weights(arm, "AutoModelForDecision")
@@ -102,11 +100,7 @@ class _AsLanguageModel(nn.Module):
         return SimpleNamespace(logits=logits.float() / self._temperature, cache=output.cache)
 
 
-def _checked_settings(file: Path) -> dict[str, Any]:
-    try:
-        settings = dict(json.loads(file.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise BenchError(f"{file} is not a JSON object: {error}") from None
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     temperature = settings.get("temperature")
     variants = [
         *(name for name in _NOT_IMPLEMENTED if settings.get(name)),

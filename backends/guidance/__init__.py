@@ -20,4 +20,5 @@ PLUGIN = Plugin(
     path_keys=("gguf",),
     modules=("guidance", "llguidance"),
     install="pip install guidance llguidance",
+    shared_prompt=True,
 )

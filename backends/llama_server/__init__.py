@@ -12,4 +12,5 @@ PLUGIN = Plugin(
     keys=HTTP_KEYS,
     required_keys=("url",),
     preview=preview,
+    shared_prompt=True,
 )

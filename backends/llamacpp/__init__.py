@@ -22,4 +22,5 @@ PLUGIN = Plugin(
     path_keys=("gguf",),
     modules=("llama_cpp",),
     install=INSTALL_LLAMA_CPP,
+    shared_prompt=True,
 )

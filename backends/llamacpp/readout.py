@@ -8,15 +8,15 @@ import numpy as np
 
 from bench.answers import from_probabilities
 from bench.backend import Arm, Description, Evidence, Exchange, Reply
-from bench.errors import RequestRefusedError
 from bench.hashing import hash_token_ids
 from bench.prompt import Prompt
-from bench.questions import Closed, Regex, Request
+from bench.questions import Request
 
 from ..shared.in_process.backend import TurnTaking
 from ..shared.in_process.context import check_finite, common_length, shared_length
 from ..shared.in_process.llama_context import LlamaContext
-from ..shared.scoring import RULES, option_tree
+from ..shared.readouts import closed_questions, evidence
+from ..shared.scoring import option_tree
 from ..shared.threads import model_thread
 
 _BRANCHES = 64
@@ -32,7 +32,7 @@ class LlamaCppReadout(TurnTaking):
         return self.context.describe()
 
     def answer(self, request: Request) -> Reply:
-        questions, prompts = _closed(request), self._render(request)
+        questions, prompts = closed_questions(request), self._render(request)
 
         def reply() -> Reply:
             logprobs, cached = self._read(prompts, whole=False)
@@ -59,10 +59,10 @@ class LlamaCppReadout(TurnTaking):
         return self.answer_in_turn(prompts, reply)
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        questions, prompts = _closed(request), self._render(request)
+        questions, prompts = closed_questions(request), self._render(request)
         logprobs, _ = self.in_turn(lambda: self._read(prompts, whole=True))
         return {
-            name: _evidence(question, prompts[name], logprobs[name])
+            name: evidence(question, prompts[name], logprobs[name])
             for name, question in questions.items()
         }
 
@@ -107,23 +107,3 @@ class LlamaCppReadout(TurnTaking):
             for children in wanted[sequence]:
                 found[sequence, children] = (logits[list(children)] - total).tolist()
         return {name: [value for read in reads[name] for value in found[read]] for name in prompts}
-
-
-def _closed(request: Request) -> dict[str, Closed]:
-    closed = {name: q for name, q in request.questions.items() if not isinstance(q, Regex)}
-    if len(closed) < len(request.questions):
-        raise RequestRefusedError("a readout can't answer a regex question; use llamacpp:select")
-    return closed
-
-
-def _evidence(question: Closed, prompt: Prompt, logprobs: list[float]) -> Evidence:
-    tree = option_tree(prompt.option_ids, whole=True)
-    options = question.options
-    return Evidence(
-        option_ids=dict(zip(options, (list(ids[:-1]) for ids in prompt.option_ids), strict=True)),
-        probabilities={
-            rule: dict(zip(options, tree.probabilities(rule, logprobs), strict=True))
-            for rule in RULES
-        },
-        option_mass=tree.option_mass(logprobs),
-    )

@@ -9,7 +9,7 @@ from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import CaseError
 from bench.prompt import Message
 from bench.prompt.record import parse_record, record_schema
-from bench.questions import Regex, Request
+from bench.questions import Request
 
 from ..shared.http.client import Client, Response
 from ..shared.http.endpoint import Endpoint
@@ -17,6 +17,7 @@ from ..shared.http.probe import PROBE, PROBE_MESSAGE, ignored_constraint
 from ..shared.http.served_models import choose_model
 from ..shared.http.token_counts import started_cold, total
 from ..shared.json_fields import count, dig
+from ..shared.readouts import closed_questions
 from .replies import content, read_letters, read_own_record
 from .requests import Body, RequestWriter
 
@@ -80,9 +81,8 @@ class ChatBackend:
         answers = {
             name: read_letters(question, own, response.body)
             for (name, question), own, response in zip(
-                request.questions.items(), letters, responses, strict=True
+                closed_questions(request).items(), letters, responses, strict=True
             )
-            if not isinstance(question, Regex)
         }
         return list(bodies), responses, answers
 

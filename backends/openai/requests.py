@@ -15,6 +15,7 @@ from ..shared.grammars import to_regex
 from ..shared.json_fields import dig
 from ..shared.keys import file_text
 from ..shared.patterns import parse_pattern
+from ..shared.readouts import closed_questions
 
 Body = dict[str, Any]
 
@@ -69,9 +70,7 @@ class RequestWriter:
     def letters(self, request: Request) -> list[tuple[Body, tuple[str, ...]]]:
         """For each question, a request and the letters of its options."""
         written = []
-        for name, question in request.questions.items():
-            if isinstance(question, Regex):
-                raise RequestRefusedError(f"question {name!r}: a readout cannot answer a regex")
+        for name, question in closed_questions(request).items():
             if len(question.options) > len(ascii_uppercase) and "tokenizer" not in self._arm.keys:
                 raise RequestRefusedError(
                     f"question {name!r} has more options than there are letters; "

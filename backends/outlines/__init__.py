@@ -20,4 +20,5 @@ PLUGIN = Plugin(
     path_keys=("gguf",),
     modules=("outlines", "llguidance"),
     install="pip install outlines llguidance",
+    shared_prompt=True,
 )

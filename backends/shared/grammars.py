@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+from bench.answers import Answer, from_option
+from bench.errors import CaseError
 from bench.prompt.record import record_values, to_json
 from bench.questions import Question, Regex, Request
 
@@ -24,6 +26,15 @@ _one_of = lru_cache(maxsize=1024)(one_of)
 
 def answer_language(question: Question, spellings: tuple[str, ...]) -> Language:
     return parse_pattern(question.pattern) if isinstance(question, Regex) else _one_of(spellings)
+
+
+def read_generated(question: Question, spellings: tuple[str, ...], text: str) -> Answer:
+    """The way back from a text of `answer_language`. No engine is trusted to have kept to it."""
+    if isinstance(question, Regex):
+        return from_option(question, text)
+    if text not in spellings:
+        raise CaseError("invalid output: it is not one of the options")
+    return from_option(question, question.options[spellings.index(text)])
 
 
 def record_language(request: Request) -> Language:

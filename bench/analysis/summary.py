@@ -1,11 +1,16 @@
 """The summary rows of a results file, made from a run's case rows."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from bench.analysis.accuracy import accuracy
 from bench.analysis.blocks import block_seconds
-from bench.analysis.matching import answer_pairs, gold_of, option_of, same_prompt, shared_cases
+from bench.analysis.matching import (
+    answer_pairs,
+    picks,
+    same_prompt,
+    shared_cases,
+)
 from bench.analysis.timing import (
     cost_per_1000_cases,
     latency_quantile_ms,
@@ -20,7 +25,7 @@ def latency_row(run: Run) -> LatencyRow:
     header = run.header
     answered = [case for case in run.cases if case.error is None]
     wall_s = math.fsum(block_seconds(run).values())
-    accuracy, floor = accuracy_and_floor(run.cases)
+    marked = accuracy(picks(run.cases))
     unsent = header.planned_cases - len(run.cases) if header.settings.deadline_s else 0
     counts = token_counts(answered)
     return LatencyRow.model_validate(
@@ -36,8 +41,8 @@ def latency_row(run: Run) -> LatencyRow:
             "p50_ms": latency_quantile_ms(run.cases, 0.5),
             "p95_ms": latency_quantile_ms(run.cases, 0.95),
             "questions_per_s": questions_per_s(run, run.cases),
-            "accuracy": accuracy,
-            "floor": floor,
+            "accuracy": marked.accuracy if marked else None,
+            "floor": marked.floor if marked else None,
             "prompts_hash": _prompts_hash(answered),
             "cold_verified": _cold_verified(answered) if header.settings.cache == "cold" else None,
             "cost_per_1000_cases": cost_per_1000_cases(run, counts, len(answered)),
@@ -73,20 +78,6 @@ def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
         if not pair.agrees and None not in (pair.option, pair.against_option)
     )
     return list(dict.fromkeys(found))
-
-
-def accuracy_and_floor(cases: Iterable[CaseRow]) -> tuple[float | None, float | None]:
-    golds: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-    right = 0
-    for case in cases:
-        for question in case.gold.keys() & case.types.keys():
-            gold = gold_of(case, question)
-            golds[question][gold] += 1
-            right += option_of(case, question) == gold
-    labelled = sum(counts.total() for counts in golds.values())
-    if not labelled:
-        return None, None
-    return right / labelled, sum(max(counts.values()) for counts in golds.values()) / labelled
 
 
 def _prompts_hash(answered: Sequence[CaseRow]) -> str | None:

@@ -7,15 +7,13 @@ from pathlib import Path
 from bench.analysis.figures import PairFigures
 from bench.analysis.lineup import line_up
 from bench.analysis.verdict import judge
-from bench.arms import parse_arms
 from bench.comparison import compare_arms
 from bench.errors import BenchError
+from bench.flags import RunFlags
 from bench.report.advice import advice
 from bench.report.sentences import headline
 from bench.results.rows import LatencyRow
 from bench.results.store import Results
-from bench.runner.schedule import Load
-from bench.tasks import TaskSource, load_task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,19 +66,24 @@ def run(
     for name, count in {"limit": limit, "repeat": repeat}.items():
         if count is not None and count < 1:
             raise BenchError(f"{name} must be 1 or more.")
-    source = TaskSource(
-        task=str(task), questions=str(questions) if questions else None, limit=limit, seed=seed
-    )
-    chosen = load_task(source)
-    arms = parse_arms(
-        specs,
-        model=model,
-        order=chosen.order,
+    flags = RunFlags(
+        backend=list(specs),
+        task=str(task),
+        questions=Path(questions) if questions else None,
+        model=str(model) if model else None,
+        limit=limit,
+        seed=seed,
         parallel=parallel,
+        repeat=repeat,
         trust_remote_code=trust_remote_code,
     )
-    load = Load(repeat=repeat, seed=seed)
-    measured = compare_arms(chosen, arms, Results(Path(results)), load=load, source=source)
+    measured = compare_arms(
+        *flags.task_and_arms(),
+        Results(results),
+        load=flags.load(),
+        source=flags.source(),
+        flags=flags.for_row(),
+    )
     if measured.interrupted:
         raise KeyboardInterrupt
     verdict = judge(line_up([*measured.runs, *measured.stored]))

@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from bench.cli import options
 from bench.cli.messages import show
@@ -18,6 +18,7 @@ _MAX_BYTES = 2**24
 
 
 def ask(
+    context: Context,
     file: Annotated[
         str | None,
         Argument(metavar="FILE", help="A System One request in JSON. Default: standard input."),
@@ -61,25 +62,14 @@ def ask(
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
     """Answer one request."""
-    from bench.arms import parse_arms
+    from bench.cli.given import given_flags
     from bench.report.bars import print_reply
     from bench.report.text import console
     from bench.serve.opening import open_to_answer
     from bench.serve.reply import system_one_reply
     from bench.serve.request import parse_json, text_request
 
-    (arm,) = parse_arms(
-        [backend],
-        model=model,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        threads=threads,
-        answers=answers,
-        order=order,
-        template=template,
-        trust_remote_code=trust_remote_code,
-    )
+    (arm,) = given_flags(context).arms()
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
     elif file is None:

@@ -1,8 +1,6 @@
 """`bench check`."""
 
 import json
-import math
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -10,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from bench.cli import options
-from bench.errors import BenchError
+from bench.cli.amounts import parse_points, parse_tolerance
 
 if TYPE_CHECKING:
     from bench.analysis.regression.check import Check
@@ -37,10 +35,10 @@ def check(
     tolerance: Annotated[str, Option(metavar="N%", help="The slowdown that is allowed.")] = "10%",
     metric: MetricName = "p50",
     max_accuracy_drop: Annotated[
-        float | None, Option(metavar="POINTS", help="Fail if accuracy falls by more.")
+        str | None, Option(metavar="POINTS", help="Fail if accuracy falls by more.")
     ] = None,
     max_agreement_drop: Annotated[
-        float | None,
+        str | None,
         Option(metavar="POINTS", help="Fail if more of 100 answers differ from the baseline's."),
     ] = None,
     allow_inconclusive: Annotated[
@@ -63,8 +61,8 @@ def check(
     gate = Gate(
         metric=metric,
         tolerance=parse_tolerance(tolerance),
-        max_accuracy_drop=_points("--max-accuracy-drop", max_accuracy_drop),
-        max_agreement_drop=_points("--max-agreement-drop", max_agreement_drop),
+        max_accuracy_drop=parse_points("--max-accuracy-drop", max_accuracy_drop),
+        max_agreement_drop=parse_points("--max-agreement-drop", max_agreement_drop),
     )
     checks = check_results(Results(results), gate, baseline, runs or ())
     if as_json:
@@ -74,20 +72,6 @@ def check(
     if markdown:
         write_output(markdown, checks_markdown(checks).encode(), append=True)
     raise typer.Exit(_exit_status(checks, allow_inconclusive))
-
-
-def parse_tolerance(text: str) -> float:
-    """A bare 10 could mean 10% or ten times, so only a fraction may go without the sign."""
-    written = re.fullmatch(r"\s*([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)\s*(%?)\s*", text)
-    if not written or (not written[2] and float(written[1]) >= 1):
-        raise BenchError(f"--tolerance is a percentage such as 10%, not {text!r}.")
-    return float(written[1]) / (100 if written[2] else 1)
-
-
-def _points(flag: str, points: float | None) -> float | None:
-    if points is not None and not (math.isfinite(points) and 0 <= points <= 100):
-        raise BenchError(f"{flag} is a number of points from 0 to 100.")
-    return points
 
 
 def _exit_status(checks: "list[Check]", allow_inconclusive: bool) -> int:

@@ -1,6 +1,7 @@
 """`bench compare`."""
 
 from bench.cli import options, verdict_options
+from bench.cli.amounts import parse_budget
 
 
 def compare(
@@ -18,7 +19,7 @@ def compare(
     from bench.results.store import Results
 
     drop = verdict_options.accuracy_drop(max_accuracy_drop, baseline)
-    budget = verdict_options.budget(disagreement_budget)
+    budget = parse_budget(disagreement_budget)
     with without_garbage_collection():
         lineup = read_lineup(Results(results), runs or (), baseline)
         verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)

@@ -7,7 +7,6 @@ from typer import Option
 
 DEFAULT_RESULTS = Path("results/results.jsonl")
 DEFAULT_TASK = "tickets"
-DEFAULT_ARMS = ("decision", "guidance")
 
 ARMS_PANEL = "Arms and model"
 TASK_PANEL = "Task"

@@ -2,20 +2,19 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from bench.cli import options
 
-_OWN_WORDING = ("openai", "python", "systemone")
-
 
 def prompt(
+    context: Context,
     task: options.TaskName = options.DEFAULT_TASK,
     case: Annotated[
         str | None, Option(metavar="ID", help="The case to show. Default: the first.")
     ] = None,
     questions: options.Questions = None,
-    state_column: options.StateColumns = None,
+    state_columns: options.StateColumns = None,
     gold: options.GoldColumns = None,
     sheet: options.Sheet = None,
     shuffle_options: options.ShuffleOptions = None,
@@ -31,30 +30,20 @@ def prompt(
     import json
     import sys
 
-    from bench.arms import parse_arms, unknown_name
+    from bench.arms import unknown_name
+    from bench.backend import find_plugin
+    from bench.cli.given import given_flags
     from bench.errors import BenchError
     from bench.prompt import Renderer
     from bench.prompt.record import record_message
     from bench.report.text import printable
-    from bench.tasks import TaskSource, load_task, parse_gold_flags
 
-    loaded = load_task(
-        TaskSource(
-            task=task,
-            questions=str(questions) if questions else None,
-            state_columns=tuple(state_column or ()),
-            gold_columns=parse_gold_flags(gold or []),
-            sheet=sheet,
-            shuffle_options=shuffle_options,
-        )
-    )
+    loaded, (arm,) = given_flags(context).task_and_arms()
     requests = {each.id: each.request for each in loaded.cases}
     if case is not None and case not in requests:
         raise BenchError(f"In {loaded.name} {unknown_name('case', case, list(requests)[:1000])}")
     request = requests[loaded.cases[0].id if case is None else case]
-    shared = {"model": model, "revision": revision, "answers": answers, "template": template}
-    (arm,) = parse_arms([backend], order=order or loaded.order, **shared)
-    if arm.backend in _OWN_WORDING:
+    if not find_plugin(arm.backend).shared_prompt:
         raise BenchError(f"{arm.backend} is not sent token ids. Use `bench run --dry-run`.")
     renderer = Renderer.for_arm(arm)
     if (renderer.tokenizer.folder / "decision_config.json").exists():

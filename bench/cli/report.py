@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from bench.cli import options, verdict_options
+from bench.cli.amounts import parse_budget
 from bench.errors import BenchError
 
 
@@ -34,7 +35,7 @@ def report(
     if suffix not in (".html", ".md"):
         raise BenchError(f"--output must end in .html or .md, and {output} does not.")
     drop = verdict_options.accuracy_drop(max_accuracy_drop, baseline)
-    budget = verdict_options.budget(disagreement_budget)
+    budget = parse_budget(disagreement_budget)
     store = Results(results)
     lineup = read_lineup(store, runs or (), baseline, evidence=True)
     verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)

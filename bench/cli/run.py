@@ -68,7 +68,7 @@ def run(
 
     With no --backend, it compares decision with guidance.
     """
-    from bench.cli.run_flags import RunFlags
+    from bench.cli.given import given_flags
     from bench.cli.run_output import finish, print_preview, stop_on_sigterm
     from bench.comparison import answerable, compare_arms
     from bench.results.store import Results
@@ -77,7 +77,7 @@ def run(
 
     store = Results(results)
     stored = store.group_headers(resume) if resume else []
-    flags = RunFlags.from_command_line(context, stored)
+    flags = given_flags(context, stored)
     load, source = flags.load(), flags.source()
     chosen, arms = flags.task_and_arms()
     if dry_run:
@@ -85,7 +85,7 @@ def run(
         print_preview(preview(plan), as_json=as_json)
         return
     with stop_on_sigterm():
-        comparison = compare_arms(
+        measurement = compare_arms(
             chosen,
             arms,
             store,
@@ -95,4 +95,4 @@ def run(
             flags=flags.for_row(),
             resume=stored,
         )
-    finish(comparison, store, as_json=as_json)
+    finish(measurement, store, as_json=as_json)

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from bench.cli.options import DEFAULT_RESULTS
-from bench.comparison import Comparison
+from bench.comparison import Measurement
 from bench.report.closing import print_closing_table
 from bench.report.text import printable
 from bench.results.store import Results
@@ -35,23 +35,23 @@ def stop_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def finish(comparison: Comparison, results: Results, *, as_json: bool) -> None:
-    group = comparison.summaries[0].group
+def finish(measurement: Measurement, results: Results, *, as_json: bool) -> None:
+    group = measurement.summaries[0].group
     if as_json:
         rows = {
-            "latency": [row.model_dump(mode="json") for row in comparison.summaries],
-            "agreement": [row.model_dump(mode="json") for row in comparison.agreements],
+            "latency": [row.model_dump(mode="json") for row in measurement.summaries],
+            "agreement": [row.model_dump(mode="json") for row in measurement.agreements],
         }
         print(json.dumps({"group": group, "results": str(results.path), **rows}, indent=2))
     else:
-        print_closing_table(comparison.runs, comparison.stored)
+        print_closing_table(measurement.runs, measurement.stored)
     where = "" if results.path == DEFAULT_RESULTS else f" --results {quote(str(results.path))}"
-    if not all(row.complete for row in comparison.summaries):
+    if not all(row.complete for row in measurement.summaries):
         log.info("Stopped early. To finish: bench run --resume %s%s", group, where)
     else:
         log.info("Saved in %s. Next: bench compare %s%s", results.path, group, where)
-    if comparison.interrupted or comparison.failed:
-        raise typer.Exit(INTERRUPTED if comparison.interrupted else 1)
+    if measurement.interrupted or measurement.failed:
+        raise typer.Exit(INTERRUPTED if measurement.interrupted else 1)
 
 
 def print_preview(previews: list[dict[str, Any]], *, as_json: bool) -> None:

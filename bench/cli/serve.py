@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from bench.cli import options
 from bench.cli.messages import show
@@ -12,6 +12,7 @@ _LIMITS = "Limits"
 
 
 def serve(
+    context: Context,
     backend: options.OneBackend = "decision",
     model: options.Model = None,
     revision: options.Revision = None,
@@ -75,26 +76,13 @@ def serve(
     """Serve an arm at POST /v1/systemone."""
     from contextlib import closing
 
-    from bench.arms import parse_arms
+    from bench.cli.given import given_flags
     from bench.serve.access import listen, read_key, url_of
     from bench.serve.app import Service, create_app
     from bench.serve.opening import open_to_answer
     from bench.serve.server import serve_until_signalled
 
-    (arm,) = parse_arms(
-        [backend],
-        model=model,
-        revision=revision,
-        device=device,
-        dtype=dtype,
-        threads=threads,
-        answers=answers,
-        order=order,
-        template=template,
-        cache=cache,
-        trust_remote_code=trust_remote_code,
-        parallel=max_running,
-    )
+    (arm,) = given_flags(context).model_copy(update={"parallel": max_running}).arms()
     key = read_key(key_env)
     # Listening comes first, so that a taken port is found before a large model has loaded.
     with listen(host, port, allow_remote=key is not None or allow_no_key) as listener:

@@ -57,7 +57,7 @@ def sweep(
 ) -> None:
     """Show where each arm wins, as load, state length, questions or options grow."""
     from bench.analysis.sweep import summarise_sweep
-    from bench.cli.run_flags import RunFlags
+    from bench.cli.given import given_flags
     from bench.cli.run_output import INTERRUPTED, stop_on_sigterm
     from bench.report.files import write_output
     from bench.report.sweep import print_sweep, sweep_json
@@ -66,7 +66,7 @@ def sweep(
     from bench.sweep.measuring import measure_sweep, stored_sweep, sweep_folder
     from bench.sweep.points import Point, parse_values, points_along
 
-    store, image_format, comparisons = Results(results), plot_format(plot), []
+    store, image_format, measurements = Results(results), plot_format(plot), []
     if axis and not show:
         base = Point(
             parallel=parallel,
@@ -76,10 +76,10 @@ def sweep(
             cases=cases,
         )
         points = points_along(axis, parse_values(axis, values), base)
-        flags = RunFlags.from_command_line(context, resumed=())
+        flags = given_flags(context)
         with stop_on_sigterm():
-            comparisons = measure_sweep(axis, points, flags, store)
-        runs = [run for comparison in comparisons for run in comparison.runs]
+            measurements = measure_sweep(axis, points, flags, store)
+        runs = [run for measurement in measurements for run in measurement.runs]
     elif show and not axis:
         runs = stored_sweep(store, show)
     else:
@@ -94,8 +94,8 @@ def sweep(
     plot = plot or sweep_folder(store, summary.id) / "plot.png"
     write_output(plot, sweep_plot(summary, image_format))
     logging.getLogger(__name__).info("Sweep %s is plotted in %s", summary.id, plot)
-    if any(comparison.interrupted for comparison in comparisons):
+    if any(measurement.interrupted for measurement in measurements):
         raise typer.Exit(INTERRUPTED)
-    rows = [row for comparison in comparisons for row in comparison.summaries]
+    rows = [row for measurement in measurements for row in measurement.summaries]
     if any(row.failed or row.cold_verified is False for row in rows):
         raise typer.Exit(1)

@@ -16,6 +16,7 @@ _Json = Annotated[bool, typer.Option("--json", help="Print each case, or each ta
 
 
 def tasks(
+    context: typer.Context,
     task: _Task = None,
     questions: options.Questions = None,
     state_columns: options.StateColumns = None,
@@ -28,23 +29,15 @@ def tasks(
     as_json: _Json = False,
 ) -> None:
     """List the tasks, or check one and show what was understood. No model is loaded."""
+    from bench.cli.given import given_flags
     from bench.report import tasks as report
-    from bench.tasks import TaskSource, draft_questions, load_task, parse_gold_flags
+    from bench.tasks import draft_questions, load_task
 
     if init and (task is None or as_json):
         raise BenchError("--init takes a file and prints YAML: bench tasks FILE --init")
     if task is None:
         return report.print_catalog(as_json=as_json)
-    source = TaskSource(
-        task=task,
-        questions=str(questions) if questions else None,
-        state_columns=tuple(state_columns or ()),
-        gold_columns=parse_gold_flags(gold or ()),
-        sheet=sheet,
-        limit=limit,
-        seed=seed,
-        shuffle_options=shuffle_options,
-    )
+    source = given_flags(context).source()
     if init:
         draft, notes = draft_questions(source)
         for note in notes:
@@ -55,4 +48,6 @@ def tasks(
         return report.print_task(loaded)
     for note in loaded.notes:
         show(note)
-    return report.print_cases(loaded)
+    for case in loaded.cases:
+        print(case.to_line())
+    return None

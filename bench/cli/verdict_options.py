@@ -1,10 +1,10 @@
 """The options that `compare`, `explain` and `report` share."""
 
-import re
 from typing import Annotated
 
 from typer import Argument, Option
 
+from bench.cli.amounts import parse_points
 from bench.errors import BenchError
 
 DEFAULT_BUDGET = "1%"
@@ -36,28 +36,9 @@ DisagreementBudget = Annotated[
 
 
 def accuracy_drop(points: str | None, baseline: str | None) -> float | None:
-    if points is None:
-        return None
-    if baseline is None:
+    drop = parse_points("--max-accuracy-drop", points)
+    if drop is not None and baseline is None:
         raise BenchError(
             "--max-accuracy-drop needs --baseline LABEL, the arm that you would leave."
         )
-    share = _percentage(points)
-    if share is None:
-        raise BenchError(
-            f"--max-accuracy-drop is a number of points from 0 to 100, not {points!r}."
-        )
-    return share
-
-
-def budget(text: str) -> float:
-    """A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
-    share = _percentage(text)
-    if share is None or "%" not in text:
-        raise BenchError(f"--disagreement-budget is a percentage such as 2%, not {text!r}.")
-    return share
-
-
-def _percentage(text: str) -> float | None:
-    written = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%?\s*", text)
-    return float(written[1]) / 100 if written and float(written[1]) <= 100 else None
+    return None if drop is None else drop / 100

@@ -38,7 +38,9 @@ class Tokenizer:
             raise BenchError(f"Can't read {folder / 'tokenizer.json'}: {error}. {fix}") from None
         self.raw.no_truncation()
         self.raw.no_padding()
-        self._settings = self._json("special_tokens_map.json") | self._json("tokenizer_config.json")
+        self._settings = self.json_file("special_tokens_map.json") | self.json_file(
+            "tokenizer_config.json"
+        )
         added = self.raw.get_added_tokens_decoder().values()
         controls = [re.escape(token.content) for token in added if token.content.strip()]
         self._control = re.compile("|".join(controls) or "(?!)")
@@ -91,20 +93,20 @@ class Tokenizer:
         """The token that ends an answer, and so tells `card` from `card_lost`."""
         closing = self._control.search(self.chat.after_answer) if self.chat else None
         text = closing[0] if closing else self.special_tokens.get("eos_token")
-        token = self.raw.token_to_id(text) if text else self._config.get("eos_token_id")
+        token = self.raw.token_to_id(text) if text else self.config.get("eos_token_id")
         if not isinstance(token, int):
             raise BenchError(f"The tokenizer in {self.folder} names no end-of-turn token.")
         return token
 
     @cached_property
     def max_length(self) -> int | None:
-        length = self._config.get("max_position_embeddings") or self._config.get("n_positions")
+        length = self.config.get("max_position_embeddings") or self.config.get("n_positions")
         length = length or self._settings.get("model_max_length")
         return int(length) if length and length < 1e9 else None  # 1e30 stands for "not set"
 
     @cached_property
-    def _config(self) -> dict[str, Any]:
-        config = self._json("config.json")
+    def config(self) -> dict[str, Any]:
+        config = self.json_file("config.json")
         return config | (config.get("text_config") or {})
 
     @cached_property
@@ -114,7 +116,8 @@ class Tokenizer:
             json.dumps(json.loads(self.raw.to_str()) | {"added_tokens": []})
         )
 
-    def _json(self, name: str) -> dict[str, Any]:
+    def json_file(self, name: str) -> dict[str, Any]:
+        """One of the model's files. Empty if it has none of that name."""
         file = self.folder / name
         try:
             return dict(json.loads(file.read_bytes())) if file.exists() else {}

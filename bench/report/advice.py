@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from bench.analysis.blocks import MIN_PAIRED_BLOCKS
 from bench.analysis.figures import ArmFigures, PairFigures
 from bench.analysis.verdict import Verdict
-from bench.report.sentences import counted, listed
-from bench.report.text import percent
+from bench.report.sentences import listed
+from bench.report.text import counted, percent
 
 LOW_OPTION_MASS = 0.5
 WANTED_HALF_WIDTH = 0.05

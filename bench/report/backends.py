@@ -62,11 +62,10 @@ def print_backends(listings: list[Listing], *, as_json: bool, explain_keys: bool
 
 def _listing(name: str) -> Listing:
     plugin = find_plugin(name)
-    install = plugin.install or f"install {', '.join(plugin.modules)}"
     return Listing(
         name,
         ready=plugin.ready,
-        fix=None if plugin.ready else install,
+        fix=None if plugin.ready else plugin.install_hint,
         summary=plugin.summary,
         methods=dict(plugin.methods),
         keys=dict(plugin.keys),

@@ -7,7 +7,7 @@ from bench.analysis.history import obstacles, suspects
 from bench.analysis.regression.baselines import Match
 from bench.analysis.regression.check import Check, Speed
 from bench.report.history import changes_text
-from bench.report.text import number, percent, ratio_range, times
+from bench.report.text import counted, number, percent, ratio_range, times
 
 _PAIR_THEM = "For a sharper check, run both in one `bench run` and give --baseline LABEL."
 _UNKNOWN_BUDGETS = {
@@ -23,7 +23,7 @@ def headline(check: Check) -> str:
         return f"{subject} has no baseline."
     newest = match.baselines[-1]
     if match.mode == "paired":
-        pairs = f", in {_some(speed.samples, 'pair')} of blocks" if speed else ""
+        pairs = f", in {counted(speed.samples, 'pair')} of blocks" if speed else ""
         return f"{subject}, against {newest.label}{pairs}."
     if len(match.baselines) == 1:
         return f"{subject}, against run {newest.run}."
@@ -103,7 +103,7 @@ def _more_runs(speed: Speed) -> str:
         return f"More baseline runs would show the real spread. {_PAIR_THEM}"
     if speed.samples_to_settle is None:
         return f"No number of runs this noisy would settle it. {_PAIR_THEM}"
-    more = _some(speed.samples_to_settle - speed.samples, "more baseline run")
+    more = counted(speed.samples_to_settle - speed.samples, "more baseline run")
     return f"About {more} would settle it. {_PAIR_THEM}"
 
 
@@ -119,7 +119,3 @@ def _more_pairs(match: Match, speed: Speed) -> str:
     outcome = "should settle it" if speed.slowdown.interval else "would give an interval"
     repeat = math.ceil(growth * candidate.settings.repeat)
     return f"About {needed:,} pairs of blocks {outcome}: run with --repeat {repeat} ({duration})."
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

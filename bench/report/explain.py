@@ -10,8 +10,7 @@ from rich.text import Text
 from bench.analysis.causes import Cause, Disagreement
 from bench.analysis.verdict import Explanation
 from bench.report.document import Grid, print_sections, section
-from bench.report.sentences import counted
-from bench.report.text import UNKNOWN, console, count, number, percent, printable
+from bench.report.text import UNKNOWN, console, count, counted, number, percent, printable
 
 DISAGREEMENTS = "Disagreements"
 MAX_STATE_CHARS = 300

@@ -15,8 +15,7 @@ from bench.report import sections as titles
 from bench.report.document import Grid, Section, section, to_markdown
 from bench.report.explain import DISAGREEMENTS, listing, totals
 from bench.report.sections import verdict_sections
-from bench.report.sentences import counted
-from bench.report.text import printable
+from bench.report.text import counted, printable
 from bench.results.rows import LatencyRow
 
 MAX_MARKDOWN_ROWS = 20

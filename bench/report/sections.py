@@ -9,12 +9,7 @@ from bench.analysis.verdict import Verdict
 from bench.report import tables
 from bench.report.advice import advice
 from bench.report.document import Lead, Part, Section, Warnings, section
-from bench.report.sentences import (
-    control_sentence,
-    fallback_sentence,
-    headline,
-    switch_sentence,
-)
+from bench.report.sentences import control_sentence, fallback_sentence, headline, switch_sentence
 from bench.report.text import number, percent, times
 
 SPEED = "Speed"

@@ -7,7 +7,7 @@ from bench.analysis.blocks import MIN_PAIRED_BLOCKS, Speedup
 from bench.analysis.control import Control
 from bench.analysis.figures import PairFigures
 from bench.analysis.switch import Switch
-from bench.report.text import number, percent, percent_range, ratio_range, times
+from bench.report.text import counted, number, percent, percent_range, ratio_range, times
 
 _NAMES_SHOWN = 4
 
@@ -109,10 +109,6 @@ def fallback_sentence(pair: PairFigures) -> str | None:
         f"{sentence}, and disagrees with {other} on {percent(found.disagreement)} of those "
         f"({percent_range(found.disagreement_interval)}). {kept}"
     )
-
-
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
 def listed(names: Sequence[str]) -> str:

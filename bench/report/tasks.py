@@ -44,7 +44,7 @@ def print_task(task: Task) -> None:
     asked = sum(tally.asked for tally in tallies.values())
     labelled = sum(tally.gold.total() for tally in tallies.values())
     console = text.console()
-    counts = f"{_counted(len(task.cases), 'case')}, {_counted(asked, 'question')}"
+    counts = f"{text.counted(len(task.cases), 'case')}, {text.counted(asked, 'question')}"
     console.print(f"{text.printable(task.name)}: {counts}, {labelled:,} with gold")
     if task.notes:
         console.print(text.bullets(task.notes))
@@ -66,12 +66,6 @@ def print_task(task: Task) -> None:
     console.print(table)
     if len(tallies) > len(rows):
         console.print(f"and {len(tallies) - len(rows):,} more")
-
-
-def print_cases(task: Task) -> None:
-    """As a task file, in ASCII so that any terminal or pipe carries it unchanged."""
-    for case in task.cases:
-        print(json.dumps({"id": case.id, **case.request.to_wire(), "gold": case.gold}))
 
 
 def print_draft(draft: str) -> None:
@@ -111,7 +105,3 @@ def _span(counts: set[int]) -> str:
     if not counts:
         return text.UNKNOWN
     return str(min(counts)) if len(counts) == 1 else f"{min(counts)}–{max(counts)}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

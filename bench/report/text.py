@@ -73,6 +73,10 @@ def count(value: int | None) -> str:
     return UNKNOWN if value is None else f"{value:,}"
 
 
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def percent(share: float | None, decimals: int = 0) -> str:
     """Only all is 100% and only none is 0%: anything near gets the decimals that it needs."""
     if share is None:

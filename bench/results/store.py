@@ -4,11 +4,10 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
 
-from bench.errors import BenchError
+from bench.errors import BenchError, did_you_mean
 from bench.results.jsonl import append_rows, read_rows
 from bench.results.rows import (
     AgreementRow,
@@ -20,6 +19,8 @@ from bench.results.rows import (
     Run,
     RunRow,
 )
+
+WHERE_RUNS_ARE = "`bench history` lists them, and --results FILE names another file."
 
 _Named = TypeVar("_Named", bound=Identity)
 
@@ -104,8 +105,7 @@ class Results:
         if found := _named(name, self._headers()):
             return found
         words = {word for row in known for word in (row.run, row.group, row.label)}
-        nearest = get_close_matches(name, words, n=1)
-        fix = f"Did you mean {nearest[0]!r}?" if nearest else "`bench history` lists them."
+        fix = did_you_mean(name, words, WHERE_RUNS_ARE)
         raise BenchError(f"There is no run, group or label {name!r} in {self.path}. {fix}")
 
     def _headers(self) -> list[RunRow]:

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
-from bench.arms import in_worker
-from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned, open_backend
+from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned
 from bench.errors import BenchError, CaseError
 from bench.questions import Request
 from bench.runner.replies import checked_answers, failure
 from bench.runner.throttle import Throttle
-from bench.runner.worker_backend import WorkerBackend
+from bench.runner.worker_backend import WorkerBackend, open_arm
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Lanes:
         self.arm = arm
         self._width = min(arm.parallel, cases)
         started = time.perf_counter()
-        self.backend: Backend = WorkerBackend(arm) if in_worker(arm) else open_backend(arm)
+        self.backend: Backend = open_arm(arm)
         self.load_s = time.perf_counter() - started
         self._throttle = Throttle(float(arm.keys["max_rps"])) if "max_rps" in arm.keys else None
         self._stopped = threading.Event()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.arms import in_worker
-from bench.backend import Arm, find_plugin
+from bench.backend import Arm, find_plugin, ready_plugin
 from bench.errors import BenchError
 from bench.hashing import hash_json
 from bench.results.rows import RunRow, Settings
@@ -36,13 +36,10 @@ class Plan:
             raise BenchError("A run needs at least one arm and one case.")
         for arm in self.arms:
             self.settings(arm)
-            plugin = find_plugin(arm.backend)
             if in_worker(arm):
                 worker_place(arm)
-            elif not plugin.ready:
-                raise BenchError(
-                    f"The backend {arm.backend!r} is not installed. Run: {plugin.install}"
-                )
+            else:
+                ready_plugin(arm.backend)
             if (self.load.rate or 0) > float(arm.keys.get("max_rps", "inf")):
                 raise BenchError(f"{arm.label}: --rate is above its max_rps. Change one of them.")
 

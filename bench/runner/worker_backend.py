@@ -6,12 +6,18 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from bench.backend import Arm, Description, Evidence, Reply
+from bench.arms import in_worker
+from bench.backend import Arm, Backend, Description, Evidence, Reply, open_backend
 from bench.errors import CaseError
 from bench.questions import Request
 from bench.runner.worker_process import WorkerProcess
 
 _REPLY = TypeAdapter(Reply)
+
+
+def open_arm(arm: Arm) -> Backend:
+    """In a worker if its keys ask for one, and otherwise in this process."""
+    return WorkerBackend(arm) if in_worker(arm) else open_backend(arm)
 
 
 class WorkerBackend:

@@ -2,9 +2,8 @@
 
 import logging
 
-from bench.arms import in_worker
-from bench.backend import Arm, Backend, open_backend
-from bench.runner.worker_backend import WorkerBackend
+from bench.backend import Arm, Backend
+from bench.runner.worker_backend import open_arm
 
 log = logging.getLogger(__name__)
 
@@ -13,5 +12,5 @@ def open_to_answer(arm: Arm) -> tuple[Backend, str]:
     """The backend, and the model name that its replies give."""
     if "max_rps" in arm.keys:
         log.warning("max_rps= paces only measured runs, and has no effect here.")
-    backend = WorkerBackend(arm) if in_worker(arm) else open_backend(arm)
+    backend = open_arm(arm)
     return backend, backend.describe().model or arm.label

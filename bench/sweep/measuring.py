@@ -1,18 +1,16 @@
 """Measuring a sweep's points, one after another."""
 
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from bench.arms import parse_arms
 from bench.backend import DEFAULT_MODEL
-from bench.cli.run_flags import RunFlags
-from bench.comparison import Comparison, compare_arms
+from bench.comparison import Measurement, compare_arms
 from bench.errors import BenchError
+from bench.flags import RunFlags
 from bench.prompt import Tokenizer, load_tokenizer
-from bench.questions import Case
 from bench.report.files import write_output
 from bench.results.rows import Run
 from bench.results.store import Results, new_group_id
@@ -28,7 +26,7 @@ def sweep_folder(results: Results, sweep_id: str) -> Path:
 
 def measure_sweep(
     axis: str, points: Mapping[int, Point], flags: RunFlags, results: Results
-) -> list[Comparison]:
+) -> list[Measurement]:
     """Each point's cases are saved as a task file, so that `--resume` and `explain` work on it."""
     tokenizer = _tokenizer(flags, max(point.state_tokens for point in points.values()))
     cases = {
@@ -37,16 +35,16 @@ def measure_sweep(
     }
     results.check_writable()
     sweep_id = new_group_id()
-    comparisons: list[Comparison] = []
+    measurements: list[Measurement] = []
     for number, (value, point) in enumerate(points.items(), start=1):
         log.info("Point %d of %d: %s %d", number, len(points), axis, value)
         name = f"sweep-{axis}-{value}"
         file = sweep_folder(results, sweep_id) / f"{name}.jsonl"
-        write_output(file, _task_file(cases[value]))
+        write_output(file, "".join(f"{case.to_line()}\n" for case in cases[value]).encode())
         at_point = flags.model_copy(update={"task": str(file), "parallel": point.parallel})
         task, arms = at_point.task_and_arms()
         try:
-            comparison = compare_arms(
+            measurement = compare_arms(
                 replace(task, name=name, notes=()),
                 arms,
                 results,
@@ -56,14 +54,14 @@ def measure_sweep(
                 flags=at_point.for_row(),
             )
         except BenchError as error:
-            if not comparisons:
+            if not measurements:
                 raise
             kept = f"The points before this are kept: bench sweep --show {sweep_id}"
             raise BenchError(f"{error}\n{kept}") from error
-        comparisons.append(comparison)
-        if comparison.interrupted:
+        measurements.append(measurement)
+        if measurement.interrupted:
             break
-    return comparisons
+    return measurements
 
 
 def stored_sweep(results: Results, name: str) -> list[Run]:
@@ -89,8 +87,3 @@ def _tokenizer(flags: RunFlags, state_tokens: int) -> Tokenizer:
             f"{tokenizer.max_length:,}. Ask for shorter states."
         )
     return tokenizer
-
-
-def _task_file(cases: Sequence[Case]) -> bytes:
-    rows = ({"id": case.id, **case.request.to_wire(), "gold": case.gold} for case in cases)
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()

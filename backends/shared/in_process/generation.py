@@ -5,15 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
 
-from bench.answers import Answer, from_option
 from bench.backend import Arm, Description, Exchange, Reply
-from bench.errors import CaseError
 from bench.hashing import hash_token_ids
 from bench.prompt import Prompt
 from bench.prompt.record import parse_record, record_max_tokens, record_message
 from bench.questions import Question, Regex, Request
 
-from ..grammars import answer_language, record_language
+from ..grammars import answer_language, read_generated, record_language
 from .backend import TurnTaking
 from .constraint import Constraint, Output
 from .context import Context, Logits, shared_length
@@ -71,7 +69,7 @@ class GenerationBackend(TurnTaking, ABC):
         else:
             ids = {name: output.ids for name, output in outputs.items()}
             answers = {
-                name: _read(question, prompts[name], outputs[name].text)
+                name: read_generated(question, prompts[name].spellings, outputs[name].text)
                 for name, question in request.questions.items()
             }
         first_token_at = next(iter(outputs.values())).first_token_at
@@ -116,14 +114,6 @@ def decode_greedily(
     while not output.finished and (token := pick(context.logits(prompt + output.ids))) is not None:
         output.add(token)
     return output
-
-
-def _read(question: Question, prompt: Prompt, text: str) -> Answer:
-    if isinstance(question, Regex):
-        return from_option(question, text)
-    if text not in prompt.spellings:
-        raise CaseError("invalid output: it is not one of the options")
-    return from_option(question, question.options[prompt.spellings.index(text)])
 
 
 def _ignored_settings(arm: Arm) -> list[str]:

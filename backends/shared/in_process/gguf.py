@@ -1,6 +1,5 @@
 """A GGUF file: found, loaded once for all the arms that name it, and checked against `--model`."""
 
-import json
 import logging
 import weakref
 from ctypes import create_string_buffer
@@ -15,7 +14,7 @@ from bench.prompt import Tokenizer, load_tokenizer
 from bench.prompt.hub import fetch_model
 
 _DTYPES = {"all_f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-_MAKE_ONE = "`make gguf MODEL=ID OUT=FILE` makes one."
+_MAKE_ONE = "In a checkout of bench, `make gguf MODEL=ID OUT=FILE` makes one."
 
 _loaded: weakref.WeakValueDictionary[tuple[Path, bool], "Gguf"] = weakref.WeakValueDictionary()
 
@@ -62,14 +61,11 @@ class Gguf:
 
     def shares_shape(self, tokenizer: Tokenizer) -> bool:
         """Whether it could hold that model's weights: a family's sizes share one vocabulary."""
-        file = tokenizer.folder / "config.json"
-        config = json.loads(file.read_bytes()) if file.exists() else {}
-        config |= config.get("text_config") or {}
         shape = {
             "hidden_size": llama_cpp.llama_model_n_embd(self.model),
             "num_hidden_layers": llama_cpp.llama_model_n_layer(self.model),
         }
-        return all(config.get(name, size) == size for name, size in shape.items())
+        return all(tokenizer.config.get(name, size) == size for name, size in shape.items())
 
 
 def load_gguf(arm: Arm) -> Gguf:

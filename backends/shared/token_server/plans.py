@@ -7,14 +7,15 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.answers import Answer, from_option, from_probabilities
+from bench.answers import Answer, from_probabilities
 from bench.backend import Arm
-from bench.errors import CaseError, RequestRefusedError
+from bench.errors import CaseError
 from bench.prompt import Prompt, Renderer
 from bench.prompt.record import parse_record, record_max_tokens, record_message
-from bench.questions import Closed, Question, Regex, Request
+from bench.questions import Question, Regex, Request
 
-from ..grammars import answer_language, record_language
+from ..grammars import answer_language, read_generated, record_language
+from ..readouts import closed_questions
 from ..scoring import option_tree
 from .jobs import Generate, Job, Outcome, Prefill, Read, ReadTail
 
@@ -38,8 +39,10 @@ def plan_readout(
 ) -> list[Part]:
     """The `branch` rule: a read at each fork. `mass` is whether reads are over all tokens."""
 
+    questions = closed_questions(request)
+
     def part(name: str, prompt: Prompt) -> Part:
-        question = _closed(name, request.questions[name])
+        question = questions[name]
         tree = option_tree(prompt.option_ids)
 
         def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
@@ -57,8 +60,10 @@ def plan_readout(
 def plan_mean_select(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     """SGLang's select: the mean log-probability of the prompt's last token and the option's."""
 
+    questions = closed_questions(request)
+
     def part(name: str, prompt: Prompt) -> Part:
-        question = _closed(name, request.questions[name])
+        question = questions[name]
 
         def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
             # SGLang leaves log-probabilities of exactly 0 out of the mean.
@@ -96,19 +101,8 @@ def _read_generated(
     name: str, question: Question, prompt: Prompt, outcomes: Sequence[Outcome]
 ) -> dict[str, Answer]:
     [outcome] = outcomes
-    text = outcome.text
     # Reaching its own limit is a proper end for a free field.
     at_limit = isinstance(question, Regex) and outcome.generated_tokens == question.max_tokens
     if outcome.cut_off and not at_limit:
         raise CaseError("invalid output: it was cut off before its end")
-    if isinstance(question, Regex):
-        return {name: from_option(question, text)}
-    if text not in prompt.spellings:
-        raise CaseError("invalid output: it is not one of the options")
-    return {name: from_option(question, question.options[prompt.spellings.index(text)])}
-
-
-def _closed(name: str, question: Question) -> Closed:
-    if isinstance(question, Regex):
-        raise RequestRefusedError(f"question {name!r}: a readout cannot answer a regex question")
-    return question
+    return {name: read_generated(question, prompt.spellings, outcome.text)}

@@ -1,15 +1,13 @@
-"""The flags of `bench run` that decide what is measured. `--resume` finds them in a run's file."""
+"""The flags that choose the arms, the cases and the load. `--resume` finds them in a run's file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import typer
 from pydantic import BaseModel, ValidationError
 
 from bench.arms import join_spec, parse_arms, split_spec
 from bench.backend import Arm
-from bench.cli.options import DEFAULT_ARMS, DEFAULT_TASK
 from bench.errors import BenchError
 from bench.results.rows import RunRow
 from bench.runner.schedule import Load
@@ -23,7 +21,7 @@ _FOR_ARMS = {
 
 
 class RunFlags(BaseModel):
-    backend: list[str] = list(DEFAULT_ARMS)
+    backend: list[str] = ["decision", "guidance"]
     model: str | None = None
     revision: str | None = None
     device: str | None = None
@@ -34,7 +32,7 @@ class RunFlags(BaseModel):
     template: Path | None = None
     cache: str | None = None
     trust_remote_code: bool = False
-    task: str = DEFAULT_TASK
+    task: str = TaskSource().task
     questions: Path | None = None
     state_columns: list[str] = []
     gold: list[str] = []
@@ -48,22 +46,13 @@ class RunFlags(BaseModel):
     deadline: float | None = None
 
     @classmethod
-    def from_command_line(cls, context: typer.Context, resumed: Sequence[RunRow]) -> Self:
-        given = {
-            name: value for name, value in context.params.items() if value not in (None, (), [])
-        }
-        if not resumed:
-            return cls.model_validate(given)
-        header = resumed[0]
+    def resumed(cls, header: RunRow, overrides: Mapping[str, Any]) -> Self:
         if not header.flags:
             raise BenchError(
                 f"{header.group} was not started by `bench run`, so it can't resume it."
             )
-        typed = {name: value for name, value in given.items() if _was_typed(context, name)}
-        # Remote code needs a fresh say-so.
-        trust = {"trust_remote_code": given["trust_remote_code"]}
         try:
-            flags = cls.model_validate(header.flags | typed | trust)
+            flags = cls.model_validate({**header.flags, **overrides})
         except ValidationError:
             raise BenchError(f"The flags in the file of run {header.run} are damaged.") from None
         if any(HIDDEN in spec for spec in flags.backend):
@@ -88,13 +77,11 @@ class RunFlags(BaseModel):
             **self.model_dump(include={"task", "sheet", "limit", "seed", "shuffle_options"}),
         )
 
-    def task_and_arms(self) -> tuple[Task, list[Arm]]:
+    def arms(self, default_order: str | None = None) -> list[Arm]:
         shared = self.model_dump(include=_FOR_ARMS)
-        parse_arms(self.backend, **shared)  # a misspelt arm should not wait for a download
+        return parse_arms(self.backend, order=self.order or default_order, **shared)
+
+    def task_and_arms(self) -> tuple[Task, list[Arm]]:
+        self.arms()  # a misspelt arm should not wait for a download
         task = load_task(self.source())
-        return task, parse_arms(self.backend, order=self.order or task.order, **shared)
-
-
-def _was_typed(context: typer.Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE"
+        return task, self.arms(task.order)
