@@ -19,6 +19,7 @@ from ..shared.scoring import WHOLE_OPTION_RULES, option_tree
 from ..shared.weights import load_weights
 from .batcher import Batcher
 from .choose import choose_reader
+from .packed import has_room_to_pack, suits_packing
 from .path_reader import PathReader
 from .prefix_cache import PrefixCache
 from .reader import Query
@@ -28,6 +29,10 @@ _SLOW_PATH_WARNING = (
     "This model can't run a token tree, so decision takes its slower exact path: "
     "a pass for each question, and no prefix cache."
 )
+_NO_ROOM_WARNING = (
+    "There is too little free memory for a packed copy of the weights, "
+    "so decision runs as with fast_layers=false."
+)
 
 
 class Decision:
@@ -35,7 +40,7 @@ class Decision:
         self._arm = arm
         self._temperature = _temperature(arm)
         cache = PrefixCache(whole_number(arm, "cache_mb", 512, least=0) * 2**20)
-        fast_layers = flag(arm, "fast_layers", default=True)
+        wants_fast_layers = flag(arm, "fast_layers", default=True)
         self._renderer: Renderer | TrainedHead
         if has_trained_head(arm):
             self._renderer = head = TrainedHead(arm)
@@ -45,6 +50,10 @@ class Decision:
             weights = load_weights(arm)
             model, self._warnings = weights.model, []
         self._weights = weights
+        fast_layers = wants_fast_layers and suits_packing(model)
+        if fast_layers and not has_room_to_pack(model):
+            fast_layers = False
+            self._warnings.append(_NO_ROOM_WARNING)
         self._reader = weights.run(
             lambda: choose_reader(
                 model, cache if arm.cache == "shared" else None, fast_layers=fast_layers

@@ -8,25 +8,20 @@ import torch
 from torch import nn
 
 from .attention import TreeAttention
-from .packed import PackedLinear, can_pack
+from .packed import PackedLinear
 
 # Layers that are exactly Llama's. Any other keeps its own modules, and only gets packed weights.
 _LLAMA_LAYERS = {"LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer"}
 
 
-def speed_up(module: nn.Module) -> None:
-    if can_pack(module.parameters()):
-        _swap_children(module)
-
-
-def _swap_children(parent: nn.Module) -> None:
+def speed_up(parent: nn.Module) -> None:
     for name, child in parent.named_children():
         if type(child).__name__ in _LLAMA_LAYERS:
             setattr(parent, name, FusedLayer(child))
         elif type(child) is nn.Linear:
             setattr(parent, name, PackedLinear(child.weight, child.bias))
         else:
-            _swap_children(child)
+            speed_up(child)
 
 
 class FusedLayer(nn.Module):

@@ -1,7 +1,5 @@
 """Weights laid out once for the CPU's matrix kernels, which otherwise redo that in every call."""
 
-from collections.abc import Iterable
-
 import psutil
 import torch
 from torch import nn
@@ -9,12 +7,15 @@ from torch import nn
 _TYPICAL_ROWS = 128
 
 
-def can_pack(weights: Iterable[torch.Tensor]) -> bool:
+def suits_packing(model: nn.Module) -> bool:
+    suits_mkl = all(each.is_cpu and each.dtype == torch.float32 for each in model.parameters())
+    return hasattr(torch.ops.mkl, "_mkl_linear") and suits_mkl
+
+
+def has_room_to_pack(model: nn.Module) -> bool:
     """A packed copy stands beside the shared original, and must leave as much again to spare."""
-    weights = list(weights)
-    suits_mkl = all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights)
-    fits = 2 * sum(weight.nbytes for weight in weights) < psutil.virtual_memory().available
-    return hasattr(torch.ops.mkl, "_mkl_linear") and suits_mkl and fits
+    size_bytes = sum(weight.nbytes for weight in model.parameters())
+    return bool(2 * size_bytes < psutil.virtual_memory().available)
 
 
 class PackedLinear(nn.Module):

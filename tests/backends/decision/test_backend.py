@@ -108,3 +108,11 @@ def test_a_regex_question_is_refused(tiny_model):
 def test_a_bad_temperature_is_refused(tiny_model, temperature):
     with pytest.raises(BenchError, match="temperature= must be"):
         open_backend(arm_for(tiny_model, keys={"temperature": temperature}))
+
+
+def test_a_lack_of_memory_for_fast_layers_is_reported(tiny_model, monkeypatch):
+    monkeypatch.setattr("bench_backends.decision.backend.suits_packing", lambda model: True)
+    monkeypatch.setattr("bench_backends.decision.backend.has_room_to_pack", lambda model: False)
+    [warning] = open_backend(arm_for(tiny_model)).describe().warnings
+    assert "too little free memory" in warning
+    assert not open_backend(arm_for(tiny_model, keys={"fast_layers": "false"})).describe().warnings
