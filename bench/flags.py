@@ -35,6 +35,7 @@ class RunFlags(BaseModel):
     task: str = TaskSource().task
     questions: Path | None = None
     state_columns: list[str] = []
+    id_column: str | None = None
     gold: list[str] = []
     sheet: str | None = None
     limit: int | None = None
@@ -74,7 +75,9 @@ class RunFlags(BaseModel):
             questions=str(self.questions) if self.questions else None,
             state_columns=tuple(self.state_columns),
             gold_columns=parse_gold_flags(self.gold),
-            **self.model_dump(include={"task", "sheet", "limit", "seed", "shuffle_options"}),
+            **self.model_dump(
+                include={"task", "id_column", "sheet", "limit", "seed", "shuffle_options"}
+            ),
         )
 
     def arms(self, default_order: str | None = None) -> list[Arm]:

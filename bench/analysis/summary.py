@@ -71,10 +71,14 @@ def agreement_row(run: Run, against: Run) -> AgreementRow:
 
 
 def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
-    """The case id (in `run`) and question id wherever both arms answered, and differently."""
+    """The case id (in `run`) and question id wherever both arms answered, and differently.
+
+    Cases whose prompts differ are left out: that is their cause, whatever evidence might show.
+    """
+    alike = (cases for cases in shared_cases(run, against) if same_prompt([cases]) is not False)
     found = (
         (pair.case.id, pair.question)
-        for pair in answer_pairs(shared_cases(run, against))
+        for pair in answer_pairs(alike)
         if not pair.agrees and None not in (pair.option, pair.against_option)
     )
     return list(dict.fromkeys(found))

@@ -14,6 +14,7 @@ from bench.cli.compare import compare
 from bench.cli.configured import ConfiguredGroup
 from bench.cli.explain import explain
 from bench.cli.export import export
+from bench.cli.help import Command
 from bench.cli.history import history
 from bench.cli.messages import show, show_log
 from bench.cli.prompt import prompt
@@ -33,19 +34,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run)
-app.command()(compare)
-app.command()(explain)
-app.command()(report)
-app.command()(check)
-app.command()(history)
-app.command()(export)
-app.command()(sweep)
-app.command()(serve)
-app.command()(ask)
-app.command()(backends)
-app.command()(tasks)
-app.command()(prompt)
+for _command in (
+    *(run, compare, explain, report, check, history, export, sweep),
+    *(serve, ask, backends, tasks, prompt),
+):
+    app.command(cls=Command)(_command)
 
 
 @app.callback()

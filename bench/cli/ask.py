@@ -64,7 +64,7 @@ def ask(
     """Answer one request."""
     from bench.cli.given import given_flags
     from bench.report.bars import print_reply
-    from bench.report.text import console
+    from bench.report.terminal import console
     from bench.serve.opening import open_to_answer
     from bench.serve.reply import system_one_reply
     from bench.serve.request import parse_json, text_request

@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperOption
 
+from bench.cli.help import Group
 from bench.errors import BenchError
 
 DEFAULT_CONFIG = Path("bench.toml")
 
 
-class ConfiguredGroup(TyperGroup):
+class ConfiguredGroup(Group):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         option = _config_option()

@@ -76,6 +76,9 @@ StateColumns = Annotated[
     list[str] | None,
     _option(TASK_PANEL, "--state-column", "NAME", "A column that holds the state. Repeatable."),
 ]
+IdColumn = Annotated[
+    str | None, _option(TASK_PANEL, "--id-column", "NAME", "The column that names each case.")
+]
 GoldColumns = Annotated[
     list[str] | None,
     _option(TASK_PANEL, "--gold", "ID=COLUMN", "The column of a question's gold. Repeatable."),

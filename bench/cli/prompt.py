@@ -15,6 +15,7 @@ def prompt(
     ] = None,
     questions: options.Questions = None,
     state_columns: options.StateColumns = None,
+    id_column: options.IdColumn = None,
     gold: options.GoldColumns = None,
     sheet: options.Sheet = None,
     shuffle_options: options.ShuffleOptions = None,

@@ -7,6 +7,7 @@ from typer import Option
 
 from bench.cli import options, verdict_options
 from bench.cli.amounts import parse_budget
+from bench.cli.messages import show
 from bench.errors import BenchError
 
 
@@ -44,3 +45,4 @@ def report(
     made = Report(lineup, verdict, explanations, states)
     text = made.html(store.summaries()) if suffix == ".html" else made.markdown()
     write_output(output, text.encode())
+    show(f"Wrote {output}")

@@ -49,6 +49,7 @@ def run(
     task: options.TaskName = options.DEFAULT_TASK,
     questions: options.Questions = None,
     state_columns: options.StateColumns = None,
+    id_column: options.IdColumn = None,
     gold: options.GoldColumns = None,
     sheet: options.Sheet = None,
     limit: options.Limit = None,

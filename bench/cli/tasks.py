@@ -20,6 +20,7 @@ def tasks(
     task: _Task = None,
     questions: options.Questions = None,
     state_columns: options.StateColumns = None,
+    id_column: options.IdColumn = None,
     gold: options.GoldColumns = None,
     sheet: options.Sheet = None,
     limit: options.Limit = None,

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from bench.arms import COMMON_KEYS
 from bench.backend import backend_names, find_plugin
 from bench.errors import BenchError
-from bench.report.text import bullets, console, table
+from bench.report.terminal import bullets, console, table
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def print_backends(listings: list[Listing], *, as_json: bool, explain_keys: bool
         (listing.name, "yes" if listing.ready else "no", _methods(listing), _keys(listing))
         for listing in listings
     ]
-    out.print(table(("backend", "ready", "methods", "keys"), rows, text_columns=4))
+    out.print(table(("backend", "ready", "methods", "keys"), rows, text_columns=range(4)))
     notes = [f"{listing.name}: {listing.fix}" for listing in listings if listing.fix]
     notes.append("The first method is the default. (r) marks a readout, * a required key.")
     notes.append(f"Every backend also takes {', '.join(COMMON_KEYS)}.")
@@ -53,7 +53,7 @@ def print_backends(listings: list[Listing], *, as_json: bool, explain_keys: bool
         out.print(bullets([listing.summary], mark=f"{listing.name}:"))
         if listing.keys:
             out.print()
-            out.print(table(("key", "meaning"), listing.keys.items(), text_columns=2))
+            out.print(table(("key", "meaning"), listing.keys.items(), text_columns=(0, 1)))
     else:
         notes.append("`bench backends NAME` explains a backend and its keys.")
     out.print()

@@ -12,15 +12,8 @@ from bench.analysis.regression.check import Check, Finding, worst
 from bench.report.check_sentences import headline, notes
 from bench.report.document import Grid, section, to_markdown
 from bench.report.history import METRIC_HEADERS, minute
-from bench.report.text import (
-    UNKNOWN,
-    bullets,
-    console,
-    number,
-    percent,
-    printable,
-    table,
-)
+from bench.report.terminal import bullets, console, table
+from bench.report.text import UNKNOWN, number, percent, printable
 
 _HEADERS = ("measure", "baseline", "candidate", "change", "verdict")
 _STYLES = {"pass": "bold green", "regressed": "bold red", "inconclusive": "bold yellow"}

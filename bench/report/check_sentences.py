@@ -61,7 +61,10 @@ def notes(check: Check) -> Iterator[str]:
 def _refusal(match: Match) -> str:
     refused, candidate = match.refused, match.candidate
     if refused is None and match.mode == "history":
-        return "There is no earlier run of this arm. This one will be the next run's baseline."
+        return (
+            "There is no earlier run of this arm. This one will be the next run's baseline. "
+            "To check it against another arm of its run, give --baseline LABEL."
+        )
     if refused is None:
         return "The baseline holds no run with this label, backend, method and model."
     if refused.run == candidate.run:

@@ -9,7 +9,8 @@ from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import answer_pairs, shared_cases
 from bench.analysis.summary import latency_row
 from bench.report.sentences import speed_sentence
-from bench.report.text import bullets, console, count, number, percent, printable, table
+from bench.report.terminal import bullets, console, table
+from bench.report.text import count, number, percent, printable
 from bench.results.rows import LatencyRow, Run
 
 

@@ -10,7 +10,7 @@ from bench.report.advice import advice
 from bench.report.document import print_sections
 from bench.report.sections import verdict_sections
 from bench.report.sentences import headline
-from bench.report.text import console
+from bench.report.terminal import console
 
 
 def print_verdict(verdict: Verdict) -> None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
-from bench.report.text import UNKNOWN, bullets, markdown, printable, table
+from bench.report.terminal import bullets, table
+from bench.report.text import UNKNOWN, markdown, printable
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _print_part(out: Console, part: Part) -> None:
         case Grid():
             if part.caption:
                 out.print(printable(part.caption))
-            out.print(table(part.headers, part.rows, text_columns=part.text_columns))
+            out.print(table(part.headers, part.rows, text_columns=range(part.text_columns)))
 
 
 def to_markdown(title: str, subtitle: str, sections: Sequence[Section]) -> str:

@@ -10,7 +10,8 @@ from rich.text import Text
 from bench.analysis.causes import Cause, Disagreement
 from bench.analysis.verdict import Explanation
 from bench.report.document import Grid, print_sections, section
-from bench.report.text import UNKNOWN, console, count, counted, number, percent, printable
+from bench.report.terminal import console
+from bench.report.text import UNKNOWN, count, counted, number, percent, printable
 
 DISAGREEMENTS = "Disagreements"
 MAX_STATE_CHARS = 300

@@ -8,7 +8,8 @@ from typing import Any
 from rich.text import Text
 
 from bench.analysis.history import Change, Metric, Series, metric_value
-from bench.report.text import bullets, console, number, printable
+from bench.report.terminal import bullets, console
+from bench.report.text import number, printable
 from bench.results.rows import LatencyRow
 
 METRIC_HEADERS: dict[Metric, str] = {"p50": "p50 ms", "p95": "p95 ms", "throughput": "questions/s"}

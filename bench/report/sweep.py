@@ -5,7 +5,8 @@ from typing import Any
 
 from bench.analysis.sweep import ArmAtPoint, Lead, Sweep
 from bench.report.sentences import speed_sentence
-from bench.report.text import bullets, console, number, percent, table
+from bench.report.terminal import bullets, console, table
+from bench.report.text import number, percent
 
 AXIS_NAMES = {
     "parallel": "cases in flight",
@@ -30,7 +31,7 @@ def print_sweep(sweep: Sweep) -> None:
         for point in sweep.points
         for index, arm in enumerate(point.arms)
     ]
-    out.print(table([sweep.axis.replace("-", " "), *headers], rows, text_columns=2))
+    out.print(table([sweep.axis.replace("-", " "), *headers], rows, text_columns=(0, 1)))
     leads = [f"{point.value:,}: {_lead(point.lead)}" for point in sweep.points if point.lead]
     if leads:
         out.print(f"\nThe fastest, by {AXIS_NAMES.get(sweep.axis, 'point')}:", bullets(leads))

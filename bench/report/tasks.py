@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 
 from bench.questions import Gold, Question, Regex, Score, gold_option
-from bench.report import text
+from bench.report import terminal, text
 from bench.tasks import Task
 from bench.tasks.catalog import catalog
 
@@ -32,9 +32,10 @@ def print_catalog(*, as_json: bool) -> None:
         (entry.name, text.count(entry.cases), entry.summary, f"{entry.licence}. {entry.credit}")
         for entry in entries
     ]
-    table = text.table(["task", "cases", "about", "licence and credit"], rows, text_columns=4)
-    table.columns[1].justify = "right"
-    console = text.console()
+    table = terminal.table(
+        ["task", "cases", "about", "licence and credit"], rows, text_columns=(0, 2, 3)
+    )
+    console = terminal.console()
     console.print(table)
     console.print("\nA public set is downloaded when it is first used. --task also takes a file.")
 
@@ -43,11 +44,11 @@ def print_task(task: Task) -> None:
     tallies = _tally(task)
     asked = sum(tally.asked for tally in tallies.values())
     labelled = sum(tally.gold.total() for tally in tallies.values())
-    console = text.console()
+    console = terminal.console()
     counts = f"{text.counted(len(task.cases), 'case')}, {text.counted(asked, 'question')}"
     console.print(f"{text.printable(task.name)}: {counts}, {labelled:,} with gold")
     if task.notes:
-        console.print(text.bullets(task.notes))
+        console.print(terminal.bullets(task.notes))
     rows = [
         (
             name,
@@ -60,8 +61,7 @@ def print_task(task: Task) -> None:
         for (name, kind), it in list(tallies.items())[:_QUESTIONS_SHOWN]
     ]
     headers = ["question", "type", "options", "asked", "gold", "commonest gold"]
-    table = text.table(headers, rows, text_columns=2)
-    table.columns[-1].justify = "left"
+    table = terminal.table(headers, rows, text_columns=(0, 1, 5))
     console.print()
     console.print(table)
     if len(tallies) > len(rows):

@@ -2,13 +2,7 @@
 
 import math
 import re
-import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 UNKNOWN = "–"
 
@@ -27,36 +21,6 @@ def markdown(text: str) -> str:
     """Safe in a Markdown paragraph or table cell: no markup, HTML, link or emoji code."""
     plain = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", plain)
-
-
-def console(*, stderr: bool = False) -> Console:
-    """It reads no markup and no emoji codes. Pass users' text through `printable` as well."""
-    stream = sys.stderr if stderr else sys.stdout
-    if hasattr(stream, "reconfigure"):
-        stream.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> Table:
-    """The first `text_columns` are aligned left, the rest right. Cells fold and are never cut."""
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(headers):
-        made.add_column(
-            printable(header), justify="left" if index < text_columns else "right", overflow="fold"
-        )
-    for row in rows:
-        made.add_row(*map(printable, row))
-    return made
-
-
-def bullets(lines: Iterable[str], *, mark: str = "-", style: str = "") -> Table:
-    """A list whose long lines wrap under their own start."""
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(style=style, no_wrap=True)
-    grid.add_column(overflow="fold")
-    for line in lines:
-        grid.add_row(mark, printable(line))
-    return grid
 
 
 def number(value: float | None, digits: int = 3) -> str:

@@ -38,10 +38,17 @@ def parse_gold_flags(flags: Iterable[str]) -> dict[str, str]:
 
 def _named_task(entry: Entry, source: TaskSource) -> Task:
     # Not an error, since bench.toml may hold these flags for the team's usual file.
-    has_file_flags = source.questions or source.state_columns or source.gold_columns or source.sheet
-    note = f"{entry.name} is no file, and ignores --questions, --state-column, --gold and --sheet."
+    for_files = {
+        "--questions": source.questions,
+        "--state-column": source.state_columns,
+        "--id-column": source.id_column,
+        "--gold": source.gold_columns,
+        "--sheet": source.sheet,
+    }
+    ignored = ", ".join(flag for flag, value in for_files.items() if value)
+    notes = (f"{entry.name} is no file, and ignores {ignored}.",) if ignored else ()
     cases = _built_in_cases(entry) if entry.built_in else public_cases(entry)
-    return Task(entry.name, cases, entry.order, notes=(note,) if has_file_flags else ())
+    return Task(entry.name, cases, entry.order, notes=notes)
 
 
 def _built_in_cases(entry: Entry) -> list[Case]:

@@ -23,6 +23,7 @@ class TaskSource(BaseModel):
     """A task's name, a file, or `-` for standard input."""
     questions: str | None = None
     state_columns: tuple[str, ...] = ()
+    id_column: str | None = None
     gold_columns: dict[str, str] = {}
     """A column's name by question id."""
     sheet: str | None = None

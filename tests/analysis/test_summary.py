@@ -76,3 +76,8 @@ def test_a_failure_agrees_with_nothing_and_needs_no_evidence():
     row = agreement_row(ours, theirs)
     assert (row.questions, row.agreement, row.same_prompt, row.against) == (4, 0.25, True, "b")
     assert disagreements(ours, theirs) == [("c1", "q")]
+
+
+def test_another_prompt_needs_no_evidence_but_an_unknown_one_does():
+    theirs = run("b", [case(0, "y", prompt_hash="other"), case(1, "y", prompt_hash=None)])
+    assert disagreements(answering("a", ["x", "x"]), theirs) == [("c1", "q")]

@@ -84,9 +84,10 @@ def _mean_words(values: Sequence[str]) -> float:
 def mapping_note(
     state: Sequence[str], case_id: str | None, gold: Mapping[str, str], unused: Sequence[str]
 ) -> list[str]:
+    numbered = "the number of the case" + ", or give --id-column" * bool(unused)
     sources = [f"{name} from {quoted(column)}" for name, column in gold.items()]
     return [
-        f"State: {listed(state)}. Id: {quoted(case_id) if case_id else 'the number of the case'}.",
+        f"State: {listed(state)}. Id: {quoted(case_id) if case_id else numbered}.",
         f"Gold: {', '.join(sources) or 'none'}.",
         *([f"Not used: {listed(unused)}."] if unused else []),
     ]

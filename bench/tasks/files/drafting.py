@@ -45,7 +45,8 @@ def draft_questions(source: TaskSource) -> tuple[str, list[str]]:
     if not blocks:
         raise BenchError(
             f"{name}: no column looks like labels, so there is nothing to draft from. "
-            "Write the questions file yourself: docs/tasks.md has an example."
+            "Write the questions file yourself, with a line such as: "
+            'refund: {type: noul, instructions: "Is money owed back?"}'
         )
     notes = [*content.notes, f"State: {listed(layout.state)}."]
     if passed_over := [columns[key] for key, lines in drafts.items() if not lines]:

@@ -86,7 +86,12 @@ class JsonRows:
         rows = [value for _, value in sample if isinstance(value, dict)]
         if not rows or not self._shared_ids or any(_SETS_OUT_A_REQUEST & {*row} for row in rows):
             return []
-        taken = {*ID_NAMES, "gold", *map(folded, self._wanted.values())}
+        taken = {
+            *ID_NAMES,
+            "gold",
+            folded(self._source.id_column or ""),
+            *map(folded, self._wanted.values()),
+        }
         keys = dict.fromkeys(key for row in rows for key in row if folded(key) not in taken)
         samples = {
             key: [as_cell(row.get(key)) for row in rows] for key in islice(keys, MAX_COLUMNS)
@@ -100,6 +105,8 @@ class JsonRows:
             raise invalid((), "a case must be an object with `state` and `questions`")
         gold = self._take_gold(value, self._source.gold_columns)
         state = self._take_state(value)
+        if self._source.id_column:
+            value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))
         row = self._dialects.row(place, value, self._shared_ids)
         if self._state_keys:
             row.state = state
@@ -115,10 +122,7 @@ class JsonRows:
     def _take_state(self, fields: dict[str, Any]) -> object:
         state = {}
         for wanted in self._state_keys:
-            key = _key_named(wanted, fields)
-            if key is None:
-                hint = suggestion(wanted, fields) if fields else ""
-                raise invalid((wanted,), f"missing, though it holds the state. {hint}")
+            key = _required_key(wanted, fields, "state")
             state[key] = fields.pop(key)
         return next(iter(state.values())) if len(state) == 1 else state
 
@@ -136,6 +140,14 @@ def _key_named(wanted: str, fields: dict[str, Any]) -> str | None:
     if wanted in fields:
         return wanted
     return next((key for key in fields if folded(key) == folded(wanted)), None)
+
+
+def _required_key(wanted: str, fields: dict[str, Any], part: str) -> str:
+    key = _key_named(wanted, fields)
+    if key is None:
+        hint = suggestion(wanted, fields) if fields else ""
+        raise invalid((wanted,), f"missing, though it holds the {part}. {hint}")
+    return key
 
 
 def as_cell(value: object) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import gc
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ def read_task_file(source: TaskSource) -> Task:
         else:
             raise BenchError(
                 f"{name} is a table, so it needs --questions FILE. To draft that file: "
-                f"bench tasks {name if source.task != '-' else '-'} --init > questions.yaml"
+                f"bench tasks {shlex.quote(source.task)} --init > questions.yaml"
             )
         maker = CaseMaker(shared, faults)
         cases = maker.cases(rows)

@@ -44,8 +44,11 @@ def find_layout(
         elif column := find_column(wanted, columns, name):
             gold[question_id] = column
     state = [require_column("--state-column", it, columns, name) for it in source.state_columns]
+    named = source.id_column and require_column("--id-column", source.id_column, columns, name)
     ids = (find_column(wanted, columns, name) for wanted in ID_NAMES)
-    case_id = next((column for column in ids if column and column not in gold.values()), None)
+    case_id = named or next(
+        (column for column in ids if column and column not in gold.values()), None
+    )
     free = [column for column in columns if column not in ("", case_id, *state, *gold.values())]
     if not state:
         samples = {column: _sample(table, columns.index(column)) for column in free}

@@ -57,7 +57,7 @@ def test_the_mapping_is_noted(files):
     assert parts(task) == [("1", "Pay me back", {"queue": "billing"})]
     assert task.notes == (
         "The header is line 2. What stands above it is skipped.",
-        "State: 'Text'. Id: the number of the case.",
+        "State: 'Text'. Id: the number of the case, or give --id-column.",
         "Gold: queue from 'Corrected queue'.",
         "Not used: 'Agent', 'queue'.",
     )
@@ -152,3 +152,20 @@ def test_the_limits_hold_exactly(files, monkeypatch):
     assert len(files.load("t.csv", "text\n" + "a\n\n" * 3).cases) == 3
     assert "more than the limit of 3 cases" in files.refusal("t.csv", "text\n" + "a\n" * 4)
     assert "line 2: the row is longer" in files.refusal("t.csv", 'text\n"' + "a\n" * 20 + '"')
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "Ticket No,text\n4100,Pay me back\n"),
+        ("t.jsonl", [{"Ticket No": 4100, "text": "Pay me back"}]),
+    ],
+)
+def test_the_id_may_come_from_any_column(files, name, content):
+    assert parts(files.load(name, content, id_column="ticket no")) == [("4100", "Pay me back", {})]
+    assert "Did you mean 'Ticket No'?" in files.refusal(name, content, id_column="ticket nr")
+
+
+def test_the_suggested_command_can_be_pasted(files):
+    refusal = files.refusal("my tickets.csv", "text\nPay me back\n", questions=None)
+    assert refusal.endswith("bench tasks 'my tickets.csv' --init > questions.yaml")
