@@ -2,8 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --constraint constraints.txt
+BUILD_LLAMA_CPP := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(PIP_INSTALL) --editable '.[llamacpp]'
 
-.PHONY: install run test lint speed
+SMOL := HuggingFaceTB/SmolLM2
+RACED := $(or $(MODEL),$(SMOL)-135M-Instruct)
+TYPE ?= f16
+gguf_of = .engines/$(notdir $(1))-f16.gguf
+need_gguf = test -f $(2) || $(MAKE) gguf MODEL=$(1) OUT=$(2)
+TEST_GGUF := $(or $(BENCH_TEST_GGUF),$(call gguf_of,$(SMOL)-135M-Instruct))
+
+.PHONY: install run lint test test-engines test-sglang gguf speed study study-docs
 
 install: $(VENV)/installed
 
@@ -24,28 +32,9 @@ lint: install
 test: lint
 	$(BIN)/pytest
 
-.PHONY: gguf
-TYPE ?= f16
-
-gguf: install
-	@test -n "$(MODEL)" -a -n "$(OUT)" || { echo "Usage: make gguf MODEL=ID OUT=FILE [TYPE=q8_0]" >&2; exit 2; }
-	$(PIP_INSTALL) sentencepiece
-	$(BIN)/python scripts/make_gguf.py "$(MODEL)" "$(OUT)" --type $(TYPE)
-
-MODEL_TO_RACE := $(or $(MODEL),HuggingFaceTB/SmolLM2-135M-Instruct)
-GGUF_TO_RACE := .engines/$(notdir $(MODEL_TO_RACE))-f16.gguf
-
-speed: install
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(PIP_INSTALL) --editable '.[llamacpp]'
-	test -f $(GGUF_TO_RACE) || $(MAKE) gguf MODEL=$(MODEL_TO_RACE) OUT=$(GGUF_TO_RACE)
-	$(BIN)/python scripts/speed.py --model $(MODEL_TO_RACE) --gguf $(GGUF_TO_RACE) $(ARGS)
-
-.PHONY: test-engines test-sglang
-TEST_GGUF := $(or $(BENCH_TEST_GGUF),.engines/smollm2-135m-f16.gguf)
-
 test-engines: install
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(PIP_INSTALL) --editable '.[llamacpp]' --group engines
-	test -f $(TEST_GGUF) || $(MAKE) gguf MODEL=HuggingFaceTB/SmolLM2-135M-Instruct OUT=$(TEST_GGUF)
+	$(BUILD_LLAMA_CPP) --group engines
+	$(call need_gguf,$(SMOL)-135M-Instruct,$(TEST_GGUF))
 	BENCH_TEST_GGUF=$(abspath $(TEST_GGUF)) scripts/test_engines.sh $(BIN) $(PYTEST_ARGS)
 
 test-sglang: install .engines/sglang/installed
@@ -57,3 +46,22 @@ test-sglang: install .engines/sglang/installed
 	$(@D)/bin/python -m pip install --quiet --no-compile --group sglang-cpu
 	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --group sglang
 	touch $@
+
+gguf: install
+	@test -n "$(MODEL)" -a -n "$(OUT)" || { echo "Usage: make gguf MODEL=ID OUT=FILE [TYPE=q8_0]" >&2; exit 2; }
+	$(PIP_INSTALL) sentencepiece
+	$(BIN)/python scripts/make_gguf.py "$(MODEL)" "$(OUT)" --type $(TYPE)
+
+speed: install
+	$(BUILD_LLAMA_CPP)
+	$(call need_gguf,$(RACED),$(call gguf_of,$(RACED)))
+	$(BIN)/python scripts/speed.py --model $(RACED) --gguf $(call gguf_of,$(RACED)) $(ARGS)
+
+study: install
+	$(BUILD_LLAMA_CPP)
+	$(call need_gguf,$(SMOL)-360M-Instruct,$(call gguf_of,$(SMOL)-360M-Instruct))
+	$(call need_gguf,$(SMOL)-1.7B-Instruct,$(call gguf_of,$(SMOL)-1.7B-Instruct))
+	PYTHONPATH=scripts $(BIN)/python -P -m study
+
+study-docs: install
+	PYTHONPATH=scripts $(BIN)/python -P -m study --docs-only

@@ -124,7 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="+", choices=SCRIPTS)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--gguf", default=".engines/smollm2-135m-f16.gguf")
+    parser.add_argument("--gguf", default=".engines/SmolLM2-135M-Instruct-f16.gguf")
     parser.add_argument("--task", default="tickets")
     parser.add_argument("--cases", type=int, default=12)
     arguments = parser.parse_args()

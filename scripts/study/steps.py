@@ -1,0 +1,72 @@
+"""What the study measures. Each step is one `bench` command, with a folder of its own."""
+
+from dataclasses import dataclass
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    command: str
+    """Without `bench`, the arms and `--results`."""
+    arms: tuple[str, ...]
+    case: str = ""
+    """What one of its cases is, for a reader."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [*self.command.split(), *(word for arm in self.arms for word in ("--backend", arm))]
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.command.startswith("sweep")
+
+
+def _on_llama_cpp(method: str, model: str = MODEL) -> str:
+    return f"{method},gguf=.engines/{model.partition('/')[2]}-f16.gguf"
+
+
+_RACE = ("decision", "guidance", "outlines", _on_llama_cpp("llamacpp"))
+# Each readout here runs on the very layers that one of the generators does.
+_ALL = (
+    "decision",
+    "decision,fast_layers=false,label=decision-plain",
+    _on_llama_cpp("llamacpp:readout"),
+    *_RACE[1:],
+)
+
+TASKS = (
+    Step("snips", "run --task snips --limit 40", _ALL, "a short query, one choice of 7"),
+    Step("sib200", "run --task sib200 --limit 40", _ALL, "a sentence, one choice of 7"),
+    Step("banking77", "run --task banking77 --limit 50", _ALL, "a short query, one choice of 77"),
+    Step("cebab", "run --task cebab --limit 20", _ALL, "a short review, 6 questions"),
+    Step("nlupp", "run --task nlupp --limit 6", _ALL, "a short message, 40 yes-or-no questions"),
+    Step("contractnli", "run --task contractnli --limit 6", _ALL, "a contract, 17 choices of 3"),
+)
+LOAD = Step("snips-parallel-8", "run --task snips --limit 176 --parallel 8", _RACE)
+LARGER = Step(
+    "snips-1.7B",
+    f"run --task snips --limit 20 --model {LARGER_MODEL}",
+    (*_RACE[:-1], _on_llama_cpp("llamacpp", LARGER_MODEL)),
+)
+CONSTRAINTS = Step(
+    "constraints",
+    "run --task cebab --limit 16",
+    (
+        *("decision", "guidance:select", "guidance:regex", "outlines:regex", "guidance:json"),
+        "guidance:json,order=options-first,label=guidance:json-cached",
+    ),
+)
+LETTERS = Step("letters", "run --task cebab --limit 12 --answers letters", _RACE)
+BY_QUESTION = (
+    Step("cebab-accuracy", "run --task cebab --limit 100", ("decision",)),
+    Step("tickets-accuracy", "run --task tickets", ("decision",)),
+)
+SWEEPS = (
+    Step("sweep-questions", "sweep questions --values 1,4,16 --cases 6", _RACE),
+    Step("sweep-state-tokens", "sweep state-tokens --values 64,256,1024 --cases 6", _RACE),
+)
+
+STEPS = (*TASKS, LOAD, LARGER, CONSTRAINTS, LETTERS, *BY_QUESTION, *SWEEPS)
