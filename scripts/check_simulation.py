@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 
 import numpy as np
+from harness import print_row
 from scipy.signal import lfilter
 
 from bench.analysis.blocks import PairedBlocks
@@ -56,10 +57,6 @@ def history_verdicts(
     return verdicts
 
 
-def _row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def _share(verdicts: Counter[Verdict], verdict: Verdict = "regressed") -> str:
     return f"{verdicts[verdict] / verdicts.total():.1%}"
 
@@ -68,19 +65,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1_000)
     trials = parser.parse_args().trials
-    _row("metric", "correlation", "unchanged: regressed", "unchanged: pass", "1.25×: regressed")
+    print_row(
+        "metric", "correlation", "unchanged: regressed", "unchanged: pass", "1.25×: regressed"
+    )
     metrics: tuple[Metric, ...] = ("p50", "throughput", "p95")
     for metric in metrics:
         for correlation in (0, 0.8):
             same, slower = (paired_verdicts(by, metric, correlation, trials) for by in (1, 1.25))
-            _row(metric, correlation, _share(same), _share(same, "pass"), _share(slower))
+            print_row(metric, correlation, _share(same), _share(same, "pass"), _share(slower))
     print()
-    _row("baseline", "correlation", "unchanged: regressed", "2×: regressed", "3×: regressed")
+    print_row("baseline", "correlation", "unchanged: regressed", "2×: regressed", "3×: regressed")
     for runs, pinned in ((1, False), (3, False), (10, False), (20, False), (10, True)):
         name = f"the first of {runs} runs, pinned" if pinned else f"{runs} run{'s' * (runs > 1)}"
         for correlation in (0, 0.8):
             found = (history_verdicts(by, runs, correlation, trials, pinned) for by in (1, 2, 3))
-            _row(name, correlation, *map(_share, found))
+            print_row(name, correlation, *map(_share, found))
 
 
 if __name__ == "__main__":

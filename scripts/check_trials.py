@@ -14,10 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harness import install_backend
+
 from bench import Arm, Description, Reply, Request
 from bench.analysis.regression.check import Gate
 from bench.arms import parse_arms
-from bench.backend import ENTRY_POINT_GROUP, find_plugin, open_backend
+from bench.backend import find_plugin, open_backend
 from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json
 from bench.report.text import ratio_range, times
@@ -56,17 +58,6 @@ class Stretched:
 
 
 PLUGIN = replace(find_plugin("decision"), open=Stretched)
-
-
-def install_stretched(folder: Path) -> None:
-    """As an entry point, for this process only."""
-    metadata = folder / "stretched-0.dist-info"
-    metadata.mkdir(parents=True, exist_ok=True)
-    (metadata / "METADATA").write_text("Name: stretched\nVersion: 0\n")
-    (metadata / "entry_points.txt").write_text(
-        f"[{ENTRY_POINT_GROUP}]\nstretched=__main__:PLUGIN\n"
-    )
-    sys.path.append(str(folder))
 
 
 def measure(backend: str, pairs: int, seed: int, results: Results) -> Measurement:
@@ -112,7 +103,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=120, help="measuring, both arms together")
     parser.add_argument("--folder", type=Path, default=Path("results/check-trials"))
     flags = parser.parse_args()
-    install_stretched(flags.folder)
+    install_backend("stretched", flags.folder)
     results, log = Results(flags.folder / "results.jsonl"), flags.folder / "trials.jsonl"
     logged = map(json.loads, log.read_text().splitlines() if log.exists() else [])
     done = {(one["number"], one["kind"]): one for one in logged if one["seconds"] == flags.seconds}

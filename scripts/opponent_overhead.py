@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from bench.answers import picked
-from bench.backend import Arm, open_backend
+from bench.backend import DEFAULT_MODEL, Arm, open_backend
 from bench.prompt import Prompt, Renderer, load_tokenizer
 from bench.questions import Regex, Request
 from bench.tasks import TaskSource, load_task, without_regex
@@ -123,10 +123,10 @@ def _crop(past: Any, held: list[int], ids: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="+", choices=SCRIPTS)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--gguf", default=".engines/SmolLM2-135M-Instruct-f16.gguf")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--gguf", default=".engines/SmolLM2-360M-Instruct-f16.gguf")
     parser.add_argument("--task", default="tickets")
-    parser.add_argument("--cases", type=int, default=12)
+    parser.add_argument("--cases", type=int, default=10)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # the stock libraries' own
     source = TaskSource(task=arguments.task, limit=arguments.cases + WARM_UP_CASES)

@@ -1,14 +1,13 @@
 """How the time and memory of `decision` grow with questions, state length and cases."""
 
 import argparse
-import resource
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from statistics import median
 
 import psutil
+from harness import peak_mb
 
 from bench.backend import Arm, Backend, open_backend
 from bench.questions import Noul, Request
@@ -39,9 +38,7 @@ def by_questions(backend: Backend) -> None:
 
 def long_state(backend: Backend) -> None:
     seconds = _seconds(backend, request(7000, 200))
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    print(f"7,000 tokens and 200 questions: {seconds:.1f} s, peak memory {peak_gb:.2f} GB")
+    print(f"7,000 tokens and 200 questions: {seconds:.1f} s, peak memory {peak_mb() / 1000:.2f} GB")
 
 
 def many_cases(backend: Backend) -> None:

@@ -1,11 +1,12 @@
 """What the runner itself costs, against a backend that does nothing or only sleeps."""
 
-import resource
 import sys
 import time
 from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from harness import install_backend, peak_mb
 
 from bench import Arm, Description, Plugin, Reply, Request, from_option
 from bench.arms import parse_arms
@@ -46,14 +47,6 @@ PLUGIN = Plugin(
 )
 
 
-def install(folder: Path) -> None:
-    info = folder / "idle-0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: idle\nVersion: 0\n")
-    (info / "entry_points.txt").write_text("[bench.backends]\nidle = runner_overhead:PLUGIN\n")
-    sys.path.append(str(folder))
-
-
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=20_000)
@@ -62,7 +55,7 @@ def main() -> None:
 
     print("parallel  backend ms  ms a case  cases/s  with set-up and summary: ms a case  peak MB")
     with TemporaryDirectory() as folder:
-        install(Path(folder))
+        install_backend("idle", Path(folder))
         for parallel, sleep_ms in ((1, 0), (64, 0), (64, 10)):
             arms = parse_arms([f"idle,sleep_ms={sleep_ms}"], parallel=parallel)
             results = Results(Path(folder, f"{parallel}-{sleep_ms}.jsonl"))
@@ -74,11 +67,9 @@ def main() -> None:
             if len(rows) != count or any(row.error for row in rows):
                 sys.exit("Not every case was answered.")
             del rows
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            peak_mb = peak / (2**20 if sys.platform == "darwin" else 2**10)
             print(
                 f"{parallel:8}  {sleep_ms:10}  {1000 * span_s / count:9.3f}  {count / span_s:7,.0f}"
-                f"  {1000 * whole_s / count:34.3f}  {peak_mb:7.0f}"
+                f"  {1000 * whole_s / count:34.3f}  {peak_mb():7.0f}"
             )
 
 

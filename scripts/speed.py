@@ -1,12 +1,12 @@
 """Race `decision` against its opponents on the CPU, and against the machine's arithmetic floor."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+from harness import print_row
 from speed_arms import MATRIX_FLOPS
 
 from bench.analysis.blocks import block_seconds, speedup
@@ -54,8 +54,8 @@ def main() -> None:
         _python_arm("multiply", label="matrix"),
     ]
     columns = ["task", "parallel", "ms a case", *flags.opponents, "share of the floor", "GFLOP/s"]
-    _print_row(columns)
-    _print_row(["---"] * len(columns))
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
     for point in flags.points:
         name, parallel, cases = POINTS[point]
         source = TaskSource(task=name, limit=cases)
@@ -69,15 +69,13 @@ def main() -> None:
         ours, *opponents, matrix = measurement.runs
         seconds, rate = sum(block_seconds(ours).values()), _matrix_rate(matrix)
         ratios = [speedup(ours, other, shared_cases(ours, other)) for other in opponents]
-        _print_row(
-            [
-                f"`{name}`",
-                str(parallel),
-                number(1000 * seconds / len(ours.cases)),
-                *(f"{times(each.ratio)} ({ratio_range(each.interval)})" for each in ratios),
-                percent(floor_flops(task, arms[0]) / rate / seconds),
-                number(rate / 1e9),
-            ]
+        print_row(
+            f"`{name}`",
+            str(parallel),
+            number(1000 * seconds / len(ours.cases)),
+            *(f"{times(each.ratio)} ({ratio_range(each.interval)})" for each in ratios),
+            percent(floor_flops(task, arms[0]) / rate / seconds),
+            number(rate / 1e9),
         )
 
 
@@ -104,10 +102,6 @@ def _matrix_rate(run: Run) -> float:
 
 def _python_arm(function: str, **keys: str) -> str:
     return join_spec("python", {"target": f"{_ARMS_FILE}:{function}", **keys})
-
-
-def _print_row(cells: Sequence[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

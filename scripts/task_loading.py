@@ -11,7 +11,6 @@ import csv
 import json
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 import zipfile
@@ -20,6 +19,8 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
+
+from harness import peak_mb
 
 from bench.errors import BenchError
 from bench.tasks import TaskSource, limits, load_task
@@ -93,9 +94,7 @@ def load(path: Path, capped: bool) -> str:
     except BenchError as error:
         outcome = str(error).replace(f"{path.parent}/", "")
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return f"{path.name:16} {seconds:5.1f} s {peak_mb:6.0f} MB  {outcome}"
+    return f"{path.name:16} {seconds:5.1f} s {peak_mb():6.0f} MB  {outcome}"
 
 
 def report(path: Path, capped: bool = False) -> None:

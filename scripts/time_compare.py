@@ -1,7 +1,7 @@
 """The time and memory that `bench compare` takes on two invented runs of 100,000 questions."""
 
 import argparse
-import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from harness import peak_mb
 
 from bench.answers import from_option, from_probabilities
 from bench.hashing import hash_json
@@ -75,16 +76,14 @@ def main() -> None:
             file.close()
         bench = Path(sys.executable).with_name("bench")
         started = time.perf_counter()
-        child = subprocess.Popen(
+        subprocess.run(
             [bench, "compare", "readout", "generator", "--results", results.path],
             stdout=subprocess.DEVNULL,
+            check=True,
         )
-        _, status, usage = os.wait4(child.pid, 0)
         elapsed_s = time.perf_counter() - started
-    if status:
-        sys.exit("bench compare failed")
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(f"{QUESTIONS:,} questions in each run: {elapsed_s:.1f} s, {peak_mb:.0f} MB at the peak")
+    peak = peak_mb(resource.RUSAGE_CHILDREN)
+    print(f"{QUESTIONS:,} questions in each run: {elapsed_s:.1f} s, {peak:.0f} MB at the peak")
 
 
 if __name__ == "__main__":

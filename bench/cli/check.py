@@ -22,7 +22,7 @@ MetricName = Annotated[
 def check(
     runs: Annotated[
         list[str] | None,
-        Argument(metavar="[RUN]...", help="Runs, groups or labels. Default: each arm's newest."),
+        Argument(metavar="RUN", help="Runs, groups or labels. Default: each arm's newest."),
     ] = None,
     baseline: Annotated[
         str | None,

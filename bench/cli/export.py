@@ -12,7 +12,7 @@ from bench.cli import options
 def export(
     runs: Annotated[
         list[str] | None,
-        Argument(metavar="[RUN]...", help="Runs, groups or labels. Default: all."),
+        Argument(metavar="RUN", help="Runs, groups or labels. Default: all."),
     ] = None,
     file_format: Annotated[
         Literal["csv", "github-action-benchmark"] | None,

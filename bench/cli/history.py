@@ -13,7 +13,7 @@ from bench.errors import BenchError
 def history(
     runs: Annotated[
         list[str] | None,
-        Argument(metavar="[RUN]...", help="Only the series of these labels, runs or groups."),
+        Argument(metavar="RUN", help="Only the series of these labels, runs or groups."),
     ] = None,
     metric: MetricName = "p50",
     last: Annotated[int, Option(metavar="N", min=1, help="Runs to show of each series.")] = 30,

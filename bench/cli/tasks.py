@@ -9,7 +9,7 @@ from bench.cli.messages import show
 from bench.errors import BenchError
 
 _Task = Annotated[
-    str | None, typer.Argument(metavar="[NAME|FILE]", help="A task to check, or - for stdin.")
+    str | None, typer.Argument(metavar="NAME|FILE", help="A task to check, or - for stdin.")
 ]
 _Init = Annotated[bool, typer.Option("--init", help="Print a draft questions file for FILE.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print each case, or each task, as a line.")]

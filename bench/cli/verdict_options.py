@@ -11,7 +11,7 @@ DEFAULT_BUDGET = "1%"
 
 Runs = Annotated[
     list[str] | None,
-    Argument(metavar="[RUN]...", help="Runs, groups or labels. Default: the newest group."),
+    Argument(metavar="RUN", help="Runs, groups or labels. Default: the newest group."),
 ]
 Baseline = Annotated[
     str | None,

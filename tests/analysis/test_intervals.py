@@ -1,13 +1,9 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
+from interval_coverage import GRIDS, coverage
 from scipy import stats
 
 from bench.analysis.intervals import difference_interval, ratio_interval, share_interval
-
-SIMULATION = runpy.run_path(Path(__file__).parents[2] / "scripts" / "interval_coverage.py")
 
 
 def flags(ones, total):
@@ -54,6 +50,6 @@ def test_the_ratio_interval_is_a_t_interval_on_jackknife_pseudovalues():
     assert ratio_interval(slow, fast) == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize("name", SIMULATION["GRIDS"])
+@pytest.mark.parametrize("name", GRIDS)
 def test_intervals_cover_the_truth_over_the_documented_grid(name):
-    assert np.mean(list(SIMULATION["coverage"](name, trials=60).values())) >= 0.93
+    assert np.mean(list(coverage(name, trials=60).values())) >= 0.93

@@ -1,12 +1,7 @@
 """The promises of docs/ci.md, on a seeded machine that drifts by 17%."""
 
-import runpy
-from pathlib import Path
-
 import pytest
-
-SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "scripts/check_simulation.py"))
-paired_verdicts, history_verdicts = SIMULATION["paired_verdicts"], SIMULATION["history_verdicts"]
+from check_simulation import history_verdicts, paired_verdicts
 
 
 @pytest.mark.parametrize("metric", ["p50", "throughput"])
