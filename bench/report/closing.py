@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 from bench.analysis.blocks import speedup
 from bench.analysis.fairness import caveats, engine_warnings
@@ -15,11 +14,11 @@ from bench.results.rows import LatencyRow, Run
 
 
 def print_closing_table(runs: Sequence[Run], stored: Sequence[Run] = ()) -> None:
-    """`stored` are earlier runs, with which each of `runs` is compared as well."""
+    """The first arm is set against each other one, and against the `stored` earlier runs."""
     out = console()
     rows = [latency_row(run) for run in runs]
     out.print(table(_HEADERS, map(_cells, rows)))
-    pairs = [*combinations(runs, 2), *((run, earlier) for run in runs for earlier in stored)]
+    pairs = [(runs[0], other) for other in (*runs[1:], *stored)]
     notes = [note for run, row in zip(runs, rows, strict=True) for note in _notes(run, row)]
     if not pairs:
         notes += [warning for run in runs for warning in engine_warnings(run.header)]

@@ -51,13 +51,19 @@ LARGER = Step(
     f"run --task snips --limit 20 --model {LARGER_MODEL}",
     (*_RACE[:-1], _on_llama_cpp("llamacpp", LARGER_MODEL)),
 )
-CONSTRAINTS = Step(
-    "constraints",
-    "run --task cebab --limit 16",
-    (
-        *("decision", "guidance:select", "guidance:regex", "outlines:regex", "guidance:json"),
-        "guidance:json,order=options-first,label=guidance:json-cached",
+# A record at its best: its questions cached, and on the engine whose passes cost least.
+_CACHED_RECORDS = (
+    "guidance:json,order=options-first,label=json-cached",
+    _on_llama_cpp("guidance:json,order=options-first,label=json-cached-llama.cpp"),
+)
+_CONSTRAINED = ("guidance:select", "guidance:regex", "outlines:regex", "guidance:json")
+CONSTRAINTS = (
+    Step(
+        "cebab-constraints",
+        "run --task cebab --limit 16",
+        ("decision", *_CONSTRAINED, *_CACHED_RECORDS),
     ),
+    Step("nlupp-constraints", "run --task nlupp --limit 6", ("decision", *_CACHED_RECORDS)),
 )
 LETTERS = Step("letters", "run --task cebab --limit 12 --answers letters", _RACE)
 BY_QUESTION = (
@@ -69,4 +75,4 @@ SWEEPS = (
     Step("sweep-state-tokens", "sweep state-tokens --values 64,256,1024 --cases 6", _RACE),
 )
 
-STEPS = (*TASKS, LOAD, LARGER, CONSTRAINTS, LETTERS, *BY_QUESTION, *SWEEPS)
+STEPS = (*TASKS, LOAD, LARGER, *CONSTRAINTS, LETTERS, *BY_QUESTION, *SWEEPS)

@@ -79,9 +79,9 @@ def sweeps() -> str:
 
 
 def constraints() -> str:
-    found = finding(steps.CONSTRAINTS)
     rows = (
         [
+            f"`{found.runs[0].header.task}`",
             f"`{arm.label}`",
             _ratio(pair),
             number((arm.timing.computed_tokens or 0) / arm.cases, 2),
@@ -89,11 +89,12 @@ def constraints() -> str:
             _agreement(pair),
             _accuracy(_gold(arm)),
         ]
+        for found in map(finding, steps.CONSTRAINTS)
         for pair in found.verdict.main_pairs
         for arm in [found.arm(pair.against_label)]
     )
     headers = ["`decision` is as fast", "tokens a case", "passes a case", "same answer", "accuracy"]
-    return _table(["against", *headers], rows)
+    return _table(["task", "against", *headers], rows, text_columns=2)
 
 
 def agreement() -> str:

@@ -52,3 +52,8 @@ def test_an_arm_that_always_fails_has_no_speed_and_says_why(closing):
 def test_a_lone_arm_shows_its_warnings_as_text(closing):
     lines = closing([answering("[red]:x:", "x", engine={"warnings": ["\x1b[2J[/]"]})])
     assert lines[-1] == r"! [red]:x:: \x1b[2J[/]"
+
+
+def test_many_arms_are_set_against_the_first_only(closing):
+    lines = closing([answering(label, "xxx") for label in "abcd"])
+    assert [line.split()[0] for line in lines if "as fast as" in line] == ["a"] * 3
