@@ -13,13 +13,13 @@ CHART = ROOT / "docs/speed.svg"
 
 
 def speed_chart() -> str:
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.add_subplot()
     for index, (label, name) in enumerate(GENERATORS.items()):
         style = line_style(index)
         style["linestyle"] = "none"
         for row, step in enumerate(TASKS):
-            speed, height = finding(step).pair("decision", label).speed, row + (index - 1) / 3.6
+            speed, height = finding(step).pair("decision", label).speed, row + (index - 1.5) / 5
             assert speed.ratio and speed.interval
             axes.hlines(height, *speed.interval, color=style["color"])
             axes.plot(speed.ratio, height, markersize=5, label=None if row else name, **style)

@@ -28,35 +28,41 @@ def _on_llama_cpp(method: str, model: str = MODEL) -> str:
     return f"{method},gguf=.engines/{model.partition('/')[2]}-f16.gguf"
 
 
-_RACE = ("decision", "guidance", "outlines", _on_llama_cpp("llamacpp"))
-# Each readout here runs on the very layers that one of the generators does.
+def _generators(model: str = MODEL) -> tuple[str, ...]:
+    """The last joins guidance's fast-forwarding to the engine whose passes cost least."""
+    on_llama_cpp = ("llamacpp", "guidance,label=guidance-llama.cpp")
+    return ("guidance", "outlines", *(_on_llama_cpp(arm, model) for arm in on_llama_cpp))
+
+
+_RACE = ("decision", *_generators())
+# Each added readout runs on the very layers that some of the generators do.
 _ALL = (
     "decision",
     "decision,fast_layers=false,label=decision-plain",
     _on_llama_cpp("llamacpp:readout"),
-    *_RACE[1:],
+    *_generators(),
 )
 
 TASKS = (
     Step("snips", "run --task snips --limit 40", _ALL, "a short query, one choice of 7"),
-    Step("sib200", "run --task sib200 --limit 40", _ALL, "a sentence, one choice of 7"),
-    Step("banking77", "run --task banking77 --limit 50", _ALL, "a short query, one choice of 77"),
-    Step("cebab", "run --task cebab --limit 20", _ALL, "a short review, 6 questions"),
+    Step("sib200", "run --task sib200 --limit 30", _ALL, "a sentence, one choice of 7"),
+    Step("banking77", "run --task banking77 --limit 40", _ALL, "a short query, one choice of 77"),
+    Step("cebab", "run --task cebab --limit 16", _ALL, "a short review, 6 questions"),
     Step("nlupp", "run --task nlupp --limit 6", _ALL, "a short message, 40 yes-or-no questions"),
     Step("contractnli", "run --task contractnli --limit 6", _ALL, "a contract, 17 choices of 3"),
 )
 LOAD = Step("snips-parallel-8", "run --task snips --limit 176 --parallel 8", _RACE)
 LARGER = Step(
     "snips-1.7B",
-    f"run --task snips --limit 20 --model {LARGER_MODEL}",
-    (*_RACE[:-1], _on_llama_cpp("llamacpp", LARGER_MODEL)),
+    f"run --task snips --limit 12 --model {LARGER_MODEL}",
+    ("decision", *_generators(LARGER_MODEL)),
 )
-# A record at its best: its questions cached, and on the engine whose passes cost least.
+# A record at its best has its questions first, where they stay cached.
 _CACHED_RECORDS = (
     "guidance:json,order=options-first,label=json-cached",
     _on_llama_cpp("guidance:json,order=options-first,label=json-cached-llama.cpp"),
 )
-_CONSTRAINED = ("guidance:select", "guidance:regex", "outlines:regex", "guidance:json")
+_CONSTRAINED = ("guidance:regex", "outlines:regex", "guidance:json")
 CONSTRAINTS = (
     Step(
         "cebab-constraints",
@@ -65,7 +71,7 @@ CONSTRAINTS = (
     ),
     Step("nlupp-constraints", "run --task nlupp --limit 6", ("decision", *_CACHED_RECORDS)),
 )
-LETTERS = Step("letters", "run --task cebab --limit 12 --answers letters", _RACE)
+LETTERS = Step("letters", "run --task cebab --limit 10 --answers letters", _RACE)
 BY_QUESTION = (
     Step("cebab-accuracy", "run --task cebab --limit 100", ("decision",)),
     Step("tickets-accuracy", "run --task tickets", ("decision",)),

@@ -11,7 +11,12 @@ from study import steps
 from study.findings import Finding, finding, findings
 from study.steps import Step
 
-GENERATORS = {"guidance": "guidance", "outlines": "outlines", "llamacpp": "llama.cpp"}
+GENERATORS = {
+    "guidance": "guidance",
+    "outlines": "outlines",
+    "llamacpp": "llama.cpp",
+    "guidance-llama.cpp": "guidance on llama.cpp",
+}
 """Names for a reader, by label."""
 _LIBRARIES = ("torch", "transformers", "guidance", "outlines", "llguidance", "llama-cpp-python")
 
