@@ -1,0 +1,178 @@
+"""Runs the commands that the manual shows, a page at a time, in a folder like a reader's.
+
+A `bench.toml` there makes a tiny model and three cases the default, so most run as written.
+"""
+
+import csv
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from engine_servers import served
+from manual import PAGES, ROOT, blocks, commands
+from serving import serve_command
+from tiny_models import SMALL_MODEL
+from typer.testing import CliRunner
+
+import bench
+from bench.backend import DEFAULT_MODEL
+from bench.cli import app
+
+NOT_RUN = {
+    r"pip install|python3 -m venv|^source |^hf download": "it installs or downloads",
+    r"even-odds": "tests/examples/test_own_backend.py runs it",
+    r"laya_arm\.py": "tests/examples/test_laya_arm.py runs it",
+    r"kai/conversion": "tests/examples/test_kai_recipe.py runs it",
+    r"^sparrow-decider ": "tests/conformance starts it",
+    r"^llama-server |--backend llamacpp": "the test of the llama.cpp commands runs it",
+}
+GGUF = "smollm2-360m-instruct-f16.gguf"
+ROUTER = "from keyword_router import route\n"
+
+
+@pytest.fixture
+def stand_ins(tiny_model):
+    """For what a test can't download, or wait for."""
+    return {
+        DEFAULT_MODEL: tiny_model,
+        SMALL_MODEL: tiny_model,
+        "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
+        "--task snips": "--task tickets",
+        "--limit 100": "--limit 3",
+        "$API": "http://127.0.0.1:8000/v1",
+    }
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch, tiny_model):
+    """Every file that the pages take for granted."""
+    folder = tmp_path / "branch"
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder / "examples"))
+    monkeypatch.syspath_prepend(folder / "examples")
+    monkeypatch.setenv("BENCH_DATA_DIR", "none")  # so that no command downloads a public set
+    (tmp_path / "main").mkdir()
+    tickets = (ROOT / "datasets/tickets/cases.jsonl").read_text("utf-8").splitlines()[:6]
+    with Path("tickets.csv").open("w", newline="", encoding="utf-8") as file:
+        rows = [{"text": case["state"], **case["gold"]} for case in map(json.loads, tickets)]
+        table = csv.DictWriter(file, rows[0])
+        table.writeheader()
+        table.writerows(rows)
+    request = blocks(ROOT / "docs/serving.md", "json")[0]
+    files = {
+        "bench.toml": f"model = '{tiny_model}'\nlimit = 3\ncases = 1\n",
+        "questions.yaml": (ROOT / "datasets/tickets/questions.yaml").read_text("utf-8"),
+        "request.json": request,
+        "tickets.jsonl": json.dumps(json.loads(request)),
+        **dict.fromkeys(["ticket.txt", "prompt.txt"], "I was charged twice."),
+        **dict.fromkeys(["schema.json", "extra.json"], "{}"),
+        **dict.fromkeys(["old.py", "new.py", "router.py", "../main/router.py"], ROUTER),
+    }
+    for name, text in files.items():
+        Path(name).write_text(text, "utf-8")
+    for name in ("old-venv", "new-venv"):
+        Path(name).symlink_to(sys.prefix)
+
+
+def words_of(command, stand_ins):
+    for shown, used in stand_ins.items():
+        command = command.replace(shown, used)
+    return shlex.split(command)
+
+
+def run_bench(arguments):
+    """In this process, since each new one would spend seconds on importing torch."""
+    redirect, file = arguments[-2:] if {"<", ">"} & {*arguments} else (None, None)
+    piped = Path(file).read_bytes() if redirect == "<" else None
+    done = CliRunner().invoke(
+        app, arguments[:-2] if redirect else arguments, input=piped, catch_exceptions=False
+    )
+    # On so few cases, a check may reach any of its verdicts.
+    assert done.exit_code in ((0, 1, 3) if arguments[0] == "check" else (0,)), done.output
+    assert done.stdout or Path(arguments[arguments.index("--output") + 1]).stat().st_size
+    if redirect == ">":
+        Path(file).write_text(done.stdout, "utf-8")
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_a_pages_commands_run(page, stand_ins):
+    with ExitStack() as servers:
+        for command in commands(page):
+            if any(re.search(pattern, command) for pattern in NOT_RUN):
+                continue
+            print("$", command)
+            match words_of(command, stand_ins):
+                case ["bench", "serve", *flags]:
+                    _, stand_ins["http://127.0.0.1:8000"] = servers.enter_context(
+                        serve_command(*flags)
+                    )
+                case ["bench", *arguments] if "url=" in command:
+                    assert "requests to http://127.0.0.1" in run_bench([*arguments, "--dry-run"])
+                case ["bench", *arguments]:
+                    run_bench(arguments)
+                case ["curl", *flags]:
+                    reply = subprocess.check_output(["curl", "--fail", "--noproxy", "*", *flags])
+                    assert list(json.loads(reply)["answers"]) == ["queue", "refund", "anger"]
+                case ["make", *targets]:
+                    subprocess.run(["make", "--just-print", *targets], cwd=ROOT, check=True)
+                case ["cp", source, target]:
+                    shutil.copy(source, target)
+                case _:
+                    pytest.fail(f"Run this command here, or say in NOT_RUN why not: {command}")
+
+
+@pytest.mark.engines
+def test_the_llama_cpp_commands_run():
+    stand_ins = {GGUF: os.environ["BENCH_TEST_GGUF"]}
+    Path("bench.toml").write_text(f"model = '{SMALL_MODEL}'\nlimit = 2\n")
+    shown = [line for page in PAGES for line in commands(page)]
+    [in_process] = [line for line in shown if "--backend llamacpp" in line]
+    [server] = [line for line in shown if line.startswith("llama-server ")]
+    [on_server] = [line for line in shown if "--backend llama-server" in line]
+    with served(words_of(server, stand_ins)) as stand_ins["http://127.0.0.1:8080"]:
+        for command in (in_process, on_server):
+            assert "They agree on" in run_bench(words_of(command, stand_ins)[1:])
+
+
+def test_the_python_examples_run(stand_ins, capsys):
+    code = "".join(blocks(ROOT / "docs/python-api.md", "python"))
+    names = {}
+    exec(code.replace(SMALL_MODEL, stand_ins[SMALL_MODEL]), names)
+    assert 0 < names["reply"]["answers"]["refund"]["noul"] < 1
+    assert isinstance(names["result"], bench.Comparison)
+    assert "as fast as guidance" in capsys.readouterr().out
+
+
+def test_the_prompt_is_printed_as_shown():
+    [shown] = blocks(ROOT / "docs/prompts.md", "console")
+    command, _, output = shown.partition("\n")
+    assert run_bench(shlex.split(command)[2:]).startswith(output)
+
+
+def test_the_files_shown_are_read():
+    [questions] = blocks(ROOT / "docs/tasks.md", "yaml")
+    [case] = blocks(ROOT / "docs/tasks.md", "json")
+    [template] = blocks(ROOT / "docs/prompts.md", "jinja")
+    [config] = blocks(ROOT / "docs/running.md", "toml")
+    Path("data").mkdir()
+    for name, text in {
+        "data/questions.yaml": questions,
+        "data/tickets.csv": "text,anger\nI was charged twice.,3\n",
+        "case.jsonl": case,
+        "own.jinja": template,
+        "team.toml": config,
+    }.items():
+        Path(name).write_text(text, "utf-8")
+    assert "Ticket: I was" in run_bench(
+        ["prompt", "--task", "case.jsonl", "--template", "own.jinja"]
+    )
+    assert "llm.example.com" in run_bench(["run", "--config", "team.toml", "--dry-run"])
