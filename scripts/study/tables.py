@@ -1,6 +1,7 @@
 """The study's tables, as Markdown. Ranges are 95% intervals."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
 
 from bench.analysis.accuracy import Accuracy
 from bench.analysis.blocks import block_seconds
@@ -42,6 +43,16 @@ def speed() -> str:
         for found in [finding(step)]
     )
     return _table(["task", "a case is", "cases", "ms", *GENERATORS.values()], rows, text_columns=2)
+
+
+def work() -> str:
+    labels = ("decision", "guidance", "outlines")
+    rows = (
+        [f"`{step.name}`", *(cell for label in labels for cell in _work(finding(step).arm(label)))]
+        for step in steps.TASKS
+    )
+    headers = [header for label in labels for header in (f"{label}: tokens", "passes")]
+    return _table(["task", *headers], rows)
 
 
 def same_engine() -> str:
@@ -89,8 +100,7 @@ def constraints() -> str:
             f"`{found.runs[0].header.task}`",
             f"`{arm.label}`",
             _ratio(pair),
-            number((arm.timing.computed_tokens or 0) / arm.cases, 2),
-            number((arm.timing.forward_passes or 0) / arm.cases, 2),
+            *_work(arm),
             _agreement(pair),
             _accuracy(_gold(arm)),
         ]
@@ -107,22 +117,21 @@ def agreement() -> str:
     rows = []
     for step in (*steps.TASKS, steps.LARGER):
         found = finding(step)
-        explained = found.explanation("guidance")
+        pair, explained = found.pair("decision", "guidance"), found.explanation("guidance")
+        among = (found.pair(*two).overall.agreement for two in combinations(GENERATORS, 2))
         named = [explained.causes.get(cause, 0) for cause in causes]
         rows.append(
             [
                 f"`{step.name}`",
                 count(explained.questions),
-                _agreement(found.pair("decision", "guidance")),
+                _agreement(pair),
+                "–" if pair.overall.kappa is None else f"{pair.overall.kappa:.2f}",
                 *map(count, [*named, len(explained.disagreements) - sum(named)]),
-                *(
-                    percent(found.pair("guidance", other).overall.agreement)
-                    for other in ("outlines", "llamacpp")
-                ),
+                percent(min(among)),
             ]
         )
-    among = ["guidance and outlines", "guidance and llama.cpp"]
-    return _table(["task", "questions", "`decision` and guidance", *causes, "other", *among], rows)
+    headers = ["same answer", "kappa", *causes, "other", "least between two generators"]
+    return _table(["task", "questions", *headers], rows)
 
 
 def accuracy() -> str:
@@ -223,7 +232,7 @@ def commands() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
-        *(headline, speed, same_engine, load_and_size, sweeps, constraints),
+        *(headline, speed, work, same_engine, load_and_size, sweeps, constraints),
         *(agreement, accuracy, accuracy_by_question, letters, conditions, commands),
     )
 }
@@ -234,6 +243,12 @@ def _race(found: Finding) -> list[str]:
     ours = found.runs[0]
     ms = 1000 * sum(block_seconds(ours).values()) / len(ours.cases)
     return [number(ms), *(_ratio(found.pair("decision", label)) for label in GENERATORS)]
+
+
+def _work(arm: ArmFigures) -> list[str]:
+    """Tokens computed and forward passes, for a case."""
+    totals = (arm.timing.computed_tokens, arm.timing.forward_passes)
+    return [number(total and total / arm.cases, 2) for total in totals]
 
 
 def _ratio(pair: PairFigures) -> str:
