@@ -72,10 +72,8 @@ CONSTRAINTS = (
     Step("nlupp-constraints", "run --task nlupp --limit 6", ("decision", *_CACHED_RECORDS)),
 )
 LETTERS = Step("letters", "run --task cebab --limit 10 --answers letters", _RACE)
-BY_QUESTION = (
-    Step("cebab-accuracy", "run --task cebab --limit 100", ("decision",)),
-    Step("tickets-accuracy", "run --task tickets", ("decision",)),
-)
+TICKETS = Step("tickets", "run --task tickets", ("decision", "guidance"))
+BY_QUESTION = (Step("cebab-accuracy", "run --task cebab --limit 100", ("decision",)), TICKETS)
 SWEEPS = (
     Step("sweep-questions", "sweep questions --values 1,4,16 --cases 6", _RACE),
     Step("sweep-state-tokens", "sweep state-tokens --values 64,256,1024 --cases 6", _RACE),
