@@ -115,10 +115,11 @@ def constraints() -> str:
 def agreement() -> str:
     causes = (Cause.TOKENISATION, Cause.FIRST_TOKEN_TRAP)
     rows = []
-    for step in (*steps.TASKS, steps.LARGER):
+    for step in (*steps.TASKS, steps.LARGER, steps.TICKETS):
         found = finding(step)
         pair, explained = found.pair("decision", "guidance"), found.explanation("guidance")
-        among = (found.pair(*two).overall.agreement for two in combinations(GENERATORS, 2))
+        generators = [arm.label for arm in found.verdict.arms if arm.label in GENERATORS]
+        among = (found.pair(*two).overall.agreement for two in combinations(generators, 2))
         named = [explained.causes.get(cause, 0) for cause in causes]
         rows.append(
             [
@@ -127,7 +128,7 @@ def agreement() -> str:
                 _agreement(pair),
                 "–" if pair.overall.kappa is None else f"{pair.overall.kappa:.2f}",
                 *map(count, [*named, len(explained.disagreements) - sum(named)]),
-                percent(min(among)),
+                percent(min(among, default=None)),
             ]
         )
     headers = ["same answer", "kappa", *causes, "other", "least between two generators"]
@@ -136,7 +137,7 @@ def agreement() -> str:
 
 def accuracy() -> str:
     rows = []
-    for step in (*steps.TASKS, steps.LOAD, steps.LARGER):
+    for step in (*steps.TASKS, steps.LOAD, steps.LARGER, steps.TICKETS):
         found = finding(step)
         ours, theirs = (_gold(found.arm(label)) for label in ("decision", "guidance"))
         gap = found.pair("decision", "guidance").accuracy_difference
