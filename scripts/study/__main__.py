@@ -23,6 +23,7 @@ def main() -> None:
         for number, step in enumerate(STEPS, start=1):
             print(f"\nStep {number} of {len(STEPS)}: {step.name}", flush=True)
             measure(step, UNDER_WAY / step.name)
+        shutil.rmtree(PUBLISHED, ignore_errors=True)
         for step in STEPS:
             publish(step, UNDER_WAY / step.name, PUBLISHED / step.name)
         shutil.rmtree(UNDER_WAY)

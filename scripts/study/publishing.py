@@ -1,7 +1,6 @@
 """A finished step as it is committed: its rows and its report, with no state and no local path."""
 
 import json
-import shutil
 from pathlib import Path
 
 from bench.errors import BenchError
@@ -11,7 +10,6 @@ from study.steps import Step
 
 
 def publish(step: Step, measured: Path, published: Path) -> None:
-    shutil.rmtree(published, ignore_errors=True)
     source, target = results_in(measured), results_in(published)
     target.runs_folder.mkdir(parents=True)
     here = json.dumps(f"{Path.cwd()}/", ensure_ascii=False).removesuffix('"').encode()
