@@ -46,6 +46,7 @@ def stand_ins(tiny_model):
         "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
         "--task snips": "--task tickets",
         "--limit 100": "--limit 3",
+        "results/study/": f"{ROOT}/results/study/",
         "$API": "http://127.0.0.1:8000/v1",
     }
 
