@@ -4,9 +4,11 @@ The scripts get their prompts and grammars ready-made, outside the clock. The ar
 """
 
 import argparse
+import re
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import add
 from time import perf_counter
 from typing import Any
 
@@ -43,6 +45,22 @@ def guidance_script(arm: Arm) -> Script:
     return lambda prompt: str((lm + (prompt.text + select(prompt.spellings)))["answer"])
 
 
+def guidance_llamacpp_script(arm: Arm) -> Script:
+    import guidance
+
+    lm = guidance.models.LlamaCpp(_llama(arm), echo=False, enable_monitoring=False)
+    lm.engine.tokenizer._bos_token_id = None
+    select = cache(lambda options: guidance.select(list(options), name="answer"))
+
+    def ask(prompt: Prompt) -> str:
+        # On this engine, a special token in plain text would be spelt out.
+        parts = re.split(r"(<\|\w+\|>)", prompt.text)
+        parts[1::2] = map(guidance.special_token, parts[1::2])
+        return str((lm + reduce(add, [*parts, select(prompt.spellings)]))["answer"])
+
+    return ask
+
+
 def outlines_script(arm: Arm) -> Script:
     import outlines
     from transformers import DynamicCache
@@ -65,10 +83,9 @@ def outlines_script(arm: Arm) -> Script:
 
 
 def llamacpp_script(arm: Arm) -> Script:
-    from llama_cpp import Llama, LlamaGrammar
+    from llama_cpp import LlamaGrammar
 
-    threads = {"n_threads": arm.threads, "n_threads_batch": arm.threads}
-    llama = Llama(arm.keys["gguf"], n_ctx=8192, verbose=False, **threads)
+    llama = _llama(arm)
     grammar = cache(lambda options: LlamaGrammar.from_string(to_gbnf(one_of(options))))
 
     def ask(prompt: Prompt) -> str:
@@ -78,11 +95,16 @@ def llamacpp_script(arm: Arm) -> Script:
     return ask
 
 
-SCRIPTS = {"guidance": guidance_script, "outlines": outlines_script, "llamacpp": llamacpp_script}
+SCRIPTS = {
+    "guidance": guidance_script,
+    "outlines": outlines_script,
+    "llamacpp": llamacpp_script,
+    "guidance-llamacpp": guidance_llamacpp_script,
+}
 
 
 def compare(arm: Arm, requests: list[Request]) -> str:
-    backend, script = open_backend(arm), SCRIPTS[arm.backend](arm)
+    backend, script = open_backend(arm), SCRIPTS[arm.label](arm)
     weights, renderer = load_weights(arm), Renderer.for_arm(arm)
     seconds, same = {"arm": 0.0, "script": 0.0}, []
     for number, request in enumerate(requests):
@@ -104,9 +126,16 @@ def compare(arm: Arm, requests: list[Request]) -> str:
         1000 * total / (len(requests) - WARM_UP_CASES) for total in seconds.values()
     )
     return (
-        f"{arm.backend:9} arm {arm_ms:6.0f} ms   script {script_ms:6.0f} ms   "
+        f"{arm.label:17} arm {arm_ms:6.0f} ms   script {script_ms:6.0f} ms   "
         f"arm/script {arm_ms / script_ms:.2f}   same answers {sum(same)}/{len(same)}"
     )
+
+
+def _llama(arm: Arm) -> Any:
+    from llama_cpp import Llama
+
+    threads = {"n_threads": arm.threads, "n_threads_batch": arm.threads}
+    return Llama(arm.keys["gguf"], n_ctx=8192, verbose=False, **threads)
 
 
 def _tokenizer(arm: Arm) -> Any:
@@ -133,13 +162,13 @@ def main() -> None:
     task = without_regex(load_task(source))
     for name in arguments.backends:
         arm = Arm(
-            backend=name,
+            backend=name.partition("-")[0],
             method="select",
             label=name,
             model=arguments.model,
             order=task.order,
             threads=default_threads(),
-            keys={"gguf": arguments.gguf} if name == "llamacpp" else {},
+            keys={"gguf": arguments.gguf} if name.endswith("llamacpp") else {},
         )
         print(compare(arm, [case.request for case in task.cases]), flush=True)
 

@@ -22,7 +22,9 @@ def speed_chart() -> str:
             speed, height = finding(step).pair("decision", label).speed, row + (index - 1.5) / 5
             assert speed.ratio and speed.interval
             axes.hlines(height, *speed.interval, color=style["color"])
-            axes.plot(speed.ratio, height, markersize=5, label=None if row else f"vs {name}", **style)
+            axes.plot(
+                speed.ratio, height, markersize=5, label=None if row else f"vs {name}", **style
+            )
             text = f"  {times(speed.ratio)}"
             axes.text(speed.interval[1], height, text, va="center", size=8, color=INK)
     dress(axes, "How many times as fast the readout is (SmolLM2-360M, 2 CPU cores)", "")
