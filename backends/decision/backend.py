@@ -1,5 +1,6 @@
 """A request's way through the readout: prompts, one job for the batcher, answers."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from bench.questions import Request
 
 from ..shared.keys import flag, whole_number
 from ..shared.readouts import closed_questions, evidence
-from ..shared.scoring import WHOLE_OPTION_RULES, option_tree
+from ..shared.scoring import RULES, WHOLE_OPTION_RULES, OtherStarts, option_tree
 from ..shared.weights import load_weights
 from .batcher import Batcher
 from .choose import choose_reader
@@ -23,6 +24,7 @@ from .packed import has_room_to_pack, suits_packing
 from .path_reader import PathReader
 from .prefix_cache import PrefixCache
 from .reader import Query
+from .spellings import other_starts
 from .trained_head import TrainedHead, has_trained_head
 
 _SLOW_PATH_WARNING = (
@@ -70,13 +72,14 @@ class Decision:
     def answer(self, request: Request) -> Reply:
         questions = closed_questions(request)
         prompts = self._renderer.render(request)
-        job = _queries(prompts, whole=self._arm.method in WHOLE_OPTION_RULES)
+        rule = self._arm.method
+        job = [self._query(prompt, [rule]) for prompt in prompts.values()]
         reading, wait_ms = self._batcher.read(job)
         answers = {
             name: from_probabilities(
                 question,
-                query.options.probabilities(self._arm.method, logprobs, self._temperature),
-                self._option_mass(query, logprobs),
+                query.options.probabilities(rule, logprobs, self._temperature),
+                self._option_mass(query, logprobs, rule),
             )
             for (name, question), query, logprobs in zip(
                 questions.items(), job, reading.logprobs, strict=True
@@ -99,12 +102,14 @@ class Decision:
     def diagnose(self, request: Request) -> dict[str, Evidence]:
         questions = closed_questions(request)
         prompts = self._renderer.render(request)
-        job = _queries(prompts, whole=True)
+        job = [self._query(prompt, RULES) for prompt in prompts.values()]
         reading, _ = self._batcher.read(job)
         return {
             name: replace(
-                evidence(questions[name], prompts[name], logprobs),
-                option_mass=self._option_mass(query, logprobs),
+                evidence(
+                    questions[name], prompts[name], logprobs, self._other_starts(prompts[name])
+                ),
+                option_mass=self._option_mass(query, logprobs, "branch"),
             )
             for name, query, logprobs in zip(questions, job, reading.logprobs, strict=True)
         }
@@ -115,10 +120,22 @@ class Decision:
     def close(self) -> None:
         self.forget()
 
-    def _option_mass(self, query: Query, logprobs: ArrayLike) -> float | None:
+    def _query(self, prompt: Prompt, rules: Collection[str]) -> Query:
+        """All that must be read to score the prompt's options by each of `rules`."""
+        whole = any(rule in WHOLE_OPTION_RULES for rule in rules)
+        starts = self._other_starts(prompt) if "spellings" in rules else ()
+        return Query(np.array(prompt.ids, np.int64), option_tree(prompt.option_ids, whole, starts))
+
+    def _other_starts(self, prompt: Prompt) -> OtherStarts:
+        if isinstance(self._renderer, TrainedHead):
+            return ()
+        first_tokens = tuple(ids[0] for ids in prompt.option_ids)
+        return other_starts(self._renderer.tokenizer, prompt.spellings, first_tokens)
+
+    def _option_mass(self, query: Query, logprobs: ArrayLike, rule: str) -> float | None:
         """A trained head has no vocabulary, and so nothing else that it might have said."""
         is_head = isinstance(self._renderer, TrainedHead)
-        return None if is_head else query.options.option_mass(logprobs)
+        return None if is_head else query.options.option_mass(logprobs, rule)
 
 
 def _temperature(arm: Arm) -> float:
@@ -126,10 +143,3 @@ def _temperature(arm: Arm) -> float:
         if 0.001 <= (temperature := float(arm.keys.get("temperature", 1))) <= 1000:
             return temperature
     raise BenchError(f"{arm.label}: temperature= must be a number from 0.001 to 1000.")
-
-
-def _queries(prompts: dict[str, Prompt], *, whole: bool) -> list[Query]:
-    return [
-        Query(np.array(prompt.ids, np.int64), option_tree(prompt.option_ids, whole))
-        for prompt in prompts.values()
-    ]

@@ -9,9 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from bench.errors import CaseError
 
-RULES = ("branch", "joint", "mean", "greedy")
+RULES = ("branch", "joint", "mean", "greedy", "spellings")
 WHOLE_OPTION_RULES = ("joint", "mean")
 """These need every token's probability. The others need only the forks'."""
+
+
+Floats = NDArray[np.float64]
+OtherStarts = tuple[tuple[int, tuple[int, ...]], ...]
+"""First tokens that no option usually has, each with the places of the options that it starts."""
 
 
 @dataclass(frozen=True)
@@ -25,18 +30,24 @@ class Read:
 class OptionTree:
     """Its methods take `logprobs`: one for each child of each of `reads`, in that order."""
 
-    def __init__(self, option_ids: Sequence[tuple[int, ...]], whole: bool) -> None:
+    def __init__(
+        self, option_ids: Sequence[tuple[int, ...]], whole: bool, other_starts: OtherStarts
+    ) -> None:
         children: dict[tuple[int, ...], dict[int, None]] = {}
         for ids in option_ids:
             for depth, token in enumerate(ids):
                 children.setdefault(ids[:depth], {})[token] = None
         # The first read is always the root, fork or not, since it gives the option mass.
-        self.reads = tuple(
+        root, *later = reads = [
             Read(path, tuple(tokens))
             for path, tokens in sorted(children.items())
             if whole or not path or len(tokens) > 1
-        )
-        edges = [(*read.path, token) for read in self.reads for token in read.children]
+        ]
+        self.reads = (Read((), (*(token for token, _ in other_starts), *root.children)), *later)
+        self._started = np.zeros((len(other_starts), len(option_ids)))
+        for row, (_, options) in zip(self._started, other_starts, strict=True):
+            row[list(options)] = 1
+        edges = [(*read.path, token) for read in reads for token in read.children]
         edge_at = {path: index for index, path in enumerate(edges)}
         steps = [
             (option, edge_at[ids[:depth]])
@@ -46,7 +57,8 @@ class OptionTree:
         ]
         self._step_option, self._step_edge = np.array(steps).T
         self._lengths = np.array([len(ids) for ids in option_ids])
-        self._widths = np.array([len(read.children) for read in self.reads])
+        self._widths = np.array([len(read.children) for read in reads])
+        self._first_edges = np.array([edge_at[ids[:1]] for ids in option_ids])
         self._starts = np.cumsum(self._widths) - self._widths
 
     def probabilities(self, rule: str, logprobs: ArrayLike, temperature: float = 1) -> list[float]:
@@ -54,18 +66,21 @@ class OptionTree:
         edges = np.asarray(logprobs, dtype=np.float64)
         if not np.all(edges < np.inf):  # also catches NaN
             raise CaseError("the model gave probabilities that are not finite")
-        scores = self._scores(rule, edges) / temperature
+        others, edges = np.split(edges, [len(self._started)])
+        scores = self._spelt(others, edges) if rule == "spellings" else self._scores(rule, edges)
+        scores = scores / temperature
         if not np.isfinite(scores.max()):
             raise CaseError("the model gave every option a probability of zero")
         weights = np.exp(scores - scores.max())
         return list((weights / weights.sum()).tolist())
 
-    def option_mass(self, logprobs: ArrayLike) -> float:
-        """The share of the whole vocabulary's probability on the options' first tokens."""
-        first = np.asarray(logprobs, dtype=np.float64)[: self._widths[0]]
-        return min(1.0, float(np.exp(first).sum()))
+    def option_mass(self, logprobs: ArrayLike, rule: str = "branch") -> float:
+        """The share of all probability that falls on the first tokens that `rule` counts."""
+        first = np.asarray(logprobs, dtype=np.float64)[: len(self.reads[0].children)]
+        counted = first if rule == "spellings" else first[len(self._started) :]
+        return min(1.0, float(np.exp(counted).sum()))
 
-    def _scores(self, rule: str, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _scores(self, rule: str, edges: Floats) -> Floats:
         if rule == "branch":
             totals = np.repeat(np.logaddexp.reduceat(edges, self._starts), self._widths)
             edges = edges - np.where(np.isfinite(totals), totals, 0)
@@ -78,8 +93,20 @@ class OptionTree:
         sums = np.bincount(self._step_option, edges[self._step_edge]).astype(np.float64)
         return sums / self._lengths if rule == "mean" else sums
 
+    def _spelt(self, others: Floats, edges: Floats) -> Floats:
+        """Options that share a first token divide its probability as `branch` would."""
+        past_root = np.concatenate([np.zeros(self._widths[0]), edges[self._widths[0] :]])
+        shares = np.exp(self._scores("branch", past_root)) * self._widths[0]
+        shared = self._started.sum(axis=1, keepdims=True) > 1
+        added = np.exp(others) @ (self._started * np.where(shared, shares, 1))
+        with np.errstate(divide="ignore"):
+            scores: Floats = np.log(np.exp(edges[self._first_edges]) * shares + added)
+        return scores
+
 
 @lru_cache(maxsize=1024)
-def option_tree(option_ids: tuple[tuple[int, ...], ...], whole: bool = False) -> OptionTree:
+def option_tree(
+    option_ids: tuple[tuple[int, ...], ...], whole: bool = False, other_starts: OtherStarts = ()
+) -> OptionTree:
     """`whole` reads after every token, as `WHOLE_OPTION_RULES` need."""
-    return OptionTree(option_ids, whole)
+    return OptionTree(option_ids, whole, other_starts)

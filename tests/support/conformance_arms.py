@@ -47,7 +47,7 @@ _ENGINES = {"mark": "engines"}
 _OWN_PROMPT = {"same_prompt": False, "limits_length": False}
 
 SUBJECTS = [
-    *_each("decision", "branch joint mean greedy"),
+    *_each("decision", "branch joint mean greedy spellings"),
     *_each("guidance", "select regex json"),
     *_each("outlines", "select regex json"),
     *_each("vllm", "select regex json readout", ",url={vllm_stand_in}"),

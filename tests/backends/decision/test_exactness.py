@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 import torch
@@ -44,40 +45,65 @@ def arm_for(model, method="branch", **settings):
     return Arm(backend="decision", method=method, label="decision", model=model, **settings)
 
 
-def plain_scores(model, prompt):
-    """Each rule's probabilities, from one ordinary forward pass for each option."""
+@cache
+def folded_vocabulary(tokenizer):
+    tokens = range(tokenizer.raw.get_vocab_size())
+    return [tokenizer.raw.decode([token]).lstrip(" ").casefold() for token in tokens]
+
+
+@cache
+def starting_tokens(tokenizer, spellings, option_ids):
+    """For each option, the tokens that start it alone, and those that start all of its group."""
+    names = [spelling.lstrip(" ").casefold() for spelling in spellings]
+    firsts = [ids[0] for ids in option_ids]
+    alone, together = [[] for _ in names], [[first] for first in firsts]
+    for token, text in enumerate(folded_vocabulary(tokenizer)):
+        started = [at for at, name in enumerate(names) if text and name.startswith(text)]
+        for at in started if token not in firsts else ():
+            if len(started) == 1:
+                alone[at].append(token)
+            elif started == [n for n, first in enumerate(firsts) if first == firsts[at]]:
+                together[at].append(token)
+    return alone, together
+
+
+def plain_scores(model, tokenizer, prompt):
+    """Each rule's probabilities and option mass, from one ordinary pass for each option."""
     scores = {rule: [] for rule in RULES}
-    for ids in prompt.option_ids:
+    starts = starting_tokens(tokenizer, prompt.spellings, prompt.option_ids)
+    for ids, alone, together in zip(prompt.option_ids, *starts, strict=True):
         with torch.inference_mode():
             tokens = torch.tensor([[*prompt.ids, *ids[:-1]]])
             rows = model(tokens, logits_to_keep=len(ids)).logits[0, -len(ids) :].log_softmax(-1)
-        branch, greedy = 1, 1
+        shares, greedy = [], 1
         for depth, row in enumerate(rows):
             rivals = {other[depth] for other in prompt.option_ids if other[:depth] == ids[:depth]}
-            branch *= math.exp(row[ids[depth]] - row[list(rivals)].logsumexp(0))
+            shares.append(math.exp(row[ids[depth]] - row[list(rivals)].logsumexp(0)))
             greedy *= int(row[ids[depth]] == row[list(rivals)].max())
         joint = sum(float(row[token]) for row, token in zip(rows, ids, strict=True))
-        for rule, score in zip(
-            ("branch", "greedy", "joint", "mean"),
-            (branch, greedy, math.exp(joint), math.exp(joint / len(ids))),
-            strict=True,
-        ):
-            scores[rule].append(score)
-    mass = float(rows[0, list({ids[0] for ids in prompt.option_ids})].exp().sum())
-    return {rule: [s / sum(scores[rule]) for s in scores[rule]] for rule in RULES}, mass
+        first = rows[0].double().exp()
+        scores["branch"].append(math.prod(shares))
+        scores["greedy"].append(greedy)
+        scores["joint"].append(math.exp(joint))
+        scores["mean"].append(math.exp(joint / len(ids)))
+        spelt = first[alone].sum() + first[together].sum() * math.prod(shares[1:])
+        scores["spellings"].append(float(spelt))
+    usual_mass = float(first[list({ids[0] for ids in prompt.option_ids})].sum())
+    masses = dict.fromkeys(RULES, usual_mass) | {"spellings": sum(scores["spellings"])}
+    return {rule: [s / sum(scores[rule]) for s in scores[rule]] for rule in RULES}, masses
 
 
 def expected_answers(arm, request):
-    model = load_weights(arm).model
-    prompts = Renderer.for_arm(arm).render(request)
-    return {name: plain_scores(model, prompt) for name, prompt in prompts.items()}
+    model, renderer = load_weights(arm).model, Renderer.for_arm(arm)
+    prompts = renderer.render(request)
+    return {name: plain_scores(model, renderer.tokenizer, each) for name, each in prompts.items()}
 
 
 def assert_equal(reply, expected, rule):
-    for name, (scores, mass) in expected.items():
+    for name, (scores, masses) in expected.items():
         answer = reply.answers[name]
         assert list(probabilities_of(answer).values()) == pytest.approx(scores[rule], abs=1e-4)
-        assert answer["x_option_mass"] == pytest.approx(mass, rel=1e-3)
+        assert answer["x_option_mass"] == pytest.approx(masses[rule], rel=1e-3)
 
 
 def check_every_rule(model):
@@ -87,6 +113,7 @@ def check_every_rule(model):
     for rule, reply in replies.items():
         assert_equal(reply, expected, rule)
         assert reply.generated_tokens == 0
+    assert replies["spellings"].computed_tokens == replies["branch"].computed_tokens
     return replies["joint"], backends["joint"].describe()
 
 
@@ -134,7 +161,9 @@ def opened(tiny_model):
     return [(arm, open_backend(arm)) for arm in arms]
 
 
-words = st.lists(st.sampled_from(["card", "_", "lost", " ", "1", "0", "é", "\n"]), max_size=4)
+words = st.lists(
+    st.sampled_from(["card", "Card", "_", "lost", " ", "1", "0", "é", "\n"]), max_size=4
+)
 choices = st.builds(
     Choice,
     instructions=st.sampled_from(["Which?", "Which one of these?"]),
@@ -150,7 +179,7 @@ requests = st.builds(
 
 
 @settings(max_examples=25)
-@given(which=st.integers(0, 7), batch=st.lists(requests, min_size=1, max_size=4))
+@given(which=st.integers(0, 2 * len(RULES) - 1), batch=st.lists(requests, min_size=1, max_size=4))
 def test_random_options_in_batches_over_a_warm_cache(opened, which, batch):
     arm, backend = opened[which]
     with ThreadPoolExecutor(4) as pool:

@@ -44,3 +44,14 @@ def test_greedy_reaches_one_option_in_a_tie():
 def test_no_answer_is_guessed_from_numbers_that_are_not_finite(rule, logprobs):
     with pytest.raises(CaseError):
         option_tree(((1,), (2,))).probabilities(rule, logprobs)
+
+
+def test_spellings_adds_other_first_tokens_to_what_they_start():
+    capital_card, whole_card_lost, capital_refund = (7, (0, 1)), (8, (1,)), (9, (2,))
+    tree = option_tree(OPTIONS, True, (capital_card, whole_card_lost, capital_refund))
+    logprobs = [*np.log([0.15, 0.05, 0.25]), *LOGPROBS]
+    assert tree.reads[0].children == (7, 8, 9, 1, 3)
+    assert tree.probabilities("spellings", logprobs) == shares(0.25, 0.2 + 0.05, 0.2 + 0.25)
+    assert tree.option_mass(logprobs, "spellings") == pytest.approx(0.95)
+    assert tree.probabilities("joint", logprobs) == shares(0.075, 0.06, 0.1)
+    assert tree.option_mass(logprobs) == pytest.approx(0.5)
