@@ -56,6 +56,8 @@ class Description:
     dtype: str | None = None
     device: str | None = None
     threads: int | None = None
+    kernel: str | None = None
+    """What does the matrix products of a transformers model: `onednn`, `mkl` or `torch`."""
     versions: dict[str, str] = field(default_factory=dict)
     url: str | None = None
     """With no credentials in it."""
@@ -63,6 +65,8 @@ class Description:
     """An idle request to the server."""
     warnings: list[str] = field(default_factory=list)
     """What a reader must know before trusting this arm's figures."""
+    tips: list[str] = field(default_factory=list)
+    """How the arm could be faster on this machine."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ class Evidence:
     option_ids: dict[str, list[int]]
     """Each option's usual tokens, without the end-of-turn token."""
     probabilities: dict[str, dict[str, float]]
-    """By scoring rule: `branch`, `greedy`, `joint` and `mean`, as far as the engine can tell."""
+    """By scoring rule, such as `branch` or `greedy`, for those that the engine can work out."""
     option_mass: float | None = None
 
 

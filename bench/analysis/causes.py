@@ -6,18 +6,23 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from bench.analysis.evidence import (
+    Contest,
     Witnesses,
+    contest,
     left_usual_tokens,
     likeliest,
-    margin,
     other_model,
     rule_of,
+    stopped_early,
 )
 from bench.analysis.matching import AnswerPair
 from bench.answers import probabilities_of
 from bench.results.rows import CaseRow, EvidenceRow, RunRow
 
 NEAR_TIE = 1e-3
+# Rounding moves logits, so in 16 bits the margin is a share of the two probabilities' sum. A
+# quantised model is another model, and gets no wider margin.
+_ROUNDING = {"float16": 0.01, "bfloat16": 0.1}
 
 
 class Cause(StrEnum):
@@ -27,6 +32,8 @@ class Cause(StrEnum):
     FIRST_TOKEN_TRAP = "first-token trap"
     LENGTH = "length"
     TOKENISATION = "tokenisation"
+    EARLY_STOP = "early stop"
+    SPELLINGS = "other spellings"
     UNEXPLAINED = "unexplained"
 
 
@@ -68,12 +75,14 @@ def _explain(pair: AnswerPair, ours: RunRow, theirs: RunRow, witnesses: Witnesse
         one = _Side(ours, pair.case, pair.option)
         other = _Side(theirs, pair.against_case, pair.against_option)
         row = _evidence_for_both(witnesses, one, other, pair.question)
-        gap = _own_margin(one, other, pair.question)
-        finding = _different_input(one, other) or _tie(gap) or _shown(row, one, other)
+        own = _own_contest(one, other, pair.question)
+        rounding = max(_ROUNDING.get(arm.engine.dtype or "", 0) for arm in (ours, theirs))
+        # A wide margin comes after the evidence, so that it hides no sharper cause.
+        finding = _different_input(one, other) or _tie(own) or _shown(row, one, other, rounding)
         if finding[0] is Cause.UNEXPLAINED:
-            finding = _different_precision(ours, theirs) or finding
-        if gap is None and row:
-            gap = margin(row, "branch", one.option, other.option)
+            finding = _tie(own, rounding) or _different_precision(ours, theirs) or finding
+        shares = own or (row and contest(row, "branch", one.option, other.option))
+        gap = shares.gap if shares else None
     answers = pair.option, pair.against_option, pair.gold
     case = pair.case
     return Disagreement(
@@ -96,16 +105,16 @@ def _evidence_for_both(
     return row if {one.option, other.option} <= row.option_ids.keys() else None
 
 
-def _own_margin(one: _Side, other: _Side, question: str) -> float | None:
-    """The narrower, if both arms have probabilities. `greedy`'s 1 and 0 are not a margin."""
-    gaps = [
-        abs(shares[one.option] - shares[other.option])
+def _own_contest(one: _Side, other: _Side, question: str) -> Contest | None:
+    """The closer, if both arms have probabilities. `greedy`'s 1 and 0 are not a margin."""
+    contests = [
+        Contest(shares[one.option], shares[other.option])
         for side in (one, other)
         if side.header.method != "greedy"
         if (shares := probabilities_of(side.case.answers[question]))
         if one.option in shares and other.option in shares
     ]
-    return min(gaps, default=None)
+    return min(contests, key=lambda each: each.gap, default=None)
 
 
 def _different_input(one: _Side, other: _Side) -> _Finding | None:
@@ -130,28 +139,34 @@ def _different_precision(ours: RunRow, theirs: RunRow) -> _Finding | None:
     return None
 
 
-def _tie(gap: float | None) -> _Finding | None:
-    if gap is None or gap >= NEAR_TIE:
+def _tie(shares: Contest | None, rounding: float = 0) -> _Finding | None:
+    if shares is None:
         return None
-    return Cause.NEAR_TIE, f"the probabilities are within {NEAR_TIE:g}"
+    if shares.gap < NEAR_TIE:
+        return Cause.NEAR_TIE, f"the probabilities are within {NEAR_TIE:g}"
+    if shares.gap < rounding * sum(shares):
+        return Cause.NEAR_TIE, "the probabilities are within the rounding of 16 bits"
+    return None
 
 
-def _shown(row: EvidenceRow | None, one: _Side, other: _Side) -> _Finding:
+def _shown(row: EvidenceRow | None, one: _Side, other: _Side, rounding: float) -> _Finding:
     """The evidence must account for both answers: each follows its arm's rule, or shows why not."""
     if row is None:
         return Cause.UNEXPLAINED, "no readout left evidence on this prompt"
-    departures = [found for side in (one, other) if (found := _departure(row, side))]
+    departures = [found for side in (one, other) if (found := _departure(row, side, rounding))]
     if departures:
         return next((f for f in departures if f[0] is Cause.UNEXPLAINED), departures[0])
     rules = {rule_of(side.header): side.option for side in (one, other)}
     detail = ", ".join(f"{rule} picks {option}" for rule, option in rules.items())
+    if "spellings" in rules and rules["spellings"] != likeliest(row, "branch"):
+        return Cause.SPELLINGS, detail
     # Against `mean`, a greedy path that reached the likeliest whole option is in no trap.
     reached_best = "mean" in rules and rules.get("greedy") == likeliest(row, "joint")
     trapped = "greedy" in rules and not reached_best
     return (Cause.FIRST_TOKEN_TRAP if trapped else Cause.LENGTH), detail
 
 
-def _departure(row: EvidenceRow, side: _Side) -> _Finding | None:
+def _departure(row: EvidenceRow, side: _Side, rounding: float) -> _Finding | None:
     """Why an arm's answer is not the one that its rule gives. None if it is."""
     label, rule = side.header.label, rule_of(side.header)
     expected = likeliest(row, rule)
@@ -163,5 +178,8 @@ def _departure(row: EvidenceRow, side: _Side) -> _Finding | None:
     if spelt and left_usual_tokens(row, spelt, side.option, expected):
         usual = row.option_ids[side.option]
         return Cause.TOKENISATION, f"{label} generated tokens {spelt}, where {usual} is usual"
-    unexplained = Cause.UNEXPLAINED, f"{rule} picks {expected}, yet {label} did not"
-    return _tie(margin(row, rule, side.option, expected)) or unexplained
+    if tie := _tie(contest(row, rule, side.option, expected), rounding):
+        return tie
+    if spelt and stopped_early(row, spelt, expected):
+        return Cause.EARLY_STOP, f"{label} stopped at {side.option}, on the way to {expected}"
+    return Cause.UNEXPLAINED, f"{rule} picks {expected}, yet {label} did not"

@@ -3,12 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from bench.results.rows import CaseRow, EvidenceRow, Run, RunRow
 
-_SCORING_RULES = ("branch", "greedy", "joint", "mean")
+_SCORING_RULES = ("branch", "greedy", "joint", "mean", "spellings")
 
 _Key = tuple[str, str | None, str]
+
+
+class Contest(NamedTuple):
+    """The probabilities of two options, at the point where one of them is chosen."""
+
+    option: float
+    rival: float
+
+    @property
+    def gap(self) -> float:
+        return abs(self.option - self.rival)
 
 
 class Witnesses:
@@ -24,7 +36,8 @@ class Witnesses:
 
     def on(self, header: RunRow, case: CaseRow, question: str) -> EvidenceRow | None:
         rows = self._rows.get(_key(case, question), ())
-        return next((row for witness, row in rows if not other_model(witness, header)), None)
+        alike = (row for witness, row in rows if not other_model(witness, header))
+        return max(alike, key=lambda row: len(row.probabilities), default=None)
 
 
 def other_model(ours: RunRow, theirs: RunRow) -> str | None:
@@ -61,13 +74,18 @@ def left_usual_tokens(row: EvidenceRow, spelt: Sequence[int], option: str, rival
     return list(spelt) != usual and _shared(spelt, usual) <= _shared(usual, row.option_ids[rival])
 
 
-def margin(row: EvidenceRow, rule: str, option: str, rival: str) -> float | None:
-    """How far apart two options are under a rule. `greedy` decides at the fork where they part."""
+def stopped_early(row: EvidenceRow, spelt: Sequence[int], rival: str) -> bool:
+    """Whether the generator ended its answer part of the way through `rival`'s usual tokens."""
+    return len(spelt) == _shared(spelt, row.option_ids[rival]) < len(row.option_ids[rival])
+
+
+def contest(row: EvidenceRow, rule: str, option: str, rival: str) -> Contest | None:
+    """How two options stand under a rule. `greedy` decides at the fork where they part."""
     shares = row.probabilities.get("branch" if rule == "greedy" else rule)
     if not shares or not shares.keys() >= row.option_ids.keys():
         return None
     if rule != "greedy":
-        return abs(shares[option] - shares[rival])
+        return Contest(shares[option], shares[rival])
     depth = _shared(row.option_ids[option], row.option_ids[rival])
 
     def below(name: str, length: int) -> float:
@@ -76,7 +94,9 @@ def margin(row: EvidenceRow, rule: str, option: str, rival: str) -> float | None
         return sum(shares[other] for other, ids in paths if [*ids, None][:length] == path)
 
     fork = below(option, depth)
-    return abs(below(option, depth + 1) - below(rival, depth + 1)) / fork if fork else None
+    if not fork:
+        return None
+    return Contest(below(option, depth + 1) / fork, below(rival, depth + 1) / fork)
 
 
 def _key(case: CaseRow, question: str) -> _Key:

@@ -14,6 +14,10 @@ _CONDITIONS: dict[str, tuple[Callable[[RunRow], object], str]] = {
     "Precision differs": (lambda row: row.engine.dtype, "Give both the same dtype."),
     "Devices differ": (lambda row: row.engine.device, "Give both the same device."),
     "Threads differ": (lambda row: row.engine.threads, "Give both the same thread count."),
+    "Kernels differ": (
+        lambda row: row.engine.kernel,
+        "The ratio shows that as well as the method.",
+    ),
     "Caching differs": (lambda row: row.settings.cache, "Give both the same --cache."),
     "Load differs": (lambda row: _load(row), _SAME_RUN),
     "Machines differ": (lambda row: row.machine_hash, _SAME_RUN),

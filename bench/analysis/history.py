@@ -97,6 +97,7 @@ def _ingredients(row: Identity) -> dict[str, object]:
         "device": row.engine.device,
         "dtype": row.engine.dtype,
         "threads": row.engine.threads,
+        "kernel": row.engine.kernel,
         "url": row.engine.url,
         "cache": row.settings.cache,
         "answers": row.settings.answers,

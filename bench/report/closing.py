@@ -34,6 +34,8 @@ def print_closing_table(runs: Sequence[Run], stored: Sequence[Run] = ()) -> None
         out.print(f"\n{printable(speed)}\nThey agree on {agreement} of {len(agreed):,} questions.")
         if unfair := caveats(run, against, cases):
             out.print(bullets(unfair, mark="!", style="yellow"))
+    for tip in dict.fromkeys(tip for run in runs for tip in run.header.engine.tips):
+        out.print(f"\n{printable(tip)}")
 
 
 _HEADERS = (

@@ -29,6 +29,14 @@ _MEANINGS = {
         "The generator left the options' usual tokens, which a readout does not score. "
         "Common where option mass is low."
     ),
+    Cause.EARLY_STOP: (
+        "One option starts another, and the generator stopped at the shorter. guidance goes on "
+        "only if the likeliest token of all does. Names that start no other avoid it."
+    ),
+    Cause.SPELLINGS: (
+        "The model would rather start an option in another case or with a space, "
+        "which only `spellings` counts."
+    ),
     Cause.UNEXPLAINED: "The rows show no cause. A `decision` arm in the run leaves evidence.",
 }
 

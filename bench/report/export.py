@@ -48,6 +48,7 @@ def _record(row: LatencyRow) -> dict[str, object]:
         "versions": " ".join(
             f"{name}={version}" for name, version in (row.versions | row.engine.versions).items()
         ),
+        "kernel": row.engine.kernel,
     }
 
 

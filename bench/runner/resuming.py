@@ -21,6 +21,8 @@ def check_same_plan(stored: Sequence[RunRow], planned: Sequence[RunRow]) -> None
 
 def check_same_engine(stored: RunRow, opened: RunRow) -> None:
     _check_unchanged(stored, _engine(stored), _engine(opened))
+    if stored.engine.kernel:  # older rows name none
+        _check_unchanged(stored, {"kernel": stored.engine.kernel}, {"kernel": opened.engine.kernel})
 
 
 def _check_unchanged(stored: RunRow, before: dict[str, Any], after: dict[str, Any]) -> None:

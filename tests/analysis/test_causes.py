@@ -143,6 +143,51 @@ def test_precision_is_named_only_when_nothing_sharper_is_shown():
     assert (found.cause, found.detail) == (Cause.DIFFERENT, "the weights are in float32 and q8_0")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "card", "cause"),
+    [
+        ("float16", 0.497, Cause.NEAR_TIE),
+        ("float16", 0.47, Cause.DIFFERENT),
+        ("bfloat16", 0.47, Cause.NEAR_TIE),
+        ("bfloat16", 0.4, Cause.DIFFERENT),
+        ("q8_0", 0.497, Cause.DIFFERENT),
+    ],
+)
+def test_the_margin_of_a_near_tie_follows_the_coarser_precision(dtype, card, cause):
+    rounded = generator("card_lost", engine={"dtype": dtype})
+    assert explained(readout(evidence(card)), rounded).cause is cause
+
+
+def test_a_wide_margin_hides_no_sharper_cause():
+    rounded = generator("card_lost", [STRAY, LOST], engine={"dtype": "bfloat16"})
+    assert explained(readout(evidence(card=0.47, lost=0.99)), rounded).cause is Cause.TOKENISATION
+
+
+def test_small_probabilities_are_not_within_rounding_for_being_small():
+    flat = {"pin": 0.06, "card_lost": 0.01} | {f"other_{n}": 0.03 for n in range(31)}
+    ours = run("decision", [case(0, flat)], engine={"dtype": "bfloat16"})
+    theirs = generator("card_lost", engine={"dtype": "bfloat16"})
+    assert explained(ours, theirs).cause is Cause.UNEXPLAINED
+
+
+def test_a_generator_that_stops_at_an_option_which_starts_another():
+    options = {"card": [CARD], "card_lost": [CARD, LOST], "pin": [PIN]}
+    ours = readout(evidence(card=0.9, lost=0.3, end=0.1, options=options))
+    found = explained(ours, generator("card", [CARD]))
+    assert found.cause is Cause.EARLY_STOP
+    assert found.detail == "guidance stopped at card, on the way to card_lost"
+    assert explained(ours, generator("pin")).cause is Cause.UNEXPLAINED
+
+
+def test_other_spellings():
+    row = evidence(card=0.9)
+    row.probabilities["spellings"] = {"card_lost": 0.2, "card_late": 0.1, "pin": 0.7}
+    assert explained(readout(row, "spellings"), generator("card_lost")).cause is Cause.SPELLINGS
+    assert explained(readout(row, "spellings"), readout(row)).cause is Cause.SPELLINGS
+    trapped = explained(readout(evidence(), "spellings"), generator("card_lost"))
+    assert trapped.cause is Cause.FIRST_TOKEN_TRAP
+
+
 def control(cards, generated, ids=None, diagnosed=True, answers="letters", **fields):
     letters, settings = {"a": [CARD], "b": [PIN]}, {"answers": answers}
     rows = [evidence(card, options=letters, at=at) for at, card in enumerate(cards)]
