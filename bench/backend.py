@@ -57,7 +57,7 @@ class Description:
     device: str | None = None
     threads: int | None = None
     kernel: str | None = None
-    """What does the matrix products of a transformers model: `onednn`, `mkl` or `torch`."""
+    """For a transformers model: `onednn`, `mkl` or `torch`, or `stock` if it is not tuned."""
     versions: dict[str, str] = field(default_factory=dict)
     url: str | None = None
     """With no credentials in it."""

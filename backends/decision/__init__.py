@@ -2,6 +2,7 @@
 
 from bench.backend import Arm, Backend, Plugin
 
+from ..shared.keys import TUNING_KEYS
 from ..shared.scoring import RULES
 
 
@@ -18,7 +19,9 @@ PLUGIN = Plugin(
     keys={
         "temperature": "flattens (above 1) or sharpens the probabilities; `compare` fits one",
         "batch_tokens": "most tokens in a pass of several cases (1024 on a CPU, else 8192)",
-        "fast_layers": "false keeps transformers' own layers, to see what the method alone gains",
+        **TUNING_KEYS,
+        "fast_layers": "false is the same as stock=true",
+        "prune": "false computes every fork of a long list of options, however unlikely",
         "cache_mb": "memory for prefixes that cases share (512)",
     },
     modules=("torch", "transformers"),

@@ -5,7 +5,7 @@ block is given only the keys that one of its tokens may see: its ancestors, and 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,31 @@ IMPLEMENTATION = "bench_tree"
 
 Index = slice | torch.Tensor
 
+# With fewer queries or keys than these, plain products beat torch's fused kernel on a CPU.
+_FLASH_ROWS = 192
+_FLASH_KEYS = 256
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What attention must know of a model."""
+
+    layers: int
+    heads_per_key: int
+    token_bytes: int
+    """The size of one token's keys and values."""
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        config = model.config.get_text_config()
+        layers, heads = config.num_hidden_layers, config.num_attention_heads
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        width = getattr(config, "head_dim", 0) or config.hidden_size // heads
+        token_bytes = 2 * layers * key_heads * width * model.dtype.itemsize
+        return cls(layers, heads // key_heads, token_bytes, model.dtype, model.device)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -30,13 +55,10 @@ class Block:
 class TreeAttention:
     """One pass's plan. In every layer, its keys are the cached nodes' and then the fresh ones'."""
 
-    def __init__(
-        self, tree: TokenTree, reads: Ints, keep: list[Ints], layers: int, like: torch.Tensor
-    ) -> None:
+    def __init__(self, tree: TokenTree, reads: Ints, keep: list[Ints], shape: Shape) -> None:
         """Logits are wanted at the nodes `reads`. The keys and values of `keep` are saved."""
         self._tree = tree
-        self._layers = layers
-        self._like = like
+        self._shape = shape
         self._cached_keys = list(zip(*(part[:, :1] for part in tree.cached), strict=True))
         self._cached_values = list(zip(*(part[:, 1:] for part in tree.cached), strict=True))
         self._slots = np.argsort(np.argsort(tree.owners >= 0, kind="stable"))
@@ -44,11 +66,11 @@ class TreeAttention:
         self._last_blocks = [self._block(nodes) for nodes in self._cut(reads)]
         self._keep = [self._index(self._slots[nodes]) for nodes in keep]
         self._kept: list[list[torch.Tensor]] = [[] for _ in keep]
-        self.read_rows = torch.as_tensor(np.searchsorted(tree.fresh, reads), device=like.device)
+        self.read_rows = torch.as_tensor(np.searchsorted(tree.fresh, reads), device=shape.device)
 
     def is_last(self, layer: int) -> bool:
         """Nothing attends to the last layer's output, so it matters only where logits are read."""
-        return layer == self._layers - 1
+        return layer == self._shape.layers - 1
 
     def kept(self) -> list[torch.Tensor]:
         """Each is [layer, key or value, head, token, channel]."""
@@ -64,14 +86,13 @@ class TreeAttention:
         for slots, kept in zip(self._keep, self._kept, strict=True):
             kept.append(torch.cat([_take(key, slots), _take(value, slots)]))
         outputs = [
-            scaled_dot_product_attention(
+            _attend(
                 _take(query, block.queries),
                 _take(key, block.keys),
                 _take(value, block.keys),
                 block.mask,
-                scale=scale,
-                enable_gqa=True,
-            ).transpose(1, 2)
+                scale,
+            )
             for block in (self._last_blocks if self.is_last(layer) else self._blocks)
         ]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
@@ -82,7 +103,8 @@ class TreeAttention:
         for run in np.split(nodes, np.flatnonzero(np.diff(self._tree.owners[nodes])) + 1):
             # A larger block runs more efficiently, but wastes more on keys that it masks.
             ancestors = self._tree.positions[run].mean()
-            size = 1024 if self._like.is_cuda else 256 if ancestors > 256 else 64
+            long = max(128, _FLASH_ROWS // self._shape.heads_per_key)
+            size = 1024 if self._shape.device.type == "cuda" else long if ancestors > 256 else 64
             blocks += np.array_split(run, max(1, len(run) // size))
         return blocks
 
@@ -92,7 +114,7 @@ class TreeAttention:
         keys = earlier[nodes[np.searchsorted(nodes, earlier)] < ends[earlier]]
         keys = keys[np.argsort(self._slots[keys])]
         hidden = (keys > nodes[:, None]) | (ends[keys] <= nodes[:, None])
-        mask = self._like.new_zeros(hidden.shape)
+        mask = torch.zeros(hidden.shape, dtype=self._shape.dtype, device=self._shape.device)
         mask.masked_fill_(torch.as_tensor(hidden, device=mask.device), -torch.inf)
         rows = np.searchsorted(self._tree.fresh, nodes)
         return Block(self._index(rows), self._index(self._slots[keys]), mask)
@@ -101,7 +123,28 @@ class TreeAttention:
         """A slice where one will do, since it copies nothing."""
         if np.all(np.diff(places) == 1):
             return slice(int(places[0]), int(places[-1]) + 1)
-        return torch.as_tensor(places, device=self._like.device)
+        return torch.as_tensor(places, device=self._shape.device)
+
+
+def _attend(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor:
+    """The heads that share a key are folded into one head with more queries.
+
+    That makes larger products, and on CUDA a mask with `enable_gqa` would take the slow kernel.
+    """
+    _, heads, tokens, width = query.shape
+    folded = query.reshape(1, key.shape[1], -1, width)
+    sharing = heads // key.shape[1]
+    is_small = sharing * tokens < _FLASH_ROWS or key.shape[2] < _FLASH_KEYS
+    if is_small and query.is_cpu and query.dtype == torch.float32:
+        scores = ((folded * scale) @ key.mT).view(heads, tokens, -1).add_(mask)
+        weights = torch.softmax(scores, dim=-1, out=scores)
+        output = weights.view(*folded.shape[:3], -1) @ value
+    else:
+        masks = mask.expand(sharing, -1, -1).flatten(0, 1)
+        output = scaled_dot_product_attention(folded, key, value, masks, scale=scale)
+    return output.reshape(1, heads, tokens, -1).transpose(1, 2)
 
 
 def _take(states: torch.Tensor, tokens: Index) -> torch.Tensor:

@@ -20,20 +20,17 @@ from ..shared.scoring import RULES, WHOLE_OPTION_RULES, OtherStarts, option_tree
 from ..shared.weights import load_weights
 from .batcher import Batcher
 from .choose import choose_reader
-from .packed import has_room_to_pack, suits_packing
 from .path_reader import PathReader
 from .prefix_cache import PrefixCache
+from .pruning import PruningReader
 from .reader import Query
 from .spellings import other_starts
 from .trained_head import TrainedHead, has_trained_head
+from .tree_reader import TreeReader
 
 _SLOW_PATH_WARNING = (
     "This model can't run a token tree, so decision takes its slower exact path: "
     "a pass for each question, and no prefix cache."
-)
-_NO_ROOM_WARNING = (
-    "There is too little free memory for a packed copy of the weights, "
-    "so decision runs as with fast_layers=false."
 )
 
 
@@ -42,7 +39,6 @@ class Decision:
         self._arm = arm
         self._temperature = _temperature(arm)
         cache = PrefixCache(whole_number(arm, "cache_mb", 512, least=0) * 2**20)
-        wants_fast_layers = flag(arm, "fast_layers", default=True)
         self._renderer: Renderer | TrainedHead
         if has_trained_head(arm):
             self._renderer = head = TrainedHead(arm)
@@ -52,22 +48,19 @@ class Decision:
             weights = load_weights(arm)
             model, self._warnings = weights.model, []
         self._weights = weights
-        fast_layers = wants_fast_layers and suits_packing(model)
-        if fast_layers and not has_room_to_pack(model):
-            fast_layers = False
-            self._warnings.append(_NO_ROOM_WARNING)
-        self._reader = weights.run(
-            lambda: choose_reader(
-                model, cache if arm.cache == "shared" else None, fast_layers=fast_layers
-            )
-        )
+        shared_cache = cache if arm.cache == "shared" else None
+        dtype = weights.description.dtype
+        self._reader = weights.run(lambda: choose_reader(model, dtype, shared_cache))
         if isinstance(self._reader, PathReader):
             self._warnings.append(_SLOW_PATH_WARNING)
+        if self._should_prune() and isinstance(self._reader, TreeReader):
+            self._reader = PruningReader(self._reader, arm.method)
         max_tokens = whole_number(arm, "batch_tokens", 1024 if model.device.type == "cpu" else 8192)
         self._batcher = Batcher(self._reader, weights, max_tokens)
 
     def describe(self) -> Description:
-        return replace(self._weights.describe(), warnings=list(self._warnings))
+        description = self._weights.describe()
+        return replace(description, warnings=description.warnings + self._warnings)
 
     def answer(self, request: Request) -> Reply:
         questions = closed_questions(request)
@@ -119,6 +112,16 @@ class Decision:
 
     def close(self) -> None:
         self.forget()
+
+    def _should_prune(self) -> bool:
+        """Forks are much of the work only on a CPU, and when the options' list is cached."""
+        arm = self._arm
+        return (
+            flag(arm, "prune", default=True)
+            and self._weights.description.device == "cpu"
+            and (arm.order, arm.cache) == ("options-first", "shared")
+            and self._temperature == 1  # another would scale up what was left out
+        )
 
     def _query(self, prompt: Prompt, rules: Collection[str]) -> Query:
         """All that must be read to score the prompt's options by each of `rules`."""

@@ -5,31 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..shared.scoring import option_tree
 from .path_reader import PathReader
 from .prefix_cache import PrefixCache
 from .reader import Job, Query, Reader
 from .tree_reader import TreeReader
-from .twin import Twin
 
 log = logging.getLogger("bench")
 
 
-def choose_reader(model: Any, cache: PrefixCache | None, *, fast_layers: bool) -> Reader:
+def choose_reader(model: Any, dtype: str | None, cache: PrefixCache | None) -> Reader:
     """A config can't tell all, so each candidate must also match plain passes on a small tree."""
     plain = PathReader(model, share_state=False)
     config = model.config.get_text_config()
     candidates: list[Callable[[], Reader]] = []
     if getattr(config, "is_causal", True) and not _positions_depend_on_length(config):
         if _attends_to_all_earlier_tokens(config):
-            if fast_layers:
-                candidates.append(lambda: TreeReader(Twin(model, fast_layers=True), cache))
-            candidates.append(lambda: TreeReader(Twin(model, fast_layers=False), cache))
+            candidates.append(lambda: TreeReader(model, cache))
         candidates.append(lambda: PathReader(model, share_state=True))
     expected = _read_probe(plain, times=1)
-    tolerance = 1e-3 if model.dtype == torch.float32 else 0.25
+    tolerance = 1e-3 if dtype == "float32" else 0.25
     for candidate in candidates:
         try:
             reader = candidate()

@@ -42,12 +42,12 @@ class PathReader:
                 resume = {"cache": deepcopy(state), "use_cache": True} if shared else {}
                 logits = self._forward(ids, logits_to_keep=len(path) + 1, **resume).logits[0]
                 computed += len(ids)
-                for read in query.options.reads:
+                for read in query.reads:
                     if path[: len(read.path)] == read.path and read.path not in found:
                         row = logits[len(read.path) - len(path) - 1, None]
                         tokens = np.array(read.children)
                         found[read.path] = pick_logprobs(row, np.zeros_like(tokens), tokens)
-            logprobs.append(np.concatenate([found[read.path] for read in query.options.reads]))
+            logprobs.append(np.concatenate([found[read.path] for read in query.reads]))
         return Reading(logprobs, computed, shared * (len(job) - 1), passes + bool(shared))
 
     def _forward(self, ids: Ints, **options: Any) -> Any:
@@ -57,7 +57,7 @@ class PathReader:
 
 def _paths(query: Query) -> list[tuple[int, ...]]:
     """The reads that lie on the way to no other. They are sorted, so only the next can tell."""
-    paths = [read.path for read in query.options.reads]
+    paths = [read.path for read in query.reads]
     following = [*paths[1:], None]
     return [
         path

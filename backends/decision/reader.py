@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..shared.scoring import OptionTree
+from ..shared.scoring import OptionTree, Read
 
 Ints = NDArray[np.int64]
 
@@ -19,6 +19,13 @@ class Query:
 
     ids: Ints
     options: OptionTree
+    only: tuple[int, ...] | None = None
+    """The places in `options.reads` of those that are wanted. None is all."""
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        reads = self.options.reads
+        return reads if self.only is None else tuple(reads[at] for at in self.only)
 
 
 Job = Sequence[Query]
@@ -28,7 +35,7 @@ Job = Sequence[Query]
 @dataclass(frozen=True)
 class Reading:
     logprobs: list[NDArray[np.float32]]
-    """For each query, in the order that its `OptionTree` takes them."""
+    """For each query, for each child of each of its reads."""
     computed_tokens: int
     reused_tokens: int
     """Prompt tokens that another question or an earlier case paid for."""

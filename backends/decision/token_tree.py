@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from ..shared.scoring import OptionTree
+from ..shared.scoring import Read
 from .reader import Ints, Job, common_length
 
 FindCached = Callable[[Ints], torch.Tensor | None]
@@ -32,20 +32,20 @@ class Branches:
 
 
 @lru_cache(maxsize=1024)
-def branches_of(options: OptionTree) -> Branches:
-    paths = sorted({read.path[: n + 1] for read in options.reads for n in range(len(read.path))})
+def branches_of(reads: tuple[Read, ...]) -> Branches:
+    paths = sorted({read.path[: n + 1] for read in reads for n in range(len(read.path))})
     node_of = {path: node for node, path in enumerate(paths)} | {(): -1}
     ends = np.zeros(len(paths), np.int64)
     for node, path in enumerate(paths):
         ends[[node_of[path[: n + 1]] for n in range(len(path))]] = node + 1
-    widths = [len(read.children) for read in options.reads]
+    widths = [len(read.children) for read in reads]
     return Branches(
         tokens=np.array([path[-1] for path in paths], np.int64),
         depths=np.array([len(path) for path in paths], np.int64),
         ends=ends,
-        reads=np.array([node_of[read.path] for read in options.reads]),
+        reads=np.array([node_of[read.path] for read in reads]),
         edge_reads=np.repeat(np.arange(len(widths)), widths),
-        edge_tokens=np.concatenate([read.children for read in options.reads]),
+        edge_tokens=np.concatenate([read.children for read in reads]),
     )
 
 
@@ -58,6 +58,8 @@ class Placed:
     reads: Ints
     branches: Branches
     reused_tokens: int
+    cached: list[torch.Tensor]
+    """The keys and values that the cache had of its prompt, if any."""
 
 
 class TokenTree:
@@ -90,7 +92,7 @@ class TokenTree:
         last_group, last_ids, last_nodes = -1, np.zeros(0, np.int64), np.zeros(0, np.int64)
         for group, _, owner, number in order:
             query = jobs[owner][number]
-            ids, branches = query.ids, branches_of(query.options)
+            ids, branches = query.ids, branches_of(query.reads)
             # The last token is always computed, since its logits are read.
             shared = common_length(ids[:-1], last_ids) if group == last_group else 0
             known = find_cached(ids[:-1]) if find_cached else None
@@ -103,7 +105,8 @@ class TokenTree:
             first = self._size
             depths = len(ids) - 1 + branches.depths
             self._add(branches.tokens, depths, first + branches.ends, np.full(len(depths), owner))
-            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused)
+            cached = [] if known is None else [known]
+            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused, cached)
             last_group, last_ids, last_nodes = group, ids, nodes
         return placed
 

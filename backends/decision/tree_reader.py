@@ -1,49 +1,56 @@
 """The fast reader: a whole batch as one token tree, in one forward pass."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from copy import deepcopy
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
-from .attention import TreeAttention
+from .attention import IMPLEMENTATION, Shape, TreeAttention
 from .prefix_cache import PrefixCache
 from .reader import Ints, Job, Reading, common_length, pick_logprobs
-from .token_tree import TokenTree, branches_of
-from .twin import Twin
+from .token_tree import FindCached, TokenTree, branches_of
 
 
 class TreeReader:
-    def __init__(self, twin: Twin, cache: PrefixCache | None) -> None:
+    def __init__(self, model: Any, cache: PrefixCache | None) -> None:
         """With no `cache`, cases share nothing."""
-        self._twin = twin
+        self._model = _twin(model)
+        self._shape = Shape.of(model)
         self._cache = cache
 
     def read(self, jobs: Sequence[Job]) -> list[Reading]:
+        return self.read_and_keep(jobs, [])[0]
+
+    def read_and_keep(
+        self, jobs: Sequence[Job], places: Sequence[tuple[int, int]]
+    ) -> tuple[list[Reading], FindCached]:
+        """Also what `read_again` needs for the queries at `places`: a job, and a query of it."""
         tree = TokenTree(jobs, self._cache.find if self._cache else None)
-        queries = [query for job in tree.placed for query in job]
-        reads = np.sort(np.concatenate([query.reads for query in queries]))
-        logits = self._forward(tree, reads, self._worth_keeping(jobs, tree))
-        edges = [query.reads[query.branches.edge_reads] for query in queries]
-        tokens = np.concatenate([query.branches.edge_tokens for query in queries])
-        logprobs = pick_logprobs(logits, np.searchsorted(reads, np.concatenate(edges)), tokens)
-        by_query = iter(np.split(logprobs, np.cumsum([len(nodes) for nodes in edges])))
-        return [
-            Reading(
-                logprobs=[next(by_query) for _ in job],
-                computed_tokens=int((tree.owners == owner).sum()),
-                reused_tokens=sum(query.reused_tokens for query in job),
-                forward_passes=1,
-            )
-            for owner, job in enumerate(tree.placed)
-        ]
+        placed = [tree.placed[job][query] for job, query in places]
+        tails = [query.prompt[sum(part.shape[-2] for part in query.cached) :] for query in placed]
+        prefixes = self._worth_keeping(jobs, tree)
+        readings, kept = self._pass(tree, [*tails, *prefixes])
+        for nodes, keys_and_values in zip(prefixes, kept[len(tails) :], strict=True):
+            if self._cache and keys_and_values.isfinite().all():  # or it would spoil later passes
+                self._cache.keep(tree.tokens[nodes], keys_and_values)
+        parts = {
+            tree.tokens[query.prompt[:-1]].tobytes(): [*query.cached, tail[..., :-1, :]]
+            for query, tail in zip(placed, kept, strict=False)
+        }
+        return readings, lambda ids: torch.cat(parts[ids.tobytes()], dim=-2)
+
+    def read_again(self, jobs: Sequence[Job], kept: FindCached) -> list[Reading]:
+        """Other reads under prompts that have just been computed."""
+        return self._pass(TokenTree(jobs, kept), [])[0]
 
     def cost(self, job: Job) -> float:
         known = self._cache.find(job[0].ids) if self._cache else None
         reused = sum(common_length(first.ids, second.ids) for first, second in pairwise(job))
         reused += 0 if known is None else known.shape[-2]
-        tokens = sum(len(query.ids) + len(branches_of(query.options).tokens) for query in job)
+        tokens = sum(len(query.ids) + len(branches_of(query.reads).tokens) for query in job)
         return tokens - reused
 
     def forget(self) -> None:
@@ -58,24 +65,43 @@ class TreeReader:
             job[number].ids[:length].tobytes(): placed[number].prompt[:length]
             for job, placed in zip(jobs, tree.placed, strict=True)
             for number, length in self._cache.worth_keeping(
-                [query.ids for query in job], self._twin.token_bytes
+                [query.ids for query in job], self._shape.token_bytes
             )
         }
         return list(prefixes.values())
 
-    def _forward(self, tree: TokenTree, reads: Ints, keep: list[Ints]) -> torch.Tensor:
-        model: Any = self._twin.model
-        like = torch.empty(0, dtype=model.dtype, device=model.device)
-        attention = TreeAttention(tree, reads, keep, self._twin.layers, like)
-        logits: torch.Tensor = model(
-            input_ids=torch.as_tensor(tree.tokens[None, tree.fresh], device=like.device),
-            position_ids=torch.as_tensor(tree.positions[None, tree.fresh], device=like.device),
+    def _pass(self, tree: TokenTree, keep: list[Ints]) -> tuple[list[Reading], list[torch.Tensor]]:
+        """The readings, and the keys and values of each of `keep`."""
+        queries = [query for job in tree.placed for query in job]
+        reads = np.sort(np.concatenate([query.reads for query in queries]))
+        attention = TreeAttention(tree, reads, keep, self._shape)
+        device = self._shape.device
+        logits = self._model(
+            input_ids=torch.as_tensor(tree.tokens[None, tree.fresh], device=device),
+            position_ids=torch.as_tensor(tree.positions[None, tree.fresh], device=device),
             use_cache=False,
             logits_to_keep=attention.read_rows,
             tree_attention=attention,
         ).logits[0]
-        if self._cache:
-            for nodes, keys_and_values in zip(keep, attention.kept(), strict=True):
-                if keys_and_values.isfinite().all():  # one bad pass must not spoil later ones
-                    self._cache.keep(tree.tokens[nodes], keys_and_values)
-        return logits
+        edges = [query.reads[query.branches.edge_reads] for query in queries]
+        tokens = np.concatenate([query.branches.edge_tokens for query in queries])
+        logprobs = pick_logprobs(logits, np.searchsorted(reads, np.concatenate(edges)), tokens)
+        by_query = iter(np.split(logprobs, np.cumsum([len(nodes) for nodes in edges])))
+        readings = [
+            Reading(
+                logprobs=[next(by_query) for _ in job],
+                computed_tokens=int((tree.owners == owner).sum()),
+                reused_tokens=sum(query.reused_tokens for query in job),
+                forward_passes=1,
+            )
+            for owner, job in enumerate(tree.placed)
+        ]
+        return readings, attention.kept()
+
+
+def _twin(model: Any) -> Any:
+    """The same weights in modules of our own, which we are free to change."""
+    tensors = chain(model.parameters(), model.buffers())
+    twin = deepcopy(model, {id(tensor): tensor for tensor in tensors})
+    twin.config._attn_implementation = IMPLEMENTATION
+    return twin

@@ -2,7 +2,7 @@
 
 from bench.backend import Arm, Backend, Plugin
 
-from ..shared.in_process.backend import INSTALL_LLAMA_CPP, KEYS
+from ..shared.in_process.backend import INSTALL_LLAMA_CPP, LLAMA_CPP_KEYS
 from ..shared.in_process.lanes import open_lanes
 
 
@@ -17,7 +17,7 @@ PLUGIN = Plugin(
     summary="llama.cpp in this process, on a GGUF file",
     methods={"select": "generation", "readout": "readout", "json": "generation"},
     open=_open,
-    keys=KEYS,
+    keys=LLAMA_CPP_KEYS,
     required_keys=("gguf",),
     path_keys=("gguf",),
     modules=("llama_cpp",),

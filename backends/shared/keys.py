@@ -6,6 +6,11 @@ from pathlib import Path
 from bench.backend import Arm
 from bench.errors import BenchError
 
+TUNING_KEYS = {
+    "kernel": "onednn, mkl or torch, for matrix products on a CPU (default: the fastest here)",
+    "stock": "true runs transformers as it comes, with no choice of kernel and no fused layers",
+}
+
 
 def flag(arm: Arm, key: str, default: bool = False) -> bool:
     value = arm.keys.get(key, str(default)).lower()

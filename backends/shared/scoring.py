@@ -44,6 +44,7 @@ class OptionTree:
             if whole or not path or len(tokens) > 1
         ]
         self.reads = (Read((), (*(token for token, _ in other_starts), *root.children)), *later)
+        self.option_ids, self.whole = option_ids, whole
         self._started = np.zeros((len(other_starts), len(option_ids)))
         for row, (_, options) in zip(self._started, other_starts, strict=True):
             row[list(options)] = 1

@@ -29,6 +29,14 @@ HYBRID = {
     "linear_num_value_heads": 2,
     "head_dim": 32,
 }
+GRANITE = {"residual_multiplier": 0.3, "attention_multiplier": 0.2, "embedding_multiplier": 2.0}
+GRANITE_4 = GRANITE | {
+    "layer_types": ["attention", "attention"],
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+    "shared_intermediate_size": 64,
+    "mamba_n_heads": 8,
+}
 
 
 def copy_tokenizer(folder):
@@ -36,13 +44,17 @@ def copy_tokenizer(folder):
         shutil.copyfile(file, folder / file.name)
 
 
-def save_tiny_model(folder, model_type="llama", **settings):
+def save_tiny_model(folder, model_type="llama", vary_vectors=False, **settings):
     import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **SHAPE | settings)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    if vary_vectors:  # norms start as ones and biases as zeros, which would hide their misuse
+        for vector in (each for each in model.parameters() if each.ndim == 1):
+            vector.data += 0.3 * torch.randn_like(vector)
+    model.save_pretrained(folder)
     copy_tokenizer(folder)
     return str(folder)

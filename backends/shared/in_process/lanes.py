@@ -29,11 +29,13 @@ def open_lanes(arm: Arm, open_lane: OpenLane) -> Backend:
     count = whole_number(arm, "lanes", threads if arm.parallel >= threads else 1)
     if threads % count:
         raise BenchError(f"{arm.label}: lanes= must divide the {threads} threads evenly.")
-    single = open_lane(arm, model_thread)
-    if count == 1 or not single.context.has_lanes:
-        return single
-    with closing(single):
-        lanes = Lanes(replace(arm, threads=threads // count), count, open_lane, single.describe())
+    if count == 1:
+        return open_lane(arm, model_thread)
+    narrow = replace(arm, threads=threads // count)
+    with closing(open_lane(narrow, model_thread)) as trial:  # the next to open reuse its weights
+        if not trial.context.has_lanes:
+            return open_lane(arm, model_thread)
+        lanes = Lanes(narrow, count, open_lane, replace(trial.describe(), threads=threads))
     if torch := sys.modules.get("torch"):
         # Threads that have yet to use torch, such as a `python` arm's, take the last count set.
         model_thread.submit(torch.set_num_threads, threads).result()

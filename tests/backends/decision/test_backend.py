@@ -62,18 +62,6 @@ def test_the_shared_model_is_left_as_it_was(tiny_model):
     assert all(torch.equal(weights[name], tensor) for name, tensor in model.state_dict().items())
 
 
-@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="fast layers need MKL")
-def test_fast_layers_are_used_and_change_no_answer(tiny_model):
-    fast, stock = (
-        open_backend(arm_for(tiny_model, device="cpu", keys={"fast_layers": value}))
-        for value in ("true", "false")
-    )
-    assert "FusedLayer" in repr(fast._reader._twin.model)
-    assert "Packed" not in repr(stock._reader._twin.model)
-    ours, theirs = (ask(backend, "hello").answers["intent"] for backend in (fast, stock))
-    assert ours["probabilities"] == pytest.approx(theirs["probabilities"], abs=1e-4)
-
-
 def test_bfloat16_takes_the_tree_too(tiny_model):
     backend = open_backend(arm_for(tiny_model, dtype="bfloat16"))
     assert ask(backend, "hello", QUESTIONS).forward_passes == 1
@@ -108,11 +96,3 @@ def test_a_regex_question_is_refused(tiny_model):
 def test_a_bad_temperature_is_refused(tiny_model, temperature):
     with pytest.raises(BenchError, match="temperature= must be"):
         open_backend(arm_for(tiny_model, keys={"temperature": temperature}))
-
-
-def test_a_lack_of_memory_for_fast_layers_is_reported(tiny_model, monkeypatch):
-    monkeypatch.setattr("bench_backends.decision.backend.suits_packing", lambda model: True)
-    monkeypatch.setattr("bench_backends.decision.backend.has_room_to_pack", lambda model: False)
-    [warning] = open_backend(arm_for(tiny_model)).describe().warnings
-    assert "too little free memory" in warning
-    assert not open_backend(arm_for(tiny_model, keys={"fast_layers": "false"})).describe().warnings

@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 
-from bench.backend import abandoned
+from bench.backend import Description, abandoned
 from bench.errors import CaseError
 from bench_backends.decision.batcher import Batcher
 from bench_backends.shared.threads import default_threads, model_thread
@@ -30,7 +30,7 @@ class Reader:
 
 def queue_up(reader, jobs, gone=()):
     """Submit the jobs in order while the model is busy, and return their futures."""
-    batcher = Batcher(reader, Weights(None, "none", None, default_threads()), max_tokens=100)
+    batcher = Batcher(reader, Weights(None, default_threads(), Description()), max_tokens=100)
 
     def call(job):
         abandoned.set(event := Event())

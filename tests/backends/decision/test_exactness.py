@@ -2,13 +2,13 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny_models import HYBRID, save_tiny_model
+from tiny_models import GRANITE, GRANITE_4, HYBRID, save_tiny_model
 
 from bench.answers import probabilities_of
 from bench.backend import Arm, open_backend
@@ -32,6 +32,8 @@ MODELS = {  # settings, and whether a token tree is right for it
     "llama": ({"attention_bias": True, "mlp_bias": True}, True),
     "qwen2": ({}, True),
     "qwen3": ({}, True),
+    "granite": (GRANITE, True),
+    "granitemoehybrid": (GRANITE_4, True),
     "gemma": ({}, True),
     "gpt2": ({}, True),
     "gemma3_text": (WINDOWED, False),
@@ -93,8 +95,13 @@ def plain_scores(model, tokenizer, prompt):
     return {rule: [s / sum(scores[rule]) for s in scores[rule]] for rule in RULES}, masses
 
 
+@lru_cache(maxsize=1)
+def stock_model(name):
+    return load_weights(arm_for(name, keys={"stock": "true"})).model
+
+
 def expected_answers(arm, request):
-    model, renderer = load_weights(arm).model, Renderer.for_arm(arm)
+    model, renderer = stock_model(arm.model), Renderer.for_arm(arm)
     prompts = renderer.render(request)
     return {name: plain_scores(model, renderer.tokenizer, each) for name, each in prompts.items()}
 

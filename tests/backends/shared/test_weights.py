@@ -24,7 +24,7 @@ def with_config(folder, **changes):
 def test_arms_share_one_copy_in_float32_on_a_cpu(tiny_model):
     arm = arm_for(tiny_model, device="cpu")
     weights = load_weights(arm)
-    assert load_weights(replace(arm, backend="guidance", threads=1)).model is weights.model
+    assert load_weights(replace(arm, backend="guidance")).model is weights.model
     assert load_weights(replace(arm, dtype="bfloat16")).model is not weights.model
     assert weights.describe().dtype == "float32"
 

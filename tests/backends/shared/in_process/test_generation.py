@@ -212,7 +212,7 @@ def _run_out_of_memory(*_):
 def test_a_fault_fails_its_case_and_spoils_no_other(tiny_model, engine, fault, message):
     with opened(engine, tiny_model) as backend:
         expected = backend.answer(REQUESTS[1])
-        layer = backend.context.model.model.layers[0].mlp
+        layer = backend.context.model.model.layers[0]
         with layer.register_forward_hook(fault), pytest.raises(CaseError, match=message):
             backend.answer(REQUESTS[0])
         assert backend.answer(REQUESTS[1]).generated_ids == expected.generated_ids

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Barrier
 from threading import enumerate as running_threads
 
@@ -47,7 +48,7 @@ def test_lanes_work_at_once_and_share_the_threads_without_taking_anyone_elses(ti
         opened("guidance", tiny_model, threads=2, parallel=8, answers="letters") as lanes,
         ThreadPoolExecutor(2) as pool,
     ):
-        with single.context.model.register_forward_pre_hook(meet):
+        with load_weights(replace(single.arm, threads=1)).model.register_forward_pre_hook(meet):
             list(pool.map(lanes.answer, REQUESTS[:2]))
         assert set(counts) == {1}
         assert load_weights(single.arm).run(torch.get_num_threads) == 2

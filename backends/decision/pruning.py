@@ -1,0 +1,142 @@
+"""Leaves out the forks of a long list of options that the model is unlikely to reach.
+
+A fork is needed if the options below it hold enough probability. The others' probability is split
+evenly, whether they were computed or not, so that an answer never depends on earlier cases. Those
+only suggest which forks to compute with the prompt. A second pass fetches any that were missed.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..shared.scoring import OptionTree
+from .reader import Job, Query, Reading
+from .token_tree import branches_of
+from .tree_reader import TreeReader
+
+MAX_ERROR = 0.01
+MIN_FORK_TOKENS = 24
+_SECOND_PASS_TOKENS = 40
+"""A short pass is bound by reading the weights, and costs about as much as this many tokens."""
+_REMEMBERED_CASES = 64
+
+Mask = NDArray[np.bool_]
+"""One for each read of an option tree."""
+
+
+class _Forks:
+    """An option tree's reads, and which of them recent cases needed."""
+
+    def __init__(self, options: OptionTree) -> None:
+        paths = [read.path for read in options.reads]
+        self.widths = np.array([len(read.children) for read in options.reads])
+        self.options_below = _starting(paths, options.option_ids)
+        self.reads_below = _starting(paths, paths)
+        # The likeliest option holds at least an even share, so its forks are always needed.
+        self.least_needed = min(MAX_ERROR, 1 / len(options.option_ids))
+        depths = np.array([len(path) for path in paths])
+        self._tokens = depths - (np.triu(self.reads_below, 1) * depths[:, None]).max(axis=0)
+        self.history: deque[Mask] = deque(maxlen=_REMEMBERED_CASES)
+
+    def guess(self) -> Mask:
+        """The forks most often needed, as many as would have made the recent cases cheapest."""
+        if not self.history:
+            return np.ones(len(self.widths), np.bool_)
+        history = np.array(self.history)
+        order = np.argsort(-history.sum(axis=0), kind="stable")  # a parent before its children
+        ranks = np.argsort(order)
+        last_needed = (history * ranks).max(axis=1)
+        missed = (last_needed[:, None] > np.arange(len(order))).mean(axis=0)
+        costs = np.cumsum(self._tokens[order]) + _SECOND_PASS_TOKENS * missed
+        guessed: Mask = ranks <= costs.argmin()
+        return guessed
+
+
+def _starting(starts: Sequence[tuple[int, ...]], paths: Sequence[tuple[int, ...]]) -> Mask:
+    return np.array([[path[: len(start)] == start for path in paths] for start in starts])
+
+
+class _Search:
+    """One question's reads, as they become known. An unknown fork is an even one."""
+
+    def __init__(self, query: Query, forks: _Forks, rule: str) -> None:
+        self._query, self._forks, self._rule = query, forks, rule
+        self._logprobs = np.zeros(forks.widths.sum(), np.float32)
+        self._asked = forks.guess()
+
+    def query(self) -> Query:
+        return replace(self._query, only=tuple(np.flatnonzero(self._asked).tolist()))
+
+    def take(self, logprobs: NDArray[np.float32]) -> None:
+        self._logprobs[np.repeat(self._asked, self._forks.widths)] = logprobs
+
+    def ask_for_missed(self) -> bool:
+        """With all that lies below them, so that no third pass is ever needed."""
+        self._asked = (self._needed() & ~self._asked) @ self._forks.reads_below
+        return bool(self._asked.any())
+
+    def finish(self) -> NDArray[np.float32]:
+        needed = self._needed()
+        self._forks.history.append(needed)
+        return np.where(np.repeat(needed, self._forks.widths), self._logprobs, np.float32(0))
+
+    def _needed(self) -> Mask:
+        probabilities = np.array(self._query.options.probabilities(self._rule, self._logprobs))
+        needed: Mask = self._forks.options_below @ probabilities >= self._forks.least_needed
+        return needed
+
+
+class PruningReader:
+    def __init__(self, reader: TreeReader, rule: str) -> None:
+        self._reader = reader
+        self._rule = rule
+        self._forks: WeakKeyDictionary[OptionTree, _Forks] = WeakKeyDictionary()
+
+    def read(self, jobs: Sequence[Job]) -> list[Reading]:
+        searches = {
+            (job, number): self._search(query)
+            for job, queries in enumerate(jobs)
+            for number, query in enumerate(queries)
+            if _has_many_forks(query)
+        }
+        guesses = [list(queries) for queries in jobs]
+        for (job, number), search in searches.items():
+            guesses[job][number] = search.query()
+        readings, kept = self._reader.read_and_keep(guesses, list(searches))
+
+        missed: dict[int, list[_Search]] = {}
+        for (job, number), search in searches.items():
+            search.take(readings[job].logprobs[number])
+            if search.ask_for_missed():
+                missed.setdefault(job, []).append(search)
+        if missed:
+            again = [[search.query() for search in some] for some in missed.values()]
+            for job, second in zip(missed, self._reader.read_again(again, kept), strict=True):
+                for search, logprobs in zip(missed[job], second.logprobs, strict=True):
+                    search.take(logprobs)
+                tokens = readings[job].computed_tokens + second.computed_tokens
+                readings[job] = replace(readings[job], computed_tokens=tokens, forward_passes=2)
+
+        for (job, number), search in searches.items():
+            readings[job].logprobs[number] = search.finish()
+        return readings
+
+    def cost(self, job: Job) -> float:
+        return self._reader.cost(job)
+
+    def forget(self) -> None:
+        self._forks.clear()
+        self._reader.forget()
+
+    def _search(self, query: Query) -> _Search:
+        if query.options not in self._forks:
+            self._forks[query.options] = _Forks(query.options)
+        return _Search(query, self._forks[query.options], self._rule)
+
+
+def _has_many_forks(query: Query) -> bool:
+    return not query.options.whole and len(branches_of(query.reads).tokens) >= MIN_FORK_TOKENS

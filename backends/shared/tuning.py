@@ -1,0 +1,51 @@
+"""A transformers model made fast on a CPU, for the readout and the generators alike."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from .fused_layers import fuse_layers
+from .kernels import Kernel, KernelLinear
+
+log = logging.getLogger("bench")
+
+_TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}
+
+
+def can_tune(model: nn.Module, dtype: torch.dtype) -> bool:
+    """In bfloat16, weights outside `nn.Linear`, such as experts', would have to grow to float32."""
+    owners = (each for each in model.modules() if not isinstance(each, nn.Linear | nn.Embedding))
+    others = sum(weight.numel() for each in owners for weight in each.parameters(recurse=False))
+    return dtype == torch.float32 or others < 0.01 * sum(map(torch.numel, model.parameters()))
+
+
+def tune(model: Any, kernel: Kernel) -> bool:
+    """Do the products with `kernel`, and all else in float32. The old weights are freed.
+
+    False if that has spoilt the model, as it does when a model's own code reads its weights.
+    """
+    try:
+        before = _probe(model)
+        fuse_layers(model, kernel)
+        names = [name for name, module in model.named_modules() if type(module) is nn.Linear]
+        for name in names:
+            linear = model.get_submodule(name)
+            # Logits rounded to bfloat16 lie an eighth apart, which would change close answers.
+            is_head = linear is model.get_output_embeddings()
+            own = replace(kernel, dtype=torch.float32) if is_head else kernel
+            model.set_submodule(name, KernelLinear(linear, own))
+        model.float()
+        error = (_probe(model) - before).abs().mean() / before.std()
+    except Exception:  # a model that can't be run this way fails in a way of its own
+        log.debug("The kernel does not fit this model.", exc_info=True)
+        return False
+    return bool(error < _TOLERANCES[kernel.dtype])
+
+
+@torch.inference_mode()
+def _probe(model: Any) -> torch.Tensor:
+    output: torch.Tensor = model(input_ids=torch.arange(101, 105)[None])[0]
+    return output.float()
