@@ -5,10 +5,10 @@ PIP_INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --cons
 BUILD_LLAMA_CPP := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(PIP_INSTALL) --editable '.[llamacpp]'
 
 SMOL := HuggingFaceTB/SmolLM2
-RACED := $(or $(MODEL),$(SMOL)-135M-Instruct)
+RACED := $(or $(MODEL),$(SMOL)-360M-Instruct)
 TYPE ?= f16
-gguf_of = .engines/$(notdir $(1))-f16.gguf
-need_gguf = test -f $(2) || $(MAKE) gguf MODEL=$(1) OUT=$(2)
+gguf_of = .engines/$(notdir $(1))-$(or $(2),f16).gguf
+need_gguf = test -f $(2) || $(MAKE) gguf MODEL=$(1) OUT=$(2) TYPE=$(or $(3),f16)
 TEST_GGUF := $(or $(BENCH_TEST_GGUF),$(call gguf_of,$(SMOL)-135M-Instruct))
 
 .PHONY: install run lint test test-engines test-sglang gguf speed study study-docs
@@ -22,7 +22,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 run: install
-	$(BIN)/bench run --backend decision --backend guidance --limit 12
+	$(BIN)/bench run --backend decision:spellings --backend guidance --limit 12
 
 lint: install
 	$(BIN)/ruff check .
@@ -55,7 +55,9 @@ gguf: install
 speed: install
 	$(BUILD_LLAMA_CPP)
 	$(call need_gguf,$(RACED),$(call gguf_of,$(RACED)))
-	$(BIN)/python scripts/speed.py --model $(RACED) --gguf $(call gguf_of,$(RACED)) $(ARGS)
+	$(call need_gguf,$(RACED),$(call gguf_of,$(RACED),q8_0),q8_0)
+	$(BIN)/python scripts/speed.py --model $(RACED) --gguf $(call gguf_of,$(RACED)) \
+		--gguf-q8 $(call gguf_of,$(RACED),q8_0) $(ARGS)
 
 study: install
 	$(BUILD_LLAMA_CPP)

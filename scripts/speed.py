@@ -2,15 +2,16 @@
 
 import argparse
 from pathlib import Path
-from statistics import median
-from typing import Any
+from statistics import mean, median
 
 import numpy as np
+import torch
 from harness import print_row
 from speed_arms import MATRIX_FLOPS
+from transformers import AutoConfig, AutoModel
 
 from bench.analysis.blocks import block_seconds, speedup
-from bench.analysis.matching import shared_cases
+from bench.analysis.matching import answer_pairs, shared_cases
 from bench.arms import join_spec, parse_arms
 from bench.backend import Arm
 from bench.comparison import compare_arms
@@ -22,16 +23,16 @@ from bench.tasks import Task, TaskSource, load_task
 from bench_backends.decision.reader import Query, common_length
 from bench_backends.decision.token_tree import TokenTree
 from bench_backends.shared.scoring import option_tree
-from bench_backends.shared.weights import load_weights
 
 POINTS = {  # task, parallelism and cases; an interval needs six blocks
     "snips": ("snips", 1, 30),
     "snips-8": ("snips", 8, 192),
-    "banking77": ("banking77", 1, 20),
+    "banking77": ("banking77", 1, 60),
+    "cebab": ("cebab", 1, 12),
     "nlupp": ("nlupp", 1, 6),
     "contractnli": ("contractnli", 1, 6),
 }
-OPPONENTS = ("guidance", "outlines", "llamacpp", "pipeline")
+OPPONENTS = ("guidance", "outlines", "llamacpp", "pipeline", "guidance-f16", "guidance-q8_0")
 _ARMS_FILE = Path(__file__).with_name("speed_arms.py")
 
 
@@ -39,6 +40,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--gguf", required=True, help="the same weights, at f16")
+    parser.add_argument("--gguf-q8", required=True, help="the same weights, at q8_0")
+    parser.add_argument("--dtype", default="float32", help="of the arms on transformers")
+    parser.add_argument("--baseline", help="the Python of another install, to race its decision")
     parser.add_argument("--points", nargs="+", choices=POINTS, default=list(POINTS))
     parser.add_argument("--opponents", nargs="+", choices=OPPONENTS, default=OPPONENTS)
     parser.add_argument("--results", type=Path, default=Path("results/speed/results.jsonl"))
@@ -47,13 +51,15 @@ def main() -> None:
     specs = {
         "llamacpp": join_spec("llamacpp", {"gguf": flags.gguf}),
         "pipeline": _python_arm("decision_pipeline", label="pipeline", model=flags.model),
+        "guidance-f16": join_spec("guidance", {"gguf": flags.gguf, "label": "guidance-f16"}),
+        "guidance-q8_0": join_spec("guidance", {"gguf": flags.gguf_q8, "label": "guidance-q8_0"}),
     }
-    lineup = [
-        "decision",
-        *(specs.get(name, name) for name in flags.opponents),
-        _python_arm("multiply", label="matrix"),
-    ]
-    columns = ["task", "parallel", "ms a case", *flags.opponents, "share of the floor", "GFLOP/s"]
+    raced = {name: specs.get(name, name) for name in flags.opponents}
+    if flags.baseline:
+        keys = {"interpreter": flags.baseline, "label": "baseline"}
+        raced["baseline"] = join_spec("decision", keys)
+    lineup = ["decision", *raced.values(), _python_arm("multiply", label="matrix")]
+    columns = ["task", "parallel", "ms a case", *raced, "share of the floor", "GFLOP/s"]
     print_row(*columns)
     print_row(*["---"] * len(columns))
     for point in flags.points:
@@ -61,27 +67,40 @@ def main() -> None:
         source = TaskSource(task=name, limit=cases)
         task = load_task(source)
         arms = parse_arms(
-            lineup, model=flags.model, device="cpu", parallel=parallel, order=task.order
+            lineup,
+            model=flags.model,
+            device="cpu",
+            dtype=flags.dtype,
+            parallel=parallel,
+            order=task.order,
         )
         measurement = compare_arms(task, arms, Results(flags.results), source=source)
         if measurement.failed or measurement.interrupted:
             raise SystemExit(f"{point} did not finish cleanly: see {flags.results}")
         ours, *opponents, matrix = measurement.runs
         seconds, rate = sum(block_seconds(ours).values()), _matrix_rate(matrix)
-        ratios = [speedup(ours, other, shared_cases(ours, other)) for other in opponents]
         print_row(
             f"`{name}`",
             str(parallel),
             number(1000 * seconds / len(ours.cases)),
-            *(f"{times(each.ratio)} ({ratio_range(each.interval)})" for each in ratios),
+            *(_speed_and_agreement(ours, other) for other in opponents),
             percent(floor_flops(task, arms[0]) / rate / seconds),
             number(rate / 1e9),
         )
 
 
+def _speed_and_agreement(ours: Run, other: Run) -> str:
+    cases = shared_cases(ours, other)
+    speed, agreement = (
+        speedup(ours, other, cases),
+        mean(pair.agrees for pair in answer_pairs(cases)),
+    )
+    return f"{times(speed.ratio)} ({ratio_range(speed.interval)}), {percent(agreement)}"
+
+
 def floor_flops(task: Task, arm: Arm) -> float:
     """The layers' and attention's arithmetic for the tokens that no earlier case could supply."""
-    renderer, model = Renderer.for_arm(arm), load_weights(arm).model
+    renderer = Renderer.for_arm(arm)
     jobs = [
         [Query(np.array(p.ids), option_tree(p.option_ids)) for p in renderer.render(r).values()]
         for r in (case.request for case in task.cases)
@@ -89,8 +108,10 @@ def floor_flops(task: Task, arm: Arm) -> float:
     shared = min(common_length(jobs[0][0].ids, query.ids) for job in jobs for query in job)
     positions = np.concatenate([TokenTree([job], None).positions for job in jobs])
     fresh = positions[positions >= shared]
-    config: Any = model.config
-    weights = sum(tensor.numel() for tensor in model.model.layers.parameters() if tensor.ndim == 2)
+    config = AutoConfig.from_pretrained(arm.model)
+    with torch.device("meta"):
+        model = AutoModel.from_config(config)
+    weights = sum(tensor.numel() for tensor in model.layers.parameters() if tensor.ndim == 2)
     per_key = 4 * config.num_hidden_layers * config.num_attention_heads * config.head_dim
     return float(2 * weights * len(fresh) + per_key * (fresh + 1).sum())
 
