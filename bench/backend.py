@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from threading import Event
 from typing import Literal, Protocol, runtime_checkable
 
-from bench.answers import Answer
-from bench.errors import BenchError, did_you_mean
+from bench.answers import Answer, checked_answers
+from bench.errors import BenchError, CaseError, did_you_mean
 from bench.questions import Request
 
 ENTRY_POINT_GROUP = "bench.backends"
@@ -212,3 +212,10 @@ def ready_plugin(name: str) -> Plugin:
 
 def open_backend(arm: Arm) -> Backend:
     return ready_plugin(arm.backend).open(arm)
+
+
+def checked_reply(request: Request, reply: object) -> Reply:
+    """What `run`, `serve`, `ask` and the Python API all require of whatever `answer` returned."""
+    if not isinstance(reply, Reply) or not isinstance(reply.answers, dict):
+        raise CaseError("invalid output: not a bench.Reply")
+    return replace(reply, answers=checked_answers(request, reply.answers))

@@ -4,6 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from bench.errors import BenchError
+from bench.questions import Request
+
 HIDDEN = "***"
 _MAX_MESSAGE_CHARS = 400
 _ECHO_CHARS = 16
@@ -69,3 +72,9 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(part)
     elif isinstance(value, str | int | float) and not isinstance(value, bool):
         yield str(value)
+
+
+def failure(error: BaseException, request: Request) -> str:
+    """What a row may say about an error."""
+    named = "" if isinstance(error, BenchError) and str(error) else f"{type(error).__name__}: "
+    return without_state(f"{named}{error}".removesuffix(": "), request.state)

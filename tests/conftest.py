@@ -25,3 +25,10 @@ def tiny_model(tmp_path_factory):
     from tiny_models import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture
+def probe(tmp_path, monkeypatch):
+    import probe_backend
+
+    return probe_backend.install(tmp_path, monkeypatch)

@@ -3,12 +3,12 @@
 import json
 import math
 
-from bench.answers import Answer, from_option, from_probabilities
+from bench.answers import Answer, finite, from_option, from_probabilities
 from bench.errors import CaseError
 from bench.questions import Closed, Request, Score
 
-from ..shared.json_fields import dig, finite, items
-from ..shared.replies import read_answers
+from ..shared.json_fields import dig, items
+from ..shared.loose_answers import read_answers
 
 _IMPOSSIBLE = -9999
 """What OpenAI and vLLM write for a token whose log-probability they do not give."""

@@ -18,8 +18,8 @@ from bench.errors import BenchError, CaseError
 from bench.questions import Request
 
 from ..shared.keys import flag
+from ..shared.loose_answers import read_answers, read_usage
 from ..shared.redaction import redact
-from ..shared.replies import read_answers, read_usage
 from .target import describe_error, load_target
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from bench.answers import finite
 from bench.errors import CaseError
 
 from ..shared.grammars import to_regex
-from ..shared.json_fields import count, dig, finite, items
+from ..shared.json_fields import count, dig, items
 from ..shared.token_server.jobs import (
     Generate,
     Job,

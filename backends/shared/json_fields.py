@@ -1,19 +1,9 @@
 """Values from JSON of unknown shape. What is absent or mistyped is None, never an error."""
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
-
-def finite(value: object) -> float | None:
-    """`value` if it is a finite number and no boolean."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return None
-    try:
-        return float(value) if math.isfinite(value) else None
-    except OverflowError:
-        return None
+from bench.answers import finite
 
 
 def dig(value: object, *path: str | int) -> Any:

@@ -10,7 +10,7 @@ from ..shared.http.client import Client, NoSuchRouteError, Response
 from ..shared.http.endpoint import Endpoint
 from ..shared.http.errors import message_in
 from ..shared.json_fields import dig
-from ..shared.replies import read_answers, read_usage
+from ..shared.loose_answers import read_answers, read_usage
 
 _ANY_MODEL = "jev-latest"
 """The official client's default, which most servers take to mean their own model."""

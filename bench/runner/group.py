@@ -20,9 +20,9 @@ from bench.runner.lanes import Lanes
 from bench.runner.plan import Plan
 from bench.runner.progress import show_progress
 from bench.runner.record import RunRecord
-from bench.runner.replies import failure
 from bench.runner.resuming import check_same_engine, check_same_plan
 from bench.runner.turns import Turns
+from bench.secrets import failure
 
 log = logging.getLogger(__name__)
 

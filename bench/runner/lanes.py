@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
-from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned
+from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned, checked_reply
 from bench.errors import BenchError, CaseError
 from bench.questions import Request
-from bench.runner.replies import checked_answers, failure
 from bench.runner.throttle import Throttle
 from bench.runner.worker_backend import WorkerBackend, open_arm
+from bench.secrets import failure
 
 log = logging.getLogger(__name__)
 
@@ -139,9 +139,8 @@ class Lanes:
             if isinstance(error, BenchError) and not isinstance(error, CaseError):
                 raise
             return Outcome(started, ended, Reply(answers={}), failure(error, request))
-        if not isinstance(reply, Reply) or not isinstance(reply.answers, dict):
-            return Outcome(started, ended, Reply(answers={}), "invalid output: not a bench.Reply")
         try:
-            return Outcome(started, ended, replace(reply, answers=checked_answers(request, reply)))
+            return Outcome(started, ended, checked_reply(request, reply))
         except CaseError as error:
-            return Outcome(started, ended, replace(reply, answers={}), str(error))
+            counted = replace(reply, answers={}) if isinstance(reply, Reply) else Reply(answers={})
+            return Outcome(started, ended, counted, str(error))

@@ -18,7 +18,7 @@ from bench.backend import Arm, Backend, Diagnosing, TakingTurns, open_backend
 from bench.errors import BenchError, CaseError
 from bench.questions import Request
 from bench.runner.provenance import loaded_code, versions
-from bench.runner.replies import failure
+from bench.secrets import failure
 
 
 class _Worker:

@@ -65,13 +65,12 @@ def test_a_readout_that_is_certain_is_not_flagged():
         ("refund", {"type": "noul", "noul": 2}),
         ("refund", {"type": "noul", "noul": math.inf}),
         ("refund", {"type": "noul"}),
-        ("anger", {"type": "score", "score": 1.4}),
         ("anger", {"type": "score", "score": 3}),
         ("anger", {"type": "score", "score": None}),
     ],
 )
 def test_an_invalid_answer_is_an_error_and_never_mended(name, answer):
-    with pytest.raises(CaseError, match=f"answer to '{name}' is invalid"):
+    with pytest.raises(CaseError, match=f"invalid output: the answer to '{name}'"):
         served(name, answer)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
 
+from bench.answers import finite
 from bench.errors import CaseError
 
-from ..json_fields import finite
 from ..language import Language
 
 

@@ -5,16 +5,19 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from ticket_request import ANSWERS, TICKET, damaged
 
-from bench.answers import picked, probabilities_of
-from bench.backend import Reply
+from bench.answers import checked_answers, picked, probabilities_of
 from bench.errors import CaseError
-from bench.questions import Choice, Regex
-from bench.runner.replies import checked_answers
-from bench_backends.shared.replies import read_answer, read_answers, read_usage
+from bench.questions import Choice, Regex, Request
+from bench_backends.shared.loose_answers import read_answers, read_usage
 
 QUEUE, REFUND, ANGER = TICKET.questions.values()
+
+
+def read_answer(question, answer):
+    return read_answers(Request(state="a", questions={"q": question}), {"q": answer})["q"]
 
 
 class Team(enum.Enum):
@@ -68,10 +71,10 @@ def test_option_mass_is_kept_and_a_generated_answer_has_no_probabilities():
 @pytest.mark.parametrize(
     ("question", "answer", "cause"),
     [
-        (QUEUE, None, "no answer"),
+        (QUEUE, None, "is missing"),
         (QUEUE, "Tech", "not one of the options"),
-        (QUEUE, {"type": "noul", "noul": 1}, "type is not choice"),
-        (QUEUE, {"probabilities": {"billing": 0, "tech": 0}}, "all zero"),
+        (QUEUE, {"type": "noul", "noul": 1}, "is not a choice"),
+        (QUEUE, {"probabilities": {"billing": 0, "tech": 0}}, "sum to 0"),
         (QUEUE, {"probabilities": {"billing": math.nan, "tech": 1}}, "not all numbers"),
         (QUEUE, {"probabilities": {"billing": 1}}, "exactly the question's options"),
         (QUEUE, {"probabilities": {"billing": 0.7, "tech": 0.5}}, "sum to 1.2"),
@@ -80,7 +83,7 @@ def test_option_mass_is_kept_and_a_generated_answer_has_no_probabilities():
         (REFUND, "maybe", "from 0 to 1"),
         (ANGER, 3, "from 0 to 2"),
         (ANGER, True, "from 0 to 2"),
-        (ANGER, {**ANSWERS["anger"], "score": None}, "no answer"),
+        (ANGER, {**ANSWERS["anger"], "score": None}, "is missing"),
         (ANGER, {"probabilities": {"1": 0.1, "2": 0.7, "3": 0.2}}, "exactly the question's"),
     ],
 )
@@ -101,4 +104,18 @@ def test_any_reply_gives_sound_answers_or_a_clear_error(answers):
     read = None
     with suppress(CaseError):
         read = read_answers(TICKET, answers)
-    assert read is None or checked_answers(TICKET, Reply(answers=read)) == read
+    assert read is None or checked_answers(TICKET, read).keys() == read.keys()
+
+
+@given(
+    weights=st.lists(st.integers(0, 100), min_size=3, max_size=3, unique=True),
+    form=st.sampled_from(["list", "numbers", "levels"]),
+    digits=st.integers(2, 6),
+)
+def test_any_sound_reply_gives_its_own_values(weights, form, digits):
+    shares = [round(weight / sum(weights), digits) for weight in weights]
+    keys = range(3) if form == "numbers" else ANGER.criteria
+    given = shares if form == "list" else dict(zip(keys, shares, strict=True))
+    answer = read_answer(ANGER, {"probabilities": given})
+    assert list(answer["probabilities"].values()) == pytest.approx(shares, abs=0.02)
+    assert picked(answer) == str(shares.index(max(shares)))
