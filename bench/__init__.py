@@ -32,16 +32,14 @@ __all__ = [
 
 if TYPE_CHECKING:
     from bench.answers import Answer, from_option, from_probabilities
-    from bench.api.asking import Decider, load
-    from bench.api.comparing import Comparison, run
+    from bench.api import Comparison, Decider, load, run
     from bench.backend import Arm, Backend, Description, Plugin, Reply
     from bench.errors import BenchError, CaseError, RequestRefusedError
     from bench.questions import Choice, Noul, Regex, Request, Score
 else:
     _NAMES_BY_MODULE = {
         "answers": ("Answer", "from_option", "from_probabilities"),
-        "api.asking": ("Decider", "load"),
-        "api.comparing": ("Comparison", "run"),
+        "api": ("Comparison", "Decider", "load", "run"),
         "backend": ("Arm", "Backend", "Description", "Plugin", "Reply"),
         "errors": ("BenchError", "CaseError", "RequestRefusedError"),
         "questions": ("Choice", "Noul", "Regex", "Request", "Score"),

@@ -25,7 +25,7 @@ INPUT_AND_OUTPUT = {
 
 
 def nodes(folder):
-    files = sorted((SOURCE / folder).rglob("*.py"))
+    files = [SOURCE / folder] if folder.endswith(".py") else sorted((SOURCE / folder).rglob("*.py"))
     assert files
     for file in files:
         yield from ((file, node) for node in ast.walk(ast.parse(file.read_text("utf-8"))))
@@ -44,7 +44,8 @@ def imports(folder):
     [
         (".", {*ENGINES, "backends", "bench_backends"}),
         ("runner", {"bench.analysis", "bench.report"}),
-        *((folder, {"bench.cli", "typer"}) for folder in ("api", "report", "serve", "sweep")),
+        *((part, {"bench.cli", "typer"}) for part in ("api.py", "report", "serve", "sweep")),
+        *((part, {"bench.serve", "fastapi"}) for part in ("api.py", "asking.py", "report")),
         ("analysis", {*INPUT_AND_OUTPUT, "bench.runner", "bench.report", "bench.results.store"}),
     ],
 )

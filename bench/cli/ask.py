@@ -62,12 +62,10 @@ def ask(
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
     """Answer one request."""
+    from bench.asking import ask_backend, open_to_answer, parse_json, text_request
     from bench.cli.given import given_flags
     from bench.report.bars import print_reply
     from bench.report.terminal import console
-    from bench.serve.opening import open_to_answer
-    from bench.serve.reply import system_one_reply
-    from bench.serve.request import parse_json, text_request
 
     (arm,) = given_flags(context).arms()
     if state is None and question is None and not option and not level:
@@ -82,7 +80,7 @@ def ask(
         opened, name = open_to_answer(arm)
         try:
             with closing(opened):
-                reply = system_one_reply(request, opened.answer(request), name)
+                reply = ask_backend(opened, request, name)
         except RequestRefusedError:
             raise
         except CaseError as error:

@@ -76,11 +76,10 @@ def serve(
     """Serve an arm at POST /v1/systemone."""
     from contextlib import closing
 
+    from bench.asking import open_to_answer
     from bench.cli.given import given_flags
-    from bench.serve.access import listen, read_key, url_of
     from bench.serve.app import Service, create_app
-    from bench.serve.opening import open_to_answer
-    from bench.serve.server import serve_until_signalled
+    from bench.serve.server import listen, read_key, serve_until_signalled, url_of
 
     (arm,) = given_flags(context).model_copy(update={"parallel": max_running}).arms()
     key = read_key(key_env)

@@ -7,8 +7,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from bench.asking import ServedAnswer, SystemOneReply
 from bench.report.text import count, percent, printable
-from bench.serve.reply import ServedAnswer, SystemOneReply
 
 _MAX_BARS = 10
 _BAR_WIDTH = 30

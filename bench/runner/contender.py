@@ -8,7 +8,7 @@ from bench.errors import BenchError, CaseError
 from bench.questions import Request
 from bench.runner.lanes import Lanes
 from bench.runner.provenance import loaded_code, versions
-from bench.runner.worker_backend import WorkerBackend
+from bench.runner.worker import Worker
 from bench.tasks import Task, warm_up_requests
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Contender:
         self.lanes = lanes
         self._warm_up = warm_up
         self._revivable = True
-        if isinstance(lanes.backend, WorkerBackend):
+        if isinstance(lanes.backend, Worker):
             self.describe()  # it may not outlive its first call
         self._take_turn()
         (first,) = lanes.warm_up(warm_up[:1])
@@ -45,7 +45,7 @@ class Contender:
     def describe(self, neighbours: Sequence[Arm] = ()) -> None:
         """`neighbours` are the arms whose code is loaded in this process."""
         backend = self.lanes.backend
-        if not isinstance(backend, WorkerBackend):
+        if not isinstance(backend, Worker):
             self.description = backend.describe()
             self.code, self.versions = loaded_code(self.arm, neighbours), versions()
         elif not backend.crashed:
@@ -71,11 +71,10 @@ class Contender:
     def _revive(self) -> None:
         """Replace a crashed worker. One that cannot get through its warm-up stays dead."""
         worker = self.lanes.backend
-        if not (isinstance(worker, WorkerBackend) and worker.crashed and self._revivable):
+        if not (isinstance(worker, Worker) and worker.crashed and self._revivable):
             return
-        log.warning("%s: its worker process crashed, and is started again.", self.arm.label)
         try:
-            worker.restart()
+            worker.revive()
             self.lanes.warm_up(self._warm_up)
         except BenchError as error:
             log.warning("%s", error)

@@ -14,7 +14,7 @@ from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned, 
 from bench.errors import BenchError, CaseError
 from bench.questions import Request
 from bench.runner.throttle import Throttle
-from bench.runner.worker_backend import WorkerBackend, open_arm
+from bench.runner.worker import Worker, open_arm
 from bench.secrets import failure
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ class Lanes:
         self._pool.shutdown(wait=False, cancel_futures=True)
         # Freeing an engine under a call that is still running can crash the process.
         busy = not all(future.done() for future in self._running)
-        if busy and not isinstance(self.backend, WorkerBackend):
+        if busy and not isinstance(self.backend, Worker):
             return
         try:
             self.backend.close()

@@ -12,7 +12,7 @@ from bench.hashing import hash_json
 from bench.results.rows import RunRow, Settings
 from bench.runner.provenance import machine
 from bench.runner.schedule import Load
-from bench.runner.worker_process import worker_place
+from bench.runner.worker import worker_place
 from bench.secrets import hide_keys
 from bench.tasks import Task, TaskSource
 

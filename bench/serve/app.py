@@ -12,15 +12,13 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from bench.asking import ask_backend, parse_json, text_request
 from bench.backend import Backend
 from bench.errors import BenchError
 from bench.secrets import without_state
-from bench.serve.access import presents_key
-from bench.serve.body import Body, receive_body
-from bench.serve.dispatcher import CLIENT_GONE, Dispatcher
 from bench.serve.errors import HttpError, error_response, json_response
-from bench.serve.reply import system_one_reply
-from bench.serve.request import parse_json, text_request
+from bench.serve.limits import CLIENT_GONE, Body, Dispatcher, receive_body
+from bench.serve.server import presents_key
 from bench.tasks import InvalidInputError
 
 
@@ -55,11 +53,10 @@ def create_app(backend: Backend, service: Service) -> FastAPI:
     def answer(body: Body) -> Response:
         request = text_request(parse_json(body.plain()), allow_regex=service.allow_regex)
         try:
-            reply = backend.answer(request)
+            return json_response(ask_backend(backend, request, service.model))
         except BenchError as error:
             error.args = (without_state(str(error), request.state),)  # it may be logged
             raise
-        return json_response(system_one_reply(request, reply, service.model))
 
     @app.post("/v1/systemone")
     async def system_one(request: Request) -> Response:

@@ -4,8 +4,8 @@ from rich.console import Console
 from serving import QUESTIONS
 
 from bench import Choice, Reply, Request, from_option, from_probabilities
+from bench.asking import system_one_reply
 from bench.report.bars import print_reply
-from bench.serve.reply import system_one_reply
 
 
 def printed(questions, answer, **counts):

@@ -1,11 +1,16 @@
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import probe_backend
 import pytest
+from serving import serving
 
+import bench
+from bench.arms import parse_arms
 from bench.errors import BenchError
+from bench.runner.worker import open_arm
 
 ROUTER = """
 import os, signal, helper
@@ -82,3 +87,39 @@ def test_two_targets_in_one_process_are_not_taken_for_the_same_code(probe, tmp_p
     ).runs
     assert one.header.code["hash"] != two.header.code["hash"]
     assert two.header.engine.warnings == []
+
+
+FICKLE = """
+import os, signal, bench
+
+def route(request):
+    if request["state"] == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if request["state"] == "refuse":
+        raise bench.RequestRefusedError("too long")
+    return {"refund": True}
+"""
+REFUND = {"refund": {"type": "noul"}}
+
+
+@pytest.mark.parametrize("keys", ["", ",cwd=."])
+def test_a_served_arm_answers_alike_in_a_worker(tmp_path, keys):
+    (tmp_path / "fickle.py").write_text(FICKLE)
+    (arm,) = parse_arms([f"python,target={tmp_path}/fickle.py:route{keys}"])
+    with closing(open_arm(arm)) as backend, serving(backend) as client:
+        refused, answered = (
+            client.post("/v1/systemone", json={"state": state, "questions": REFUND})
+            for state in ("refuse", "hello")
+        )
+    assert (refused.status_code, refused.json()["detail"][0]["msg"]) == (422, "too long")
+    assert answered.json()["answers"]["refund"] == {"type": "noul", "noul": 1, "x_generated": True}
+
+
+def test_a_worker_that_dies_is_started_again_for_the_next_request(tmp_path):
+    (tmp_path / "fickle.py").write_text(FICKLE)
+    with bench.load(f"python,target={tmp_path}/fickle.py:route,cwd=.") as decider:
+        with pytest.raises(bench.CaseError, match="the worker process died"):
+            decider.ask("die", REFUND)
+        assert decider.ask("hello", REFUND)["answers"]["refund"]["noul"] == 1
+    with pytest.raises(bench.CaseError, match="the worker process"):
+        decider.ask("hello", REFUND)

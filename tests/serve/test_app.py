@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scripted_backend import ScriptedBackend
 from serving import LIMITS, QUESTIONS, REQUEST, serving
 
-from bench.serve import body
+from bench.serve import limits
 
 ROUTE = "/v1/systemone"
 MAX_BYTES = LIMITS["max_body_bytes"]
@@ -163,7 +163,7 @@ def test_broken_and_unknown_encodings_are_refused(client):
 
 
 def test_a_body_that_never_arrives_gets_408(client, monkeypatch):
-    monkeypatch.setattr(body, "BODY_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(limits, "BODY_TIMEOUT_S", 0.01)
     with socket.create_connection((client.base_url.host, client.base_url.port), 60) as stalled:
         stalled.sendall(b"POST /v1/systemone HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
         assert stalled.recv(1024).startswith(b"HTTP/1.1 408")

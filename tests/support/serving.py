@@ -12,9 +12,8 @@ from pathlib import Path
 
 import httpx
 
-from bench.serve.access import listen, url_of
 from bench.serve.app import Service, create_app
-from bench.serve.server import create_server
+from bench.serve.server import create_server, listen, url_of
 
 BENCH = Path(sys.executable).with_name("bench")
 PATIENCE_S = 60

@@ -4,7 +4,7 @@ import pytest
 from serving import QUESTIONS
 
 from bench import CaseError, Reply, Request, from_option, from_probabilities
-from bench.serve.reply import system_one_reply
+from bench.asking import system_one_reply
 
 
 def served(name, answer, **counts):

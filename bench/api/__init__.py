@@ -1,1 +1,0 @@
-"""The functions of the public API. Users import them from `bench` itself."""

@@ -1,0 +1,130 @@
+"""What the server takes on: a body of bounded size, and a bounded queue before the backend."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import accumulate
+
+import zstandard
+from fastapi import Request, Response
+
+from bench.asking import NO_IMAGES
+from bench.backend import abandoned
+from bench.serve.errors import HttpError, error_response
+from bench.tasks.faults import invalid
+
+# Without it, a client that stalls would hold up a shutdown for ever.
+BODY_TIMEOUT_S = 60
+_PIECE_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Body:
+    """As it was sent, so that it stays small while it waits in the queue."""
+
+    sent: bytes
+    compressed: bool
+    max_bytes: int
+
+    def plain(self) -> bytes:
+        if not self.compressed:
+            return self.sent
+        # Measured before any of it is kept: a frame need not state its size, and a few bytes can
+        # stand for gigabytes.
+        if any(size > self.max_bytes for size in accumulate(map(len, self._pieces()))):
+            raise _too_large(self.max_bytes)
+        return b"".join(self._pieces())
+
+    def _pieces(self) -> Iterator[bytes]:
+        reader = zstandard.ZstdDecompressor().stream_reader(self.sent, read_across_frames=True)
+        try:
+            while piece := reader.read(_PIECE_BYTES):
+                yield piece
+        except zstandard.ZstdError:
+            raise invalid((), "the body is not valid zstd") from None
+
+
+async def receive_body(request: Request, max_bytes: int) -> Body:
+    headers = request.headers
+    if headers.get("content-type", "").lower().startswith("multipart/"):
+        raise invalid(("assets",), f"{NO_IMAGES}, so send JSON and not a multipart body")
+    encoding = headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "zstd"):
+        message = "Send the body plain, or with Content-Encoding: zstd."
+        raise HttpError(415, "unsupported_encoding", message, {"Accept-Encoding": "zstd"})
+    if int(headers.get("content-length", 0)) > max_bytes:
+        raise _too_large(max_bytes)
+    sent = bytearray()
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT_S):
+            async for chunk in request.stream():
+                sent += chunk
+                if len(sent) > max_bytes:
+                    raise _too_large(max_bytes)
+    except TimeoutError:
+        message = f"The body did not arrive within {BODY_TIMEOUT_S} s."
+        raise HttpError(408, "request_timeout", message, {"Connection": "close"}) from None
+    return Body(bytes(sent), encoding == "zstd", max_bytes)
+
+
+def _too_large(max_bytes: int) -> HttpError:
+    message = f"The body is larger than this server's limit of {max_bytes:,} bytes, uncompressed."
+    return HttpError(413, "request_too_large", message)
+
+
+CLIENT_GONE = 499
+_RETRY_AFTER_S = 1
+
+
+class Dispatcher:
+    """Runs up to `max_running` jobs at once, which is what lets a backend batch them."""
+
+    def __init__(self, max_running: int, max_waiting: int) -> None:
+        self.running = 0
+        self.waiting = 0
+        self._max_waiting = max_waiting
+        # Jobs wait here and not in the pool, whose queue would keep the cancelled ones.
+        self._free_threads = asyncio.Semaphore(max_running)
+        self._threads = ThreadPoolExecutor(max_running, thread_name_prefix="bench-serve")
+
+    async def run(self, job: Callable[[], Response]) -> Response:
+        """Cancelling this drops a job that waits, and sets `abandoned` for one that runs."""
+        if self._free_threads.locked() and self.waiting >= self._max_waiting:
+            retry = {"Retry-After": str(_RETRY_AFTER_S)}
+            return error_response(HttpError(429, "overloaded_error", "The queue is full.", retry))
+        await self._take_thread()
+        gone = threading.Event()
+        call = asyncio.wrap_future(self._threads.submit(_run, job, gone))
+        call.add_done_callback(self._release_thread)
+        try:
+            # Shielded, so that the thread stays taken until the job has let go of it.
+            return await asyncio.shield(call)
+        except asyncio.CancelledError:
+            gone.set()
+            raise
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    async def _take_thread(self) -> None:
+        self.waiting += 1
+        try:
+            await self._free_threads.acquire()
+        finally:
+            self.waiting -= 1
+        self.running += 1
+
+    def _release_thread(self, _: object) -> None:
+        self.running -= 1
+        self._free_threads.release()
+
+
+def _run(job: Callable[[], Response], gone: threading.Event) -> Response:
+    """An error ends here: in a future, its traceback would keep the request's memory in a cycle."""
+    abandoned.set(gone)
+    try:
+        return job()
+    except Exception as error:  # a backend can fail in any way, and the server goes on
+        return Response(status_code=CLIENT_GONE) if gone.is_set() else error_response(error)
