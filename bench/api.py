@@ -15,12 +15,13 @@ from bench.asking import SystemOneReply, ask_backend, open_to_answer, text_reque
 from bench.backend import Arm
 from bench.comparison import compare_arms
 from bench.errors import BenchError
-from bench.flags import RunFlags
 from bench.questions import Content, Question
 from bench.report.advice import advice
 from bench.report.sentences import headline
 from bench.results.rows import LatencyRow
 from bench.results.store import Results
+from bench.runner.plan import resumed_settings, task_and_arms
+from bench.settings import DEFAULT_RESULTS, ModelSettings, Settings
 
 
 class Decider:
@@ -60,11 +61,11 @@ def load(
     model: str | None = None,
     parallel: int = 1,
     trust_remote_code: bool = False,
+    **settings: Any,
 ) -> Decider:
     """`backend` is an arm as `--backend` takes it. `parallel` is how many threads will ask."""
-    (arm,) = parse_arms(
-        [backend], model=model, parallel=parallel, trust_remote_code=trust_remote_code
-    )
+    shared = ModelSettings.of(model=model, trust_remote_code=trust_remote_code, **settings)
+    (arm,) = parse_arms([backend], parallel=parallel, **shared.model_dump())
     return Decider(arm)
 
 
@@ -99,42 +100,27 @@ class Comparison:
 
 
 def run(
-    backends: Sequence[str],
+    backends: Sequence[str] = (),
     *,
-    task: str | Path = "tickets",
-    questions: str | Path | None = None,
-    model: str | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    parallel: int = 1,
-    repeat: int = 1,
-    results: str | Path = "results/results.jsonl",
-    trust_remote_code: bool = False,
+    results: str | Path = DEFAULT_RESULTS,
+    resume: str | None = None,
+    transcript: str | Path | None = None,
+    **settings: Any,
 ) -> Comparison:
     """`bench run` and then `bench compare`. The arguments are named after their flags."""
-    specs = [backends] if isinstance(backends, str) else backends
-    if not specs:
+    if backends:
+        settings["backend"] = [backends] if isinstance(backends, str) else list(backends)
+    elif not resume:
         raise BenchError("Give at least one backend.")
-    for name, count in {"limit": limit, "repeat": repeat}.items():
-        if count is not None and count < 1:
-            raise BenchError(f"{name} must be 1 or more.")
-    flags = RunFlags(
-        backend=list(specs),
-        task=str(task),
-        questions=Path(questions) if questions else None,
-        model=str(model) if model else None,
-        limit=limit,
-        seed=seed,
-        parallel=parallel,
-        repeat=repeat,
-        trust_remote_code=trust_remote_code,
-    )
+    store = Results(results)
+    stored = store.group_headers(resume) if resume else []
+    given = resumed_settings(stored[0], settings) if stored else Settings.of(**settings)
     measured = compare_arms(
-        *flags.task_and_arms(),
-        Results(results),
-        load=flags.load(),
-        source=flags.source(),
-        flags=flags.for_row(),
+        *task_and_arms(given),
+        store,
+        given,
+        transcript=Path(transcript) if transcript else None,
+        resume=stored,
     )
     if measured.interrupted:
         raise KeyboardInterrupt

@@ -4,27 +4,26 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from bench.backend import Arm, Plugin, find_plugin
 from bench.errors import BenchError, did_you_mean
+from bench.settings import AnswerForm, CacheMode, ModelSettings, Order, Settings
 
 MAX_PARALLEL = 4_096
 WORKER_KEYS = ("interpreter", "cwd")
-_OVERRIDES = (
-    *("model", "revision", "device", "dtype", "threads"),
-    *("answers", "order", "template", "cache"),
-)
+_OVERRIDES = tuple(name for name in ModelSettings.model_fields if name != "trust_remote_code")
 _AMOUNTS = ("max_rps", "price_in", "price_out")
 COMMON_KEYS = ("label", *_OVERRIDES, *_AMOUNTS, *WORKER_KEYS)
 """The keys that every backend takes."""
 
-_CHOICES = {
-    "answers": ("names", "letters"),
-    "order": ("state-first", "options-first"),
-    "cache": ("shared", "cold"),
-}
+_CHOICES = {"answers": get_args(AnswerForm), "order": get_args(Order), "cache": get_args(CacheMode)}
 _FIELD = re.compile(r'\s*([\w-]+)\s*=\s*(?:"((?:[^"]|"")*)"\s*|([^",][^,]*|))(?:,|\Z)')
+
+
+def arms_of(settings: Settings, default_order: Order | None = None) -> list[Arm]:
+    shared = settings.model_dump(include={*ModelSettings.model_fields, "parallel"})
+    return parse_arms(settings.backend, **shared | {"order": settings.order or default_order})
 
 
 def parse_arms(specs: Sequence[str], **shared: Any) -> list[Arm]:

@@ -11,6 +11,7 @@ from typing import Literal, Protocol, runtime_checkable
 from bench.answers import Answer, checked_answers
 from bench.errors import BenchError, CaseError, did_you_mean
 from bench.questions import Request
+from bench.settings import AnswerForm, CacheMode, Order
 
 ENTRY_POINT_GROUP = "bench.backends"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -33,11 +34,11 @@ class Arm:
     device: str | None = None
     dtype: str | None = None
     threads: int | None = None
-    answers: Literal["names", "letters"] = "names"
-    order: Literal["state-first", "options-first"] = "state-first"
+    answers: AnswerForm = "names"
+    order: Order = "state-first"
     template: str | None = None
     """The path of the user's Jinja template."""
-    cache: Literal["shared", "cold"] = "shared"
+    cache: CacheMode = "shared"
     parallel: int = 1
     """How many threads will call `answer` at once."""
     trust_remote_code: bool = False

@@ -18,8 +18,8 @@ from bench.results.rows import AgreementRow, Identity, LatencyRow, Run, RunRow
 from bench.results.store import Results
 from bench.runner.group import Group
 from bench.runner.plan import Plan
-from bench.runner.schedule import Load
-from bench.tasks import Task, TaskSource, without_regex
+from bench.settings import Settings
+from bench.tasks import Task, without_regex
 
 log = logging.getLogger(__name__)
 
@@ -43,23 +43,19 @@ def compare_arms(
     task: Task,
     arms: Sequence[Arm],
     results: Results,
+    settings: Settings | None = None,
     *,
-    load: Load | None = None,
-    source: TaskSource | None = None,
     sweep: dict[str, Any] | None = None,
     transcript: Path | None = None,
     progress: bool = True,
-    flags: dict[str, Any] | None = None,
     resume: Sequence[RunRow] = (),
 ) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
     plan = Plan(
         task=answerable(task, arms),
         arms=[replace(arm, transcript=True) for arm in arms] if transcript else arms,
-        load=load or Load(),
-        source=source,
+        given=settings,
         sweep=sweep,
-        flags=flags or {},
     )
     plan.check()
     earlier = results.summaries()  # first, so that a file of a newer format costs no run

@@ -18,14 +18,14 @@ from harness import install_backend
 
 from bench import Arm, Description, Reply, Request
 from bench.analysis.regression.check import Gate
-from bench.arms import parse_arms
 from bench.backend import find_plugin, open_backend
 from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json
 from bench.report.text import ratio_range, times
 from bench.results.store import Results
-from bench.runner.schedule import Load
-from bench.tasks import TaskSource, load_task
+from bench.runner.plan import task_and_arms
+from bench.settings import Settings, TaskSettings
+from bench.tasks import load_task
 from bench.tracking import check_results
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,13 +61,16 @@ PLUGIN = replace(find_plugin("decision"), open=Stretched)
 
 
 def measure(backend: str, pairs: int, seed: int, results: Results) -> Measurement:
-    repeat = math.ceil(pairs / len(load_task(TaskSource(task=TASK)).cases))
-    source = TaskSource(task=TASK, limit=pairs // repeat, seed=seed)
-    task = load_task(source)
-    specs = ["decision,label=old", f"{backend},label=new"]
-    arms = parse_arms(specs, model=MODEL, order=task.order)
-    load = Load(repeat=repeat)
-    measurement = compare_arms(task, arms, results, load=load, source=source, progress=False)
+    repeat = math.ceil(pairs / len(load_task(TaskSettings(task=TASK)).cases))
+    settings = Settings(
+        backend=["decision,label=old", f"{backend},label=new"],
+        model=MODEL,
+        task=TASK,
+        limit=pairs // repeat,
+        seed=seed,
+        repeat=repeat,
+    )
+    measurement = compare_arms(*task_and_arms(settings), results, settings, progress=False)
     if measurement.interrupted:
         sys.exit(130)
     return measurement

@@ -6,7 +6,8 @@ from time import perf_counter
 
 from bench.arms import parse_arms
 from bench.backend import open_backend
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 PARALLEL = 8
 
@@ -18,7 +19,7 @@ def main() -> None:
     parser.add_argument("--task", default="tickets")
     parser.add_argument("--blocks", type=int, default=4)
     arguments = parser.parse_args()
-    task = load_task(TaskSource(task=arguments.task, limit=PARALLEL * (arguments.blocks + 1)))
+    task = load_task(TaskSettings(task=arguments.task, limit=PARALLEL * (arguments.blocks + 1)))
     specs = [f"{arguments.arm},lanes=1", arguments.arm]
     arms = parse_arms(specs, model=arguments.model, order=task.order, parallel=PARALLEL)
     backends, seconds = [open_backend(arm) for arm in arms], [0.0, 0.0]

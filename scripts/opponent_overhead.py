@@ -16,7 +16,8 @@ from bench.answers import picked
 from bench.backend import DEFAULT_MODEL, Arm, open_backend
 from bench.prompt import Prompt, Renderer, load_tokenizer
 from bench.questions import Regex, Request
-from bench.tasks import TaskSource, load_task, without_regex
+from bench.settings import TaskSettings
+from bench.tasks import load_task, without_regex
 from bench_backends.shared.grammars import to_gbnf
 from bench_backends.shared.in_process.context import common_length
 from bench_backends.shared.language import one_of
@@ -158,7 +159,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=10)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # the stock libraries' own
-    source = TaskSource(task=arguments.task, limit=arguments.cases + WARM_UP_CASES)
+    source = TaskSettings(task=arguments.task, limit=arguments.cases + WARM_UP_CASES)
     task = without_regex(load_task(source))
     for name in arguments.backends:
         arm = Arm(

@@ -13,9 +13,10 @@ from bench.arms import parse_arms
 from bench.comparison import compare_arms
 from bench.questions import Regex
 from bench.results.store import Results
-from bench.tasks import Task, TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import Task, load_task
 
-TICKETS = load_task(TaskSource(task="tickets")).cases
+TICKETS = load_task(TaskSettings(task="tickets")).cases
 REPLY = Reply(
     answers={
         name: from_option(question, question.options[0])

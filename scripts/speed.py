@@ -12,14 +12,16 @@ from transformers import AutoConfig, AutoModel
 
 from bench.analysis.blocks import block_seconds, speedup
 from bench.analysis.matching import answer_pairs, shared_cases
-from bench.arms import join_spec, parse_arms
+from bench.arms import join_spec
 from bench.backend import Arm
 from bench.comparison import compare_arms
 from bench.prompt import Renderer
 from bench.report.text import number, percent, ratio_range, times
 from bench.results.rows import Run
 from bench.results.store import Results
-from bench.tasks import Task, TaskSource, load_task
+from bench.runner.plan import task_and_arms
+from bench.settings import Settings
+from bench.tasks import Task
 from bench_backends.decision.reader import Query, common_length
 from bench_backends.decision.token_tree import TokenTree
 from bench_backends.shared.scoring import option_tree
@@ -64,17 +66,17 @@ def main() -> None:
     print_row(*["---"] * len(columns))
     for point in flags.points:
         name, parallel, cases = POINTS[point]
-        source = TaskSource(task=name, limit=cases)
-        task = load_task(source)
-        arms = parse_arms(
-            lineup,
+        settings = Settings(
+            backend=lineup,
             model=flags.model,
             device="cpu",
             dtype=flags.dtype,
+            task=name,
+            limit=cases,
             parallel=parallel,
-            order=task.order,
         )
-        measurement = compare_arms(task, arms, Results(flags.results), source=source)
+        task, arms = task_and_arms(settings)
+        measurement = compare_arms(task, arms, Results(flags.results), settings)
         if measurement.failed or measurement.interrupted:
             raise SystemExit(f"{point} did not finish cleanly: see {flags.results}")
         ours, *opponents, matrix = measurement.runs

@@ -23,7 +23,8 @@ from typing import Any
 from harness import peak_mb
 
 from bench.errors import BenchError
-from bench.tasks import TaskSource, limits, load_task
+from bench.settings import TaskSettings
+from bench.tasks import limits, load_task
 from bench.tasks.catalog import catalog
 
 FORMATS = ("jsonl", "json", "csv", "xlsx")
@@ -34,7 +35,7 @@ REFUSAL_MEMORY_CAP_BYTES = 2**30
 def tickets(count: int) -> Iterator[dict[str, Any]]:
     """The built-in tickets over and over, each with its own id and state."""
     cases = [
-        {**case.request.to_wire(), "gold": case.gold} for case in load_task(TaskSource()).cases
+        {**case.request.to_wire(), "gold": case.gold} for case in load_task(TaskSettings()).cases
     ]
     for number in range(count):
         case = cases[number % len(cases)]
@@ -89,7 +90,7 @@ def load(path: Path, capped: bool) -> str:
         resource.setrlimit(resource.RLIMIT_DATA, (REFUSAL_MEMORY_CAP_BYTES,) * 2)
     start = time.perf_counter()
     try:
-        task = load_task(TaskSource(task=str(path), questions=QUESTIONS))
+        task = load_task(TaskSettings(task=str(path), questions=QUESTIONS))
         outcome = f"{len(task.cases):,} cases, hash {task.hash}"
     except BenchError as error:
         outcome = str(error).replace(f"{path.parent}/", "")

@@ -104,3 +104,21 @@ def test_a_lone_arm_is_compared_with_stored_runs(project):
 def test_bad_arguments_are_a_bench_error(project, backends, settings):
     with pytest.raises(bench.BenchError):
         bench.run(backends, task="cases.jsonl", **settings)
+
+
+def test_run_takes_every_setting_that_the_command_takes(project):
+    (project / "t.csv").write_text("no,body,truth\na,charged twice,yes\nb,thanks,no\n")
+    (project / "q.yaml").write_text("refund: {type: noul}")
+    flags = {
+        "state_columns": ["body"],
+        "id_column": "no",
+        "gold": ["refund=truth"],
+        "cache": "cold",
+    }
+    stopped = bench.run(arm("keyword"), task="t.csv", questions="q.yaml", deadline=1e-9, **flags)
+    assert stopped.arms["keyword"].cases == 0
+
+    row = bench.run(resume=stopped.group, deadline=None, transcript="said.txt").arms["keyword"]
+    assert (row.group, row.cases, row.accuracy, row.settings.cache) == (stopped.group, 2, 1, "cold")
+    with pytest.raises(bench.BenchError, match=r"no setting 'paralel'\. Did you mean 'parallel'"):
+        bench.run(arm("keyword"), paralel=2)

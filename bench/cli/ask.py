@@ -6,19 +6,21 @@ from contextlib import closing, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
 from bench.cli import options
 from bench.cli.messages import show
 from bench.errors import BenchError, CaseError, RequestRefusedError
+from bench.settings import Settings
 
 _PANEL = "One question, instead of a file"
 _QUESTION_ID = "answer"
 _MAX_BYTES = 2**24
 
 
+@options.with_settings(*options.ARMS, without=["cache"], one_arm=True)
 def ask(
-    context: Context,
+    settings: Settings,
     file: Annotated[
         str | None,
         Argument(metavar="FILE", help="A System One request in JSON. Default: standard input."),
@@ -49,25 +51,15 @@ def ask(
             metavar="TEXT", help="One of a score, lowest first. Repeatable.", rich_help_panel=_PANEL
         ),
     ] = None,
-    backend: options.OneBackend = "decision",
-    model: options.Model = None,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
-    threads: options.Threads = None,
-    answers: options.Answers = None,
-    order: options.Order = None,
-    template: options.Template = None,
-    trust_remote_code: options.TrustRemoteCode = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
     """Answer one request."""
+    from bench.arms import arms_of
     from bench.asking import ask_backend, open_to_answer, parse_json, text_request
-    from bench.cli.given import given_flags
     from bench.report.bars import print_reply
     from bench.report.terminal import console
 
-    (arm,) = given_flags(context).arms()
+    (arm,) = arms_of(settings)
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
     elif file is None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from bench.cli import options
 from bench.cli.amounts import parse_points, parse_tolerance
+from bench.settings import DEFAULT_RESULTS
 
 if TYPE_CHECKING:
     from bench.analysis.regression.check import Check
@@ -48,7 +49,7 @@ def check(
         Path | None,
         Option(metavar="FILE", help="Also append Markdown to this file, such as a job summary."),
     ] = None,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Say whether latency regressed: pass (exit 0), regressed (1) or inconclusive (3)."""

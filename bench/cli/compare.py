@@ -2,6 +2,7 @@
 
 from bench.cli import options, verdict_options
 from bench.cli.amounts import parse_budget
+from bench.settings import DEFAULT_RESULTS
 
 
 def compare(
@@ -9,7 +10,7 @@ def compare(
     baseline: verdict_options.Baseline = None,
     max_accuracy_drop: verdict_options.MaxAccuracyDrop = None,
     disagreement_budget: verdict_options.DisagreementBudget = verdict_options.DEFAULT_BUDGET,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Say which arm is faster, how often they agree, and whether to switch."""

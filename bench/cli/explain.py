@@ -6,6 +6,7 @@ from typer import Option
 
 from bench.cli import options, verdict_options
 from bench.errors import BenchError
+from bench.settings import DEFAULT_RESULTS
 
 
 def explain(
@@ -13,7 +14,7 @@ def explain(
     states: Annotated[
         bool, Option("--states/--no-states", help="Show each state, if its task is at hand.")
     ] = True,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """List the questions on which arms disagree, and why."""

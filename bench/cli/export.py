@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from bench.cli import options
+from bench.settings import DEFAULT_RESULTS
 
 
 def export(
@@ -25,7 +26,7 @@ def export(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. Default: standard output.")
     ] = None,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
 ) -> None:
     """Write the runs' summaries for a spreadsheet, or for github-action-benchmark."""
     from bench.report.export import to_csv, to_github_action_benchmark

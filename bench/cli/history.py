@@ -8,6 +8,7 @@ from typer import Argument, Option
 from bench.cli import options
 from bench.cli.check import MetricName
 from bench.errors import BenchError
+from bench.settings import DEFAULT_RESULTS
 
 
 def history(
@@ -17,7 +18,7 @@ def history(
     ] = None,
     metric: MetricName = "p50",
     last: Annotated[int, Option(metavar="N", min=1, help="Runs to show of each series.")] = 30,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Show each arm's speed over time, and what changed between runs."""

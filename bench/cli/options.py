@@ -1,95 +1,91 @@
-"""The options that several commands share. None stands for "not given"."""
+"""The options that several commands share. Those for settings are made from their fields."""
 
+import inspect
+from collections.abc import Callable, Collection
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
-from typer import Option
+from pydantic import BaseModel
+from typer import Context, Option
 
-DEFAULT_RESULTS = Path("results/results.jsonl")
-DEFAULT_TASK = "tickets"
-
-ARMS_PANEL = "Arms and model"
-TASK_PANEL = "Task"
-LOAD_PANEL = "Load"
-
-_ARM_HELP = "An arm, such as guidance:regex or sglang,url=URL, or one named in bench.toml."
-
-
-def _option(
-    panel: str, flag: str, metavar: str | None, help: str, least: int | None = None
-) -> object:
-    return Option(flag, metavar=metavar, help=help, min=least, rich_help_panel=panel)
-
-
-Backends = Annotated[
-    list[str] | None, _option(ARMS_PANEL, "--backend", "ARM", f"{_ARM_HELP} Repeatable.")
-]
-OneBackend = Annotated[str, _option(ARMS_PANEL, "--backend", "ARM", _ARM_HELP)]
-Model = Annotated[
-    str | None,
-    _option(ARMS_PANEL, "--model", "ID|DIR", "The model. Default: SmolLM2-360M-Instruct."),
-]
-Revision = Annotated[
-    str | None, _option(ARMS_PANEL, "--revision", "REV", "The model's branch, tag or commit.")
-]
-Device = Annotated[
-    str | None, _option(ARMS_PANEL, "--device", "NAME", "cuda, mps or cpu. Default: the best here.")
-]
-Dtype = Annotated[
-    str | None,
-    _option(ARMS_PANEL, "--dtype", "NAME", "The precision. Default: the best for the device."),
-]
-Threads = Annotated[
-    int | None, _option(ARMS_PANEL, "--threads", "N", "CPU threads. Default: one a core.", 1)
-]
-Answers = Annotated[
-    Literal["names", "letters"] | None,
-    _option(ARMS_PANEL, "--answers", "FORM", "Spell options as names (default) or letters."),
-]
-Order = Annotated[
-    Literal["state-first", "options-first"] | None,
-    _option(ARMS_PANEL, "--order", "ORDER", "state-first or options-first. Default: the task's."),
-]
-Template = Annotated[
-    Path | None, _option(ARMS_PANEL, "--template", "FILE", "Your own Jinja prompt template.")
-]
-Cache = Annotated[
-    Literal["shared", "cold"] | None,
-    _option(ARMS_PANEL, "--cache", "MODE", "shared (default): cases may share a prefix. Or cold."),
-]
-TrustRemoteCode = Annotated[
-    bool, _option(ARMS_PANEL, "--trust-remote-code", None, "Let the model's own code run.")
-]
-
-Parallel = Annotated[int, _option(LOAD_PANEL, "--parallel", "N", "Cases in flight at once.", 1)]
-Repeat = Annotated[int, _option(LOAD_PANEL, "--repeat", "N", "Passes over the cases.", 1)]
-
-TaskName = Annotated[
-    str,
-    _option(TASK_PANEL, "--task", "NAME|FILE", "A task of `bench tasks`, a file, or - for stdin."),
-]
-Questions = Annotated[
-    Path | None,
-    _option(TASK_PANEL, "--questions", "FILE", "YAML or JSON questions to ask of each row."),
-]
-StateColumns = Annotated[
-    list[str] | None,
-    _option(TASK_PANEL, "--state-column", "NAME", "A column that holds the state. Repeatable."),
-]
-IdColumn = Annotated[
-    str | None, _option(TASK_PANEL, "--id-column", "NAME", "The column that names each case.")
-]
-GoldColumns = Annotated[
-    list[str] | None,
-    _option(TASK_PANEL, "--gold", "ID=COLUMN", "The column of a question's gold. Repeatable."),
-]
-Sheet = Annotated[str | None, _option(TASK_PANEL, "--sheet", "NAME", "The sheet of an xlsx file.")]
-Limit = Annotated[int | None, _option(TASK_PANEL, "--limit", "N", "A seeded sample of cases.", 1)]
-Seed = Annotated[int, _option(TASK_PANEL, "--seed", "N", "Seeds the sample and the arrivals.", 0)]
-ShuffleOptions = Annotated[
-    int | None,
-    _option(TASK_PANEL, "--shuffle-options", "SEED", "Reorder each choice's options.", 0),
-]
+from bench.settings import (
+    ARM_HELP,
+    Flag,
+    LoadSettings,
+    ModelSettings,
+    Settings,
+    TaskSettings,
+)
 
 ResultsFile = Annotated[Path, Option("--results", metavar="FILE", help="The results file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+
+ARMS = ("backend", *ModelSettings.model_fields)
+TASK = tuple(TaskSettings.model_fields)
+LOAD = tuple(LoadSettings.model_fields)
+
+_ARMS_PANEL = "Arms and model"
+_PANELS: dict[type[BaseModel], str] = {TaskSettings: "Task", LoadSettings: "Load"}
+_ONE_ARM = Annotated[str, Option(metavar="ARM", help=ARM_HELP, rich_help_panel=_ARMS_PANEL)]
+
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+Command = Callable[..., None]
+
+
+def with_settings(
+    *names: str, without: Collection[str] = (), one_arm: bool = False
+) -> Callable[[Command], Command]:
+    """Gives a command a flag for each of the named settings, all passed to it as `settings`."""
+    flags = {name: _parameter(name) for name in names if name not in without}
+    if one_arm:
+        flags["backend"] = flags["backend"].replace(annotation=_ONE_ARM, default="decision")
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_flags(**values: Any) -> None:
+            given = {name: values.pop(name) for name in flags}
+            if one_arm:
+                given["backend"] = [given["backend"]]
+            command(settings=Settings.of(**given), **values)
+
+        own = inspect.signature(command).parameters
+        parameters = [own[name].replace(kind=_KEYWORD) for name in own if name != "settings"]
+        # Typer reads a command's options from these two.
+        signature = inspect.Signature([*flags.values(), *parameters])
+        vars(with_flags)["__signature__"] = signature
+        with_flags.__annotations__ = {
+            name: it.annotation for name, it in signature.parameters.items()
+        }
+        return with_flags
+
+    return decorate
+
+
+def typed_settings(context: Context, settings: Settings) -> dict[str, Any]:
+    """Those that stand on the command line itself, and do not come from `bench.toml`."""
+    sources = {name: context.get_parameter_source(name) for name in Settings.model_fields}
+    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    return settings.model_dump(include=typed | {"trust_remote_code"})
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    (flag,) = (each for each in field.metadata if isinstance(each, Flag))
+    panels = (panel for group, panel in _PANELS.items() if name in group.model_fields)
+    option = Option(
+        flag.name or f"--{name.replace('_', '-')}",
+        metavar=flag.metavar,
+        help=flag.help,
+        min=flag.least,
+        rich_help_panel=next(panels, _ARMS_PANEL),
+    )
+    kind: Any = field.annotation
+    if isinstance(field.default, list):
+        return inspect.Parameter(
+            name, _KEYWORD, default=None, annotation=Annotated[kind | None, option]
+        )
+    return inspect.Parameter(
+        name, _KEYWORD, default=field.default, annotation=Annotated[kind, option]
+    )

@@ -2,29 +2,20 @@
 
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from bench.cli import options
+from bench.settings import Settings
+
+_NOT_IN_A_PROMPT = ("limit", "seed", "device", "dtype", "threads", "cache", "trust_remote_code")
 
 
+@options.with_settings(*options.TASK, *options.ARMS, without=_NOT_IN_A_PROMPT, one_arm=True)
 def prompt(
-    context: Context,
-    task: options.TaskName = options.DEFAULT_TASK,
+    settings: Settings,
     case: Annotated[
         str | None, Option(metavar="ID", help="The case to show. Default: the first.")
     ] = None,
-    questions: options.Questions = None,
-    state_columns: options.StateColumns = None,
-    id_column: options.IdColumn = None,
-    gold: options.GoldColumns = None,
-    sheet: options.Sheet = None,
-    shuffle_options: options.ShuffleOptions = None,
-    backend: options.OneBackend = "decision",
-    model: options.Model = None,
-    revision: options.Revision = None,
-    answers: options.Answers = None,
-    order: options.Order = None,
-    template: options.Template = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with token ids.")] = False,
 ) -> None:
     """Print exactly what a model will see."""
@@ -33,13 +24,13 @@ def prompt(
 
     from bench.arms import unknown_name
     from bench.backend import find_plugin
-    from bench.cli.given import given_flags
     from bench.errors import BenchError
     from bench.prompt import Renderer
     from bench.prompt.record import record_message
     from bench.report.text import printable
+    from bench.runner.plan import task_and_arms
 
-    loaded, (arm,) = given_flags(context).task_and_arms()
+    loaded, (arm,) = task_and_arms(settings)
     requests = {each.id: each.request for each in loaded.cases}
     if case is not None and case not in requests:
         raise BenchError(f"In {loaded.name} {unknown_name('case', case, list(requests)[:1000])}")

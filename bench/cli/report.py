@@ -9,6 +9,7 @@ from bench.cli import options, verdict_options
 from bench.cli.amounts import parse_budget
 from bench.cli.messages import show
 from bench.errors import BenchError
+from bench.settings import DEFAULT_RESULTS
 
 
 def report(
@@ -22,7 +23,7 @@ def report(
     include_states: Annotated[
         bool, Option("--include-states", help="Show the states' text beside disagreements.")
     ] = False,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
 ) -> None:
     """Write the verdict as one offline HTML page, or as Markdown for a pull request."""
     from bench.analysis.verdict import explain_all, judge

@@ -11,11 +11,11 @@ from typing import Any
 
 import typer
 
-from bench.cli.options import DEFAULT_RESULTS
 from bench.comparison import Measurement
 from bench.report.closing import print_closing_table
 from bench.report.text import printable
 from bench.results.store import Results
+from bench.settings import DEFAULT_RESULTS
 
 log = logging.getLogger(__name__)
 

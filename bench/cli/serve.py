@@ -2,28 +2,19 @@
 
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from bench.cli import options
 from bench.cli.messages import show
+from bench.settings import Settings
 
 _LISTENING = "Listening"
 _LIMITS = "Limits"
 
 
+@options.with_settings(*options.ARMS, one_arm=True)
 def serve(
-    context: Context,
-    backend: options.OneBackend = "decision",
-    model: options.Model = None,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
-    threads: options.Threads = None,
-    answers: options.Answers = None,
-    order: options.Order = None,
-    template: options.Template = None,
-    cache: options.Cache = None,
-    trust_remote_code: options.TrustRemoteCode = False,
+    settings: Settings,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen.", rich_help_panel=_LISTENING)
     ] = "127.0.0.1",
@@ -76,12 +67,12 @@ def serve(
     """Serve an arm at POST /v1/systemone."""
     from contextlib import closing
 
+    from bench.arms import arms_of
     from bench.asking import open_to_answer
-    from bench.cli.given import given_flags
     from bench.serve.app import Service, create_app
     from bench.serve.server import listen, read_key, serve_until_signalled, url_of
 
-    (arm,) = given_flags(context).model_copy(update={"parallel": max_running}).arms()
+    (arm,) = arms_of(settings.changed(parallel=max_running))
     key = read_key(key_env)
     # Listening comes first, so that a taken port is found before a large model has loaded.
     with listen(host, port, allow_remote=key is not None or allow_no_key) as listener:

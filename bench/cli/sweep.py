@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from bench.cli import options
 from bench.errors import BenchError
+from bench.settings import DEFAULT_RESULTS, Settings
 
 _PANEL = "Points"
 
@@ -18,8 +19,9 @@ def _count(help: str) -> object:
     return Option(metavar="N", help=help, rich_help_panel=_PANEL)
 
 
+@options.with_settings(*options.ARMS, "parallel", "repeat")
 def sweep(
-    context: typer.Context,
+    settings: Settings,
     axis: Annotated[
         Literal["parallel", "state-tokens", "questions", "options"] | None,
         Argument(metavar="AXIS", help="parallel, state-tokens, questions or options."),
@@ -31,19 +33,6 @@ def sweep(
     questions_per_state: Annotated[int, _count("Off this axis: questions.")] = 1,
     options_per_question: Annotated[int, _count("Off this axis: options.")] = 4,
     cases: Annotated[int | None, _count("Cases a point. Default: 12, more in parallel.")] = None,
-    backend: options.Backends = None,
-    model: options.Model = None,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
-    threads: options.Threads = None,
-    answers: options.Answers = None,
-    order: options.Order = None,
-    template: options.Template = None,
-    cache: options.Cache = None,
-    trust_remote_code: options.TrustRemoteCode = False,
-    parallel: options.Parallel = 1,
-    repeat: options.Repeat = 1,
     seed: Annotated[int, _count("Seeds the states.")] = 0,
     plot: Annotated[
         Path | None,
@@ -52,12 +41,11 @@ def sweep(
     show: Annotated[
         str | None, Option(metavar="ID|last", help="Show a stored sweep, and measure nothing.")
     ] = None,
-    results: options.ResultsFile = options.DEFAULT_RESULTS,
+    results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Show where each arm wins, as load, state length, questions or options grow."""
     from bench.analysis.sweep import summarise_sweep
-    from bench.cli.given import given_flags
     from bench.cli.run_output import INTERRUPTED, stop_on_sigterm
     from bench.report.files import write_output
     from bench.report.sweep import print_sweep, sweep_json
@@ -69,16 +57,15 @@ def sweep(
     store, image_format, measurements = Results(results), plot_format(plot), []
     if axis and not show:
         base = Point(
-            parallel=parallel,
+            parallel=settings.parallel,
             state_tokens=state_tokens,
             questions=questions_per_state,
             options=options_per_question,
             cases=cases,
         )
         points = points_along(axis, parse_values(axis, values), base)
-        flags = given_flags(context)
         with stop_on_sigterm():
-            measurements = measure_sweep(axis, points, flags, store)
+            measurements = measure_sweep(axis, points, settings.changed(seed=seed), store)
         runs = [run for measurement in measurements for run in measurement.runs]
     elif show and not axis:
         runs = stored_sweep(store, show)

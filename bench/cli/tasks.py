@@ -7,6 +7,7 @@ import typer
 from bench.cli import options
 from bench.cli.messages import show
 from bench.errors import BenchError
+from bench.settings import Settings
 
 _Task = Annotated[
     str | None, typer.Argument(metavar="NAME|FILE", help="A task to check, or - for stdin.")
@@ -15,22 +16,14 @@ _Init = Annotated[bool, typer.Option("--init", help="Print a draft questions fil
 _Json = Annotated[bool, typer.Option("--json", help="Print each case, or each task, as a line.")]
 
 
+@options.with_settings(*options.TASK, without=["task"])
 def tasks(
-    context: typer.Context,
+    settings: Settings,
     task: _Task = None,
-    questions: options.Questions = None,
-    state_columns: options.StateColumns = None,
-    id_column: options.IdColumn = None,
-    gold: options.GoldColumns = None,
-    sheet: options.Sheet = None,
-    limit: options.Limit = None,
-    seed: options.Seed = 0,
-    shuffle_options: options.ShuffleOptions = None,
     init: _Init = False,
     as_json: _Json = False,
 ) -> None:
     """List the tasks, or check one and show what was understood. No model is loaded."""
-    from bench.cli.given import given_flags
     from bench.report import tasks as report
     from bench.tasks import draft_questions, load_task
 
@@ -38,7 +31,7 @@ def tasks(
         raise BenchError("--init takes a file and prints YAML: bench tasks FILE --init")
     if task is None:
         return report.print_catalog(as_json=as_json)
-    source = given_flags(context).source()
+    source = settings.changed(task=task)
     if init:
         draft, notes = draft_questions(source)
         for note in notes:

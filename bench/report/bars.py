@@ -7,7 +7,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from bench.asking import ServedAnswer, SystemOneReply
+from bench.answers import Answer
+from bench.asking import SystemOneReply
 from bench.report.text import count, percent, printable
 
 _MAX_BARS = 10
@@ -28,7 +29,7 @@ def print_reply(reply: SystemOneReply, console: Console) -> None:
     console.print(footer, style="dim")
 
 
-def _value(answer: ServedAnswer) -> str:
+def _value(answer: Answer) -> str:
     match answer["type"]:
         case "noul":
             return "yes" if answer["noul"] >= 0.5 else "no"
@@ -42,7 +43,7 @@ def _value(answer: ServedAnswer) -> str:
             return answer["regex"]
 
 
-def _remarks(answer: ServedAnswer) -> str:
+def _remarks(answer: Answer) -> str:
     if answer.get("x_generated"):
         return "  generated, so no probabilities"
     remarks = [f"confidence {answer['confidence']:.2f}"] if "confidence" in answer else []
@@ -51,7 +52,7 @@ def _remarks(answer: ServedAnswer) -> str:
     return f"  {', '.join(remarks)}" if remarks else ""
 
 
-def _bars(answer: ServedAnswer) -> Table:
+def _bars(answer: Answer) -> Table:
     if answer["type"] == "noul":
         shares = [("yes", answer["noul"]), ("no", 1 - answer["noul"])]
     elif answer["type"] == "score":
@@ -71,6 +72,6 @@ def _bars(answer: ServedAnswer) -> Table:
     return grid
 
 
-def _level(answer: ServedAnswer, key: str) -> str:
+def _level(answer: Answer, key: str) -> str:
     level = answer["legend"][key]
     return f"{key} {level if isinstance(level, str) else json.dumps(level, ensure_ascii=False)}"

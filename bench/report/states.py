@@ -5,12 +5,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from bench.analysis.verdict import Explanation
 from bench.errors import BenchError
 from bench.results.rows import Run
-from bench.tasks import TaskSource, case_hash, load_task, without_regex
+from bench.settings import TaskSettings
+from bench.tasks import case_hash, load_task, without_regex
 from bench.tasks.catalog import catalog
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ def read_states(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dic
 def _states_of(stored_source: dict[str, object]) -> dict[str, str]:
     try:
         # The whole task, since a seeded sample changes when a row is added to its file.
-        source = TaskSource.model_validate(stored_source | {"limit": None})
+        source = TaskSettings.from_task_source(stored_source | {"limit": None})
         if not stored_source or not (source.task in catalog() or Path(source.task).is_file()):
             return {}
         task = load_task(source)
@@ -43,7 +42,7 @@ def _states_of(stored_source: dict[str, object]) -> dict[str, str]:
         if any(q.type != "regex" for case in cases for q in case.request.questions.values()):
             closed = without_regex(task)
             cases = cases if closed is task else [*cases, *closed.cases]
-    except (BenchError, ValidationError, OSError):
+    except (BenchError, OSError):
         return {}
     return {
         case_hash(case): state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)

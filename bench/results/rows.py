@@ -20,7 +20,7 @@ class Row(BaseModel):
     format: int = FORMAT
 
 
-class Settings(BaseModel):
+class ArmSettings(BaseModel):
     """What the user asked for."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
@@ -55,7 +55,7 @@ class Identity(Row):
     label: str
     model: str | None = None
     parallel: int = 1
-    settings: Settings = Settings()
+    settings: ArmSettings = ArmSettings()
     settings_hash: str | None = None
     engine: Description = Description()
     machine: dict[str, Any] = {}

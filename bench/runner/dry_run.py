@@ -21,13 +21,13 @@ def preview(plan: Plan) -> list[dict[str, Any]]:
     for arm in plan.arms:
         per_pass = _count(arm, [*warm_up, *measured])
         requests = _count(arm, [first_call])
-        requests.update({url: count * plan.load.repeat for url, count in per_pass.items()})
+        requests.update({url: count * plan.settings.repeat for url, count in per_pass.items()})
         show = find_plugin(arm.backend).preview
         previews.append(
             {
                 "label": arm.label,
                 "cases": plan.cases_per_arm,
-                "warm_up_cases": 1 + len(warm_up) * plan.load.repeat,
+                "warm_up_cases": 1 + len(warm_up) * plan.settings.repeat,
                 "requests": dict(requests) if show else None,
                 "example": next(iter(show(arm, measured[0])), None) if show else None,
             }

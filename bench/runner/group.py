@@ -75,10 +75,10 @@ class Group(ExitStack):
         with show_progress(done, total, bar=bar) as tally:
             Turns(
                 entrants=self.entrants,
-                load=self.plan.load,
+                settings=self.plan.settings,
                 origin=time.perf_counter() - self._elapsed_s,
                 # An open-loop block is timed from end to end, so it can't span two sittings.
-                first_block=self._next_block if self.plan.load.rate else 0,
+                first_block=self._next_block if self.plan.settings.rate else 0,
                 on_case=tally.count,
             ).measure(self.plan.task.cases)
 

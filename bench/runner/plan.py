@@ -1,67 +1,69 @@
 """What a group of runs is to measure, and the rows that say so."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.arms import in_worker
+from bench.arms import arms_of, in_worker, join_spec, split_spec
 from bench.backend import Arm, find_plugin, ready_plugin
 from bench.errors import BenchError
 from bench.hashing import hash_json
-from bench.results.rows import RunRow, Settings
+from bench.results.rows import ArmSettings, RunRow
 from bench.runner.provenance import machine
-from bench.runner.schedule import Load
 from bench.runner.worker import worker_place
-from bench.secrets import hide_keys
-from bench.tasks import Task, TaskSource
+from bench.secrets import HIDDEN, hide_keys
+from bench.settings import Settings
+from bench.tasks import Task, load_task
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     task: Task
     arms: Sequence[Arm]
-    load: Load = field(default_factory=Load)
-    source: TaskSource | None = None
+    given: Settings | None = None
+    """None if the task and arms were made in code, so that a row can't say how to remake them."""
     sweep: dict[str, Any] | None = None
-    flags: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.given or Settings()
 
     @property
     def cases_per_arm(self) -> int:
-        return len(self.task.cases) * self.load.repeat
+        return len(self.task.cases) * self.settings.repeat
 
     def check(self) -> None:
         """Everything that can be found wrong before a model loads."""
         if not self.arms or not self.task.cases:
             raise BenchError("A run needs at least one arm and one case.")
         for arm in self.arms:
-            self.settings(arm)
+            self.arm_settings(arm)
             if in_worker(arm):
                 worker_place(arm)
             else:
                 ready_plugin(arm.backend)
-            if (self.load.rate or 0) > float(arm.keys.get("max_rps", "inf")):
+            if (self.settings.rate or 0) > float(arm.keys.get("max_rps", "inf")):
                 raise BenchError(f"{arm.label}: --rate is above its max_rps. Change one of them.")
 
-    def settings(self, arm: Arm) -> Settings:
-        source = self.source or TaskSource(seed=self.load.seed)
-        return Settings(
+    def arm_settings(self, arm: Arm) -> ArmSettings:
+        return ArmSettings(
             answers=arm.answers,
             order=arm.order,
             template_hash=_template_hash(arm.template) if arm.template else None,
             cache=arm.cache,
-            limit=source.limit,
-            seed=source.seed,
-            repeat=self.load.repeat,
-            shuffle_options=source.shuffle_options,
-            rate=self.load.rate,
-            deadline_s=self.load.deadline_s,
+            limit=self.settings.limit,
+            seed=self.settings.seed,
+            repeat=self.settings.repeat,
+            shuffle_options=self.settings.shuffle_options,
+            rate=self.settings.rate,
+            deadline_s=self.settings.deadline,
             keys=hide_keys(arm.keys),
         )
 
     def header(self, arm: Arm, **names: Any) -> RunRow:
         """As far as it is known before the arm is opened."""
-        settings, computer = self.settings(arm), machine()
+        settings, computer = self.arm_settings(arm), machine()
         return RunRow(
             task=self.task.name,
             task_hash=self.task.hash,
@@ -76,18 +78,39 @@ class Plan:
             machine_hash=hash_json(computer),
             sweep=self.sweep,
             planned_cases=self.cases_per_arm,
-            task_source=self._task_source(),
-            flags=self.flags,
+            task_source=self.given.to_task_source() if self.given else {},
+            flags=_as_flags(self.given) if self.given else {},
             **names,
         )
 
-    def _task_source(self) -> dict[str, Any]:
-        """With whole paths, so that `explain` finds the files from any folder."""
-        source = self.source.model_dump(mode="json") if self.source else {}
-        for key in ("task", "questions"):
-            if source.get(key) and Path(source[key]).is_file():
-                source[key] = str(Path(source[key]).absolute())
-        return source
+
+def task_and_arms(settings: Settings) -> tuple[Task, list[Arm]]:
+    arms_of(settings)  # a misspelt arm should not wait for a download
+    task = load_task(settings)
+    return task, arms_of(settings, task.order)
+
+
+def resumed_settings(header: RunRow, overrides: Mapping[str, Any]) -> Settings:
+    """A run keeps its own settings, apart from `overrides`. Remote code needs a fresh say-so."""
+    if not header.flags:
+        raise BenchError(f"{header.group} was not started by `bench run`, so it can't resume it.")
+    known = header.flags.keys() & Settings.model_fields.keys() - {"trust_remote_code"}
+    try:
+        stored = Settings.of(**{name: header.flags[name] for name in known})
+    except BenchError:
+        raise BenchError(f"The flags in the file of run {header.run} are damaged.") from None
+    settings = stored.changed(**overrides)
+    if any(HIDDEN in spec for spec in settings.backend):
+        raise BenchError(
+            f"An arm of {header.group} holds a secret, which was not stored. "
+            "Repeat the run's --backend flags beside --resume."
+        )
+    return settings
+
+
+def _as_flags(settings: Settings) -> dict[str, Any]:
+    specs = [join_spec(head, hide_keys(keys)) for head, keys in map(split_spec, settings.backend)]
+    return settings.model_dump(mode="json", exclude_defaults=True) | {"backend": specs}
 
 
 def _template_hash(path: str) -> str:

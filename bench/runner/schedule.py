@@ -1,37 +1,16 @@
 """Who answers which cases when."""
 
-import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from bench.errors import BenchError
 from bench.questions import Case
+from bench.settings import LoadSettings
 
 _CASES_PER_LANE = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Load:
-    """How the cases are sent. How many may be in flight is each arm's `parallel`."""
-
-    repeat: int = 1
-    rate: float | None = None
-    """Poisson arrivals a second. None is a closed loop."""
-    deadline_s: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.repeat < 1:
-            raise BenchError("--repeat must be 1 or more.")
-        if self.rate is not None and not 0.001 <= self.rate < math.inf:
-            raise BenchError("--rate must be a number of cases a second, 0.001 or more.")
-        if self.deadline_s is not None and not 0 < self.deadline_s < math.inf:
-            raise BenchError("--deadline must be a number of seconds above 0.")
-
-
-def split_blocks(cases: Sequence[Case], parallel: int, load: Load) -> list[Sequence[Case]]:
+def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> list[Sequence[Case]]:
     """Equal blocks, long enough to keep `parallel` lanes busy and short enough to outrun drift."""
     if load.rate:
         return [cases]

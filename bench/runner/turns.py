@@ -11,7 +11,8 @@ from itertools import islice
 from bench.questions import Case
 from bench.runner.contender import Contender
 from bench.runner.record import RunRecord
-from bench.runner.schedule import Load, arrivals_s, split_blocks, turn_order
+from bench.runner.schedule import arrivals_s, split_blocks, turn_order
+from bench.settings import Settings
 from bench.tasks import case_hash
 
 _Job = tuple[Case, str, float | None]
@@ -21,7 +22,7 @@ _Job = tuple[Case, str, float | None]
 @dataclass(frozen=True, kw_only=True)
 class Turns:
     entrants: Sequence[tuple[Contender, RunRecord]]
-    load: Load
+    settings: Settings
     origin: float
     """The `time.perf_counter` at which `started_s` is 0."""
     first_block: int
@@ -38,10 +39,10 @@ class Turns:
 
     def _measure(self, cases: Sequence[Case]) -> None:
         parallel = max(contender.arm.parallel for contender, _ in self.entrants)
-        blocks = split_blocks(cases, parallel, self.load)
-        deadline = math.inf if self.load.rate else self._deadline()
+        blocks = split_blocks(cases, parallel, self.settings)
+        deadline = math.inf if self.settings.rate else self._deadline()
         last_repeat: dict[int, int] = {}
-        for number in range(self.load.repeat * len(blocks)):
+        for number in range(self.settings.repeat * len(blocks)):
             repeat, block = number // len(blocks), blocks[number % len(blocks)]
             hashed = [(case, case_hash(case)) for case in block]
             for index in turn_order(len(self.entrants), number):
@@ -54,19 +55,21 @@ class Turns:
                 contender.begin_turn(afresh=last_repeat.get(index, repeat) != repeat)
                 last_repeat[index] = repeat
                 # Under --rate an arm is one block, so a shared deadline would starve the last arm.
-                ends = self._deadline() if self.load.rate else deadline
+                ends = self._deadline() if self.settings.rate else deadline
                 send = partial(
                     self._send, contender, record, self.first_block + number, repeat, ends
                 )
                 contender.lanes.run(send, self._jobs(todo, repeat))
 
     def _deadline(self) -> float:
-        return time.perf_counter() + (self.load.deadline_s or math.inf)
+        return time.perf_counter() + (self.settings.deadline or math.inf)
 
     def _jobs(self, todo: list[tuple[Case, str]], repeat: int) -> list[_Job]:
-        if not self.load.rate:
+        if not self.settings.rate:
             return [(case, digest, None) for case, digest in todo]
-        offsets_s = list(islice(arrivals_s(self.load.rate, self.load.seed, repeat), len(todo)))
+        offsets_s = list(
+            islice(arrivals_s(self.settings.rate, self.settings.seed, repeat), len(todo))
+        )
         # Time for the lanes to start and the jobs to be listed, which is no fault of the arm's.
         start = time.perf_counter() + 0.05 + 1e-6 * len(todo)
         return [(*pair, start + offset_s) for pair, offset_s in zip(todo, offsets_s, strict=True)]

@@ -9,11 +9,12 @@ from bench.arms import parse_arms
 from bench.backend import DEFAULT_MODEL
 from bench.comparison import Measurement, compare_arms
 from bench.errors import BenchError
-from bench.flags import RunFlags
 from bench.prompt import Tokenizer, load_tokenizer
 from bench.report.files import write_output
 from bench.results.rows import Run
 from bench.results.store import Results, new_group_id
+from bench.runner.plan import task_and_arms
+from bench.settings import Settings
 from bench.sweep.cases import build_cases
 from bench.sweep.points import Point
 
@@ -25,12 +26,12 @@ def sweep_folder(results: Results, sweep_id: str) -> Path:
 
 
 def measure_sweep(
-    axis: str, points: Mapping[int, Point], flags: RunFlags, results: Results
+    axis: str, points: Mapping[int, Point], settings: Settings, results: Results
 ) -> list[Measurement]:
     """Each point's cases are saved as a task file, so that `--resume` and `explain` work on it."""
-    tokenizer = _tokenizer(flags, max(point.state_tokens for point in points.values()))
+    tokenizer = _tokenizer(settings, max(point.state_tokens for point in points.values()))
     cases = {
-        value: build_cases(point, lambda text: len(tokenizer.encode(text)), flags.seed)
+        value: build_cases(point, lambda text: len(tokenizer.encode(text)), settings.seed)
         for value, point in points.items()
     }
     results.check_writable()
@@ -41,17 +42,15 @@ def measure_sweep(
         name = f"sweep-{axis}-{value}"
         file = sweep_folder(results, sweep_id) / f"{name}.jsonl"
         write_output(file, "".join(f"{case.to_line()}\n" for case in cases[value]).encode())
-        at_point = flags.model_copy(update={"task": str(file), "parallel": point.parallel})
-        task, arms = at_point.task_and_arms()
+        at_point = settings.changed(task=file, parallel=point.parallel)
+        task, arms = task_and_arms(at_point)
         try:
             measurement = compare_arms(
                 replace(task, name=name, notes=()),
                 arms,
                 results,
-                load=at_point.load(),
-                source=at_point.source(),
+                at_point,
                 sweep={"id": sweep_id, "axis": axis, "value": value},
-                flags=at_point.for_row(),
             )
         except BenchError as error:
             if not measurements:
@@ -75,12 +74,12 @@ def stored_sweep(results: Results, name: str) -> list[Run]:
     return [results.load(run_id) for run_id, sweep_id in ids.items() if sweep_id == wanted]
 
 
-def _tokenizer(flags: RunFlags, state_tokens: int) -> Tokenizer:
+def _tokenizer(settings: Settings, state_tokens: int) -> Tokenizer:
     """That of `--model`: an arm's own `model=` may be a hosted model's name."""
-    model = flags.model or DEFAULT_MODEL
-    if any(arm.model != model for arm in parse_arms(flags.backend, model=model)):
+    model = settings.model or DEFAULT_MODEL
+    if any(arm.model != model for arm in parse_arms(settings.backend, model=model)):
         log.warning("States are counted in the tokens of %s. --model chooses another.", model)
-    tokenizer = load_tokenizer(model, flags.revision)
+    tokenizer = load_tokenizer(model, settings.revision)
     if tokenizer.max_length and state_tokens >= tokenizer.max_length:
         raise BenchError(
             f"A state of {state_tokens:,} tokens leaves no room for a question: the model takes "

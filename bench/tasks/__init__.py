@@ -2,20 +2,18 @@
 
 from bench.tasks.faults import Fault, InvalidInputError
 from bench.tasks.files.drafting import draft_questions
-from bench.tasks.loading import load_task, parse_gold_flags
+from bench.tasks.loading import load_task
 from bench.tasks.shapes import parse_request
-from bench.tasks.task import Task, TaskSource, case_hash, without_regex
+from bench.tasks.task import Task, case_hash, without_regex
 from bench.tasks.warm_up import warm_up_requests
 
 __all__ = [
     "Fault",
     "InvalidInputError",
     "Task",
-    "TaskSource",
     "case_hash",
     "draft_questions",
     "load_task",
-    "parse_gold_flags",
     "parse_request",
     "warm_up_requests",
     "without_regex",

@@ -1,19 +1,18 @@
-"""From a `TaskSource` to its cases."""
+"""From a `TaskSettings` to its cases."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from bench.errors import BenchError
 from bench.questions import Case
+from bench.settings import TaskSettings
 from bench.tasks.catalog import Entry, catalog
-from bench.tasks.faults import quoted
 from bench.tasks.files.reading import read_task_file
 from bench.tasks.public import public_cases
 from bench.tasks.selection import sample, with_shuffled_options
-from bench.tasks.task import Task, TaskSource
+from bench.tasks.task import Task
 
 
-def load_task(source: TaskSource) -> Task:
+def load_task(source: TaskSettings) -> Task:
     if source.limit is not None and source.limit < 1:
         raise BenchError(f"--limit must be at least 1, not {source.limit}")
     entry = catalog().get(source.task)
@@ -24,19 +23,7 @@ def load_task(source: TaskSource) -> Task:
     return replace(task, cases=cases)
 
 
-def parse_gold_flags(flags: Iterable[str]) -> dict[str, str]:
-    """`TaskSource.gold_columns` from the values of `--gold`."""
-    columns: dict[str, str] = {}
-    for flag in flags:
-        name, _, column = (part.strip() for part in flag.partition("="))
-        if not name or not column:
-            raise BenchError(f"--gold {quoted(flag)} must be ID=COLUMN, as in queue='Right queue'")
-        if columns.setdefault(name, column) != column:
-            raise BenchError(f"--gold names two columns for {quoted(name)}. Keep one.")
-    return columns
-
-
-def _named_task(entry: Entry, source: TaskSource) -> Task:
+def _named_task(entry: Entry, source: TaskSettings) -> Task:
     # Not an error, since bench.toml may hold these flags for the team's usual file.
     for_files = {
         "--questions": source.questions,
@@ -53,8 +40,8 @@ def _named_task(entry: Entry, source: TaskSource) -> Task:
 
 def _built_in_cases(entry: Entry) -> list[Case]:
     questions = entry.folder / "questions.yaml"
-    files = TaskSource(
+    files = TaskSettings(
         task=str(entry.folder / "cases.jsonl"),
-        questions=str(questions) if questions.exists() else None,
+        questions=questions if questions.exists() else None,
     )
     return read_task_file(files).cases

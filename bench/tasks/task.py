@@ -1,35 +1,14 @@
-"""A task, and the description from which it can be loaded again."""
+"""A task, and the hashes that say whether two runs asked the same."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
-
-from pydantic import BaseModel, ConfigDict
+from typing import Any
 
 from bench.errors import BenchError
 from bench.hashing import hash_json
 from bench.questions import Case, Choice, Question, Regex, Request
+from bench.settings import Order
 from bench.tasks.faults import listed
-
-Order = Literal["state-first", "options-first"]
-
-
-class TaskSource(BaseModel):
-    """The flags that choose a run's cases."""
-
-    model_config = ConfigDict(frozen=True)
-
-    task: str = "tickets"
-    """A task's name, a file, or `-` for standard input."""
-    questions: str | None = None
-    state_columns: tuple[str, ...] = ()
-    id_column: str | None = None
-    gold_columns: dict[str, str] = {}
-    """A column's name by question id."""
-    sheet: str | None = None
-    limit: int | None = None
-    seed: int = 0
-    shuffle_options: int | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from task_files import QUESTIONS_YAML, TaskFiles
 from typer.testing import CliRunner
 
 from bench.cli import app
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 from bench.tasks.catalog import catalog
 
 TABLE = "text,Team,anger\nPay me back now,billing,furious\nIt broke once again,technical,\n"
@@ -51,7 +52,7 @@ def test_a_piped_table_is_summed_up(files):
 @pytest.mark.parametrize("name", ["tickets", "awkward", "records"])
 def test_json_output_is_the_same_task_again(files, name):
     copy = files.load("copy.jsonl", tasks(name, "--json").stdout, None)
-    assert copy.hash == load_task(TaskSource(task=name)).hash
+    assert copy.hash == load_task(TaskSettings(task=name)).hash
 
 
 def test_init_prints_only_the_draft_to_standard_output(files):

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from bench.cli import app
 from bench.errors import BenchError
 from bench.results.rows import EvidenceRow
-from bench.tasks import TaskSource, case_hash, load_task
+from bench.settings import TaskSettings
+from bench.tasks import case_hash, load_task
 
 HOSTILE = ("<script>alert(1)</script>", "[bold]a|b\x1b[2J")
 
@@ -122,10 +123,10 @@ def task_file(results, tmp_path):
     path = tmp_path / "task.jsonl"
     questions = {"q": {"type": "choice", "criteria": {"x": None, "y": None}}}
     path.write_text(json.dumps({"state": "Mrs Secret's card", "questions": questions}))
-    source = TaskSource(task=str(path))
+    source = TaskSettings(task=str(path))
     digest = case_hash(load_task(source).cases[0])
     arms = (
-        run(option, [case(0, option, case_hash=digest)], task_source=source.model_dump())
+        run(option, [case(0, option, case_hash=digest)], task_source=source.to_task_source())
         for option in "xy"
     )
     store(results, *arms)

@@ -12,7 +12,8 @@ from stub_server import opened, stub_server
 from tiny_models import copy_tokenizer
 
 from bench.prompt import load_tokenizer
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,7 +39,7 @@ def tiny_model(tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tickets():
-    return [case.request for case in load_task(TaskSource(task="tickets", limit=8)).cases]
+    return [case.request for case in load_task(TaskSettings(task="tickets", limit=8)).cases]
 
 
 @pytest.fixture(scope="session")

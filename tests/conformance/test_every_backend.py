@@ -12,7 +12,8 @@ from bench.backend import backend_names, find_plugin
 from bench.errors import RequestRefusedError
 from bench.questions import Choice, Noul, Regex, Request
 from bench.runner.replies import checked_answers
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 NEAR_TIE = 1e-3
 HALF_PRECISION_NEAR_TIE = 0.01
@@ -41,7 +42,7 @@ def test_no_backend_or_method_is_left_out():
 @over(SUBJECTS)
 def test_awkward_options_are_answered(subject, request):
     with subject.open(request) as backend:
-        for case in load_task(TaskSource(task="awkward")).cases:
+        for case in load_task(TaskSettings(task="awkward")).cases:
             asked = case.request
             if any(len(q.options) not in subject.options for q in asked.questions.values()):
                 with pytest.raises(RequestRefusedError):
@@ -58,7 +59,7 @@ def test_each_awkward_option_can_be_spelt(subject, request):
     """As a question's only option, it is the answer unless the server misreads its escapes."""
     odd = {
         option
-        for case in load_task(TaskSource(task="awkward")).cases
+        for case in load_task(TaskSettings(task="awkward")).cases
         for question in case.request.questions.values()
         for option in question.options
         if not re.fullmatch(r"\w+([ -]\w+)*", option, re.ASCII)

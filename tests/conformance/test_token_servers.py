@@ -10,7 +10,8 @@ from bench.arms import parse_arms
 from bench.comparison import compare_arms
 from bench.questions import Choice, Request
 from bench.results.store import Results
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 SMALL = {"model": "small_model", "mark": "engines"}
 SERVERS = [
@@ -95,7 +96,7 @@ def test_a_state_is_replayed_neither_after_forget_nor_by_another_arm(subject, re
 def test_the_order_of_two_arms_does_not_change_their_cached_tokens(subject, request, tmp_path):
     readout = subject.filled(request)
     specs = [readout, readout.replace(":readout", "")]
-    task = load_task(TaskSource(task="tickets", limit=3))
+    task = load_task(TaskSettings(task="tickets", limit=3))
 
     def cached_tokens(specs):
         arms = parse_arms(specs, model=request.getfixturevalue(subject.model))

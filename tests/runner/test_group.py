@@ -5,7 +5,7 @@ from probe_backend import QUESTIONS, make_task
 
 from bench.errors import BenchError
 from bench.questions import Regex
-from bench.runner.schedule import Load
+from bench.settings import Settings
 
 TWO = ["probe,label=a", "probe,label=b"]
 
@@ -27,7 +27,7 @@ def test_arms_that_agree_need_no_evidence(probe):
 def test_a_lone_arm_meets_the_newest_whole_run_of_each_other_arm_on_its_cases_and_model(probe):
     probe.compare(["probe,label=b", "probe:read,label=a", "probe,label=c,model=other"], 2)
     newest = probe.compare(["probe,label=b,pick=1"], 2).runs[0].header.run
-    probe.compare(["probe,label=b"], 2, load=Load(deadline_s=1e-9))
+    probe.compare(["probe,label=b"], 2, settings=Settings(deadline=1e-9))
     probe.compare(["probe,label=d"], 3)
 
     comparison = probe.compare(["probe:read,label=a"], 2)
@@ -58,7 +58,7 @@ def test_mistakes_are_found_before_any_arm_is_opened(probe, tmp_path):
         ("probe,template=missing.jinja", {}, "Cannot read the template"),
         ("probe,cwd=missing", {}, "is not a folder"),
         ("probe,interpreter=missing/python", {}, "is not a program"),
-        ("probe,max_rps=1", {"load": Load(rate=2)}, "above its max_rps"),
+        ("probe,max_rps=1", {"settings": Settings(rate=2)}, "above its max_rps"),
         ("probe", {"transcript": tmp_path}, "Cannot write"),
         ("probe", {"transcript": probe.results.path}, "a file of its own"),
     ]:
@@ -94,7 +94,7 @@ def test_resuming_asks_only_what_is_left_and_its_clock_goes_on(probe):
 
 
 def test_a_group_that_was_killed_between_its_headers_is_resumed(probe):
-    first, second = stop_at(probe, "state 0", flags={"backend": TWO})
+    first, second = stop_at(probe, "state 0", settings=Settings(backend=TWO))
     probe.results.run_path(second.run).write_text(json.dumps({"format": 1, "run": "x"})[:-4])
     resumed = probe.compare(TWO, 4, resume=probe.results.group_headers(first.group))
     assert [(row.run, row.cases) for row in resumed.summaries] == [(first.run, 4), (second.run, 4)]
@@ -113,7 +113,7 @@ def test_resuming_refuses_any_change(probe):
     for change, error in [
         ({"task": 5}, "the task changed"),
         ({"parallel": 2}, "parallel changed from 1 to 2"),
-        ({"load": Load(repeat=2)}, "repeat changed from 1 to 2"),
+        ({"settings": Settings(repeat=2)}, "repeat changed from 1 to 2"),
         ({"specs": TWO[:1]}, "its arms changed"),
         ({"specs": [TWO[0], "probe,label=b,pick=1"]}, "pick= changed"),
     ]:

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from bench.errors import BenchError
-from bench.runner.schedule import Load, arrivals_s, split_blocks, turn_order
+from bench.runner.schedule import arrivals_s, split_blocks, turn_order
+from bench.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from bench.runner.schedule import Load, arrivals_s, split_blocks, turn_order
     ],
 )
 def test_blocks(cases, parallel, rate, sizes):
-    blocks = split_blocks(list(range(cases)), parallel, Load(rate=rate))
+    blocks = split_blocks(list(range(cases)), parallel, Settings(rate=rate))
     assert [len(block) for block in blocks] == sizes
     assert [case for block in blocks for case in block] == list(range(cases))
 
@@ -43,7 +44,7 @@ def test_arrivals_are_poisson_and_seeded():
 
 
 @pytest.mark.parametrize("value", [0, -1, float("nan"), float("inf")])
-@pytest.mark.parametrize(("field", "flag"), [("rate", "--rate"), ("deadline_s", "--deadline")])
+@pytest.mark.parametrize(("field", "flag"), [("rate", "--rate"), ("deadline", "--deadline")])
 def test_a_senseless_load_is_refused(field, flag, value):
     with pytest.raises(BenchError, match=flag):
-        Load(**{field: value})
+        Settings(**{field: value})

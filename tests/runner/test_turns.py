@@ -9,7 +9,8 @@ from probe_backend import QUESTIONS, make_task
 from bench.backend import Reply
 from bench.errors import BenchError, CaseError
 from bench.questions import Noul, Score
-from bench.runner.schedule import Load, arrivals_s
+from bench.runner.schedule import arrivals_s
+from bench.settings import Settings
 
 TWO = ["probe,label=a", "probe,label=b"]
 
@@ -26,7 +27,7 @@ def test_arms_take_turns_in_mirrored_order(probe):
 
 
 def test_no_state_is_measured_from_a_warm_up_or_an_earlier_repeat(probe):
-    (run,) = probe.compare(task=2, load=Load(repeat=2)).runs
+    (run,) = probe.compare(task=2, settings=Settings(repeat=2)).runs
     measured = {"state 0": "0", "state 1": "1"}
     story = [
         "F" if name == "forget" else measured.get(state, "w")
@@ -130,7 +131,7 @@ def test_a_fatal_error_ends_the_run_and_keeps_what_was_done(probe):
 
 def test_a_queue_cannot_hide_under_rate(probe):
     probe.on_answer = lambda label, request: time.sleep(0.05)
-    cases = probe.compare(task=16, load=Load(rate=40)).runs[0].cases
+    cases = probe.compare(task=16, settings=Settings(rate=40)).runs[0].cases
     due_s = list(islice(arrivals_s(40, 0, 0), 16))
     assert [case.started_s - cases[0].started_s for case in cases] == pytest.approx(due_s, abs=1e-5)
     # However slow the machine, case n cannot end before n + 1 calls of 50 ms have.
@@ -139,11 +140,11 @@ def test_a_queue_cannot_hide_under_rate(probe):
 
 
 def test_under_rate_each_arm_meets_the_same_arrivals_and_its_own_deadline(probe):
-    load = Load(rate=0.001, deadline_s=60)  # the second case would be due long after
-    summaries = probe.compare(TWO, 3, load=load).summaries
+    load = Settings(rate=0.001, deadline=60)  # the second case would be due long after
+    summaries = probe.compare(TWO, 3, settings=load).summaries
     assert [(row.cases, row.unsent, row.complete) for row in summaries] == [(1, 2, False)] * 2
 
 
 def test_nothing_is_sent_after_the_deadline(probe):
-    (summary,) = probe.compare(task=3, load=Load(deadline_s=1e-9)).summaries
+    (summary,) = probe.compare(task=3, settings=Settings(deadline=1e-9)).summaries
     assert (summary.cases, summary.unsent, summary.p50_ms, probe.measured()) == (0, 3, None, [])

@@ -6,7 +6,8 @@ import openpyxl
 import pytest
 
 from bench.errors import BenchError
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 QUESTIONS_YAML = """\
 queue: {type: choice, instructions: "Which team?", criteria: [billing, technical]}
@@ -39,7 +40,7 @@ class TaskFiles:
 
     def source(self, name, content, questions=QUESTIONS_YAML, **flags):
         questions = questions and self.write("questions.yaml", questions)
-        return TaskSource(task=self.write(name, content), questions=questions, **flags)
+        return TaskSettings(task=self.write(name, content), questions=questions, **flags)
 
     def load(self, *arguments, **flags):
         return load_task(self.source(*arguments, **flags))

@@ -6,12 +6,13 @@ import pytest
 
 from bench.errors import BenchError
 from bench.questions import Regex
-from bench.tasks import TaskSource, case_hash, load_task, parse_gold_flags, without_regex
+from bench.settings import TaskSettings
+from bench.tasks import case_hash, load_task, without_regex
 from bench.tasks.catalog import catalog
 
 
 def load(task="tickets", **flags):
-    return load_task(TaskSource(task=task, **flags))
+    return load_task(TaskSettings(task=task, **flags))
 
 
 def ids(**flags):
@@ -126,7 +127,7 @@ def test_a_named_task_says_that_it_ignores_the_file_flags():
 
 
 def test_gold_flags():
-    assert parse_gold_flags(["queue= Right=queue"]) == {"queue": "Right=queue"}
+    assert TaskSettings(gold=["queue= Right=queue"]).gold_columns == {"queue": "Right=queue"}
     for flags in (["queue"], ["=a"], ["queue=a", "queue=b"]):
         with pytest.raises(BenchError, match="--gold"):
-            parse_gold_flags(flags)
+            load_task(TaskSettings(gold=flags))

@@ -13,7 +13,8 @@ import pytest
 from task_files import parts
 
 from bench.errors import BenchError
-from bench.tasks import TaskSource, load_task, public
+from bench.settings import TaskSettings
+from bench.tasks import load_task, public
 from bench.tasks.catalog import catalog
 from bench.tasks.downloads import upstream_files
 
@@ -26,7 +27,7 @@ def load(monkeypatch):
             for key, it in files.items()
         }
         monkeypatch.setattr(public, "upstream_files", lambda _: encoded)
-        return load_task(TaskSource(task=name))
+        return load_task(TaskSettings(task=name))
 
     return load
 
@@ -99,7 +100,7 @@ def test_sib200_names_the_language_in_each_id(load):
 @pytest.mark.skipif(not os.environ.get("BENCH_DATA_DIR"), reason="BENCH_DATA_DIR holds no copies")
 def test_the_real_sets_have_the_sizes_that_are_listed():
     for name, entry in catalog().items():
-        assert len({case.id for case in load_task(TaskSource(task=name)).cases}) == entry.cases
+        assert len({case.id for case in load_task(TaskSettings(task=name)).cases}) == entry.cases
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.questions import Case, Noul, Request
-from bench.tasks import Task, TaskSource, load_task, warm_up_requests
+from bench.settings import TaskSettings
+from bench.tasks import Task, load_task, warm_up_requests
 
 QUESTIONS = {"q": Noul()}
 STATES = st.recursive(
@@ -28,7 +29,7 @@ def shared_chars(*texts):
 
 @pytest.mark.parametrize("name", ["tickets", "records"])
 def test_a_warm_up_is_as_long_as_a_case_and_starts_like_none(name):
-    task = load_task(TaskSource(task=name))
+    task = load_task(TaskSettings(task=name))
     for request, model in zip(warm_up_requests(task, 12), task.cases, strict=False):
         assert request.questions == model.request.questions
         assert len(request.state) == len(model.request.state)
@@ -48,7 +49,7 @@ def test_a_lone_state_is_not_kept_for_being_shared():
 
 
 def test_each_set_of_questions_gets_its_turn():
-    task = load_task(TaskSource(task="awkward"))
+    task = load_task(TaskSettings(task="awkward"))
     requests = warm_up_requests(task, len(task.cases))
     assert [it.questions for it in requests] == [case.request.questions for case in task.cases]
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from bench.errors import BenchError
+from bench.settings import TaskSettings
 from bench.tasks.faults import listed, quoted, suggestion
 from bench.tasks.files.spelling import folded
-from bench.tasks.task import TaskSource
 
 ID_NAMES = ("id", "case id")
 STATE_NAMES = (
@@ -19,7 +19,7 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)\S*?[^\W\d_]")
 """Two characters stand for a word in the scripts that have no spaces."""
 
 
-def gold_column_names(source: TaskSource, question_ids: Collection[str]) -> dict[str, str]:
+def gold_column_names(source: TaskSettings, question_ids: Collection[str]) -> dict[str, str]:
     """The name to look for, by question id: that of `--gold`, or else the id itself."""
     for name in source.gold_columns:
         if name not in question_ids:

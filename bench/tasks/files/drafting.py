@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from bench.errors import BenchError
 from bench.questions import MAX_LEVELS, MAX_OPTIONS
+from bench.settings import TaskSettings
 from bench.tasks.faults import FaultList, listed
 from bench.tasks.files.columns import is_prose
 from bench.tasks.files.header import SAMPLE_ROWS, Table
@@ -18,7 +19,6 @@ from bench.tasks.files.spelling import folded, number_in, truth_in
 from bench.tasks.files.table_rows import TableRows, find_layout
 from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.limits import MAX_COLUMNS
-from bench.tasks.task import TaskSource
 
 _FEW_VALUES = 10
 _PLAIN_YAML = re.compile(r"(?!null$|Null$|NULL$)\w([\w /.?-]{0,200}[\w?])?")
@@ -27,7 +27,7 @@ _HEADING = """\
 # and delete the questions that you don't want. An option may be followed by a description."""
 
 
-def draft_questions(source: TaskSource) -> tuple[str, list[str]]:
+def draft_questions(source: TaskSettings) -> tuple[str, list[str]]:
     """The YAML text, and notes on how the file was understood."""
     require_file(source.task)
     name = file_label(source.task)

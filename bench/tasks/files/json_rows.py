@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any
 
 from bench.errors import BenchError
+from bench.settings import TaskSettings
 from bench.tasks.faults import (
     TOO_DEEP,
     Fault,
@@ -24,7 +25,6 @@ from bench.tasks.files.rows import Row
 from bench.tasks.files.spelling import folded
 from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_COLUMNS
-from bench.tasks.task import TaskSource
 
 _SETS_OUT_A_REQUEST = {"state", "request", "questions"}
 
@@ -33,7 +33,7 @@ class JsonRows:
     """`notes` is complete once the rows have been read."""
 
     def __init__(
-        self, text: Text, source: TaskSource, shared_ids: list[str], faults: FaultList
+        self, text: Text, source: TaskSettings, shared_ids: list[str], faults: FaultList
     ) -> None:
         self._name, self._source, self._shared_ids, self._faults = (
             text.name,
@@ -44,6 +44,7 @@ class JsonRows:
         values = json_values(text, faults)
         sample = list(islice(values, SAMPLE_ROWS))
         self._values = chain(sample, values)
+        self._named_gold = source.gold_columns
         self._wanted = gold_column_names(source, shared_ids or list(source.gold_columns))
         self._state_keys = list(source.state_columns) or self._find_state_key(sample)
         self._dialects = Dialects()
@@ -59,7 +60,7 @@ class JsonRows:
                 self._faults.add(place, *error.faults)
             except RecursionError:
                 self._faults.add(place, Fault((), TOO_DEEP))
-        for name, key in self._source.gold_columns.items():
+        for name, key in self._named_gold.items():
             if name not in self._gold_keys:
                 self._faults.raise_any()
                 hint = suggestion(key, self._unused) if self._unused else ""
@@ -103,7 +104,7 @@ class JsonRows:
             return Row(place, value)
         if not isinstance(value, dict):
             raise invalid((), "a case must be an object with `state` and `questions`")
-        gold = self._take_gold(value, self._source.gold_columns)
+        gold = self._take_gold(value, self._named_gold)
         state = self._take_state(value)
         if self._source.id_column:
             value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))

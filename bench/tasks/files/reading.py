@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from bench.errors import BenchError
+from bench.settings import TaskSettings
 from bench.tasks.catalog import catalog
 from bench.tasks.faults import FaultList, quoted
 from bench.tasks.files.cases import CaseMaker
@@ -23,7 +24,7 @@ from bench.tasks.files.spelling import folded
 from bench.tasks.files.table_rows import TableRows, find_layout
 from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.files.workbook import ZIP_MAGIC, workbook_table
-from bench.tasks.task import Task, TaskSource
+from bench.tasks.task import Task
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jevl")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -37,12 +38,12 @@ class Content:
     is_sheet: bool = False
 
 
-def read_task_file(source: TaskSource) -> Task:
+def read_task_file(source: TaskSettings) -> Task:
     require_file(source.task)
-    if source.task == source.questions == "-":
+    if source.task == str(source.questions) == "-":
         raise BenchError("--task and --questions can't both be read from standard input")
     name = file_label(source.task)
-    shared = read_questions(source.questions) if source.questions else QuestionsFile()
+    shared = read_questions(str(source.questions)) if source.questions else QuestionsFile()
     question_ids, faults = list(shared.questions), FaultList(name)
     with opened(source.task) as file, _collector_paused():
         content = read_content(file, source, question_ids)
@@ -87,7 +88,7 @@ def require_file(task: str) -> None:
     raise BenchError(f"there is no task or file named {shown}. {hint}")
 
 
-def read_content(file: IO[bytes], source: TaskSource, question_ids: Collection[str]) -> Content:
+def read_content(file: IO[bytes], source: TaskSettings, question_ids: Collection[str]) -> Content:
     name, suffix = file_label(source.task), Path(source.task).suffix.lower()
     wanted = (*question_ids, *source.state_columns, *source.gold_columns.values())
     known_names = {*ID_NAMES, *STATE_NAMES, *map(folded, wanted)} - {""}

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from bench.errors import BenchError
+from bench.settings import TaskSettings
 from bench.tasks.faults import Fault, FaultList, listed, quoted
 from bench.tasks.files.columns import (
     ID_NAMES,
@@ -16,7 +17,6 @@ from bench.tasks.files.columns import (
 )
 from bench.tasks.files.header import UNCALCULATED, Table
 from bench.tasks.files.rows import Row
-from bench.tasks.task import TaskSource
 
 _SENTENCE = re.compile(r"\S+ \S+.*[.!?]$|(\S+ ){6}|.*\n")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!)")
@@ -34,7 +34,7 @@ class Layout:
 
 
 def find_layout(
-    table: Table, source: TaskSource, question_ids: Collection[str], name: str
+    table: Table, source: TaskSettings, question_ids: Collection[str], name: str
 ) -> Layout:
     columns = table.columns
     gold = {}

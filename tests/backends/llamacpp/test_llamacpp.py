@@ -8,7 +8,8 @@ from tiny_models import SMALL_MODEL, copy_tokenizer
 from bench.answers import probabilities_of
 from bench.errors import BenchError, RequestRefusedError
 from bench.questions import Choice, Noul, Regex, Request
-from bench.tasks import TaskSource, load_task
+from bench.settings import TaskSettings
+from bench.tasks import load_task
 
 pytestmark = pytest.mark.engines
 
@@ -22,7 +23,7 @@ YES_OR_NO = Request(state="The parcel came early.", questions={"q": Noul(instruc
 
 
 def tickets(limit):
-    return [case.request for case in load_task(TaskSource(task="tickets", limit=limit)).cases]
+    return [case.request for case in load_task(TaskSettings(task="tickets", limit=limit)).cases]
 
 
 @pytest.mark.parametrize("order", ["state-first", "options-first"])

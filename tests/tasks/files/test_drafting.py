@@ -14,7 +14,7 @@ y",4.5
 
 
 def test_a_draft_reads_back_with_the_right_gold(files):
-    flags = {"gold_columns": {"queue": "team"}}
+    flags = {"gold": ["queue=team"]}
     draft, notes = draft_questions(files.source("t.csv", TABLE, None, **flags))
     task = files.load("t.csv", TABLE, draft, **flags)
     questions = task.cases[0].request.questions

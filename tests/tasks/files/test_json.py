@@ -57,10 +57,10 @@ def test_rows_with_only_a_state_take_the_questions_file(files):
 
 def test_keys_serve_as_columns(files):
     content = [{"body": "a", "lang": "en"}] * 60 + [{"body": "b", "team": "billing", "refund": 0}]
-    task = files.load("t.jsonl", content, gold_columns={"queue": "Team"})
+    task = files.load("t.jsonl", content, gold=["queue=Team"])
     assert parts(task)[-1] == ("61", "b", {"queue": "billing", "refund": False})
     assert (task.notes[0], task.notes[-1]) == ("State: 'body'.", "Not used: 'lang'.")
-    assert "has the key 'tema'" in files.refusal("t.jsonl", content, gold_columns={"queue": "tema"})
+    assert "has the key 'tema'" in files.refusal("t.jsonl", content, gold=["queue=tema"])
 
 
 def test_misspelt_gold_does_not_go_unnoticed(files):

@@ -53,7 +53,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(files, name, saved):
 
 def test_the_mapping_is_noted(files):
     content = "Report\nText,Agent,Corrected queue,queue\nPay me back,Al,billing,technical\n"
-    task = files.load("t.csv", content, gold_columns={"queue": "corrected QUEUE"})
+    task = files.load("t.csv", content, gold=["queue=corrected QUEUE"])
     assert parts(task) == [("1", "Pay me back", {"queue": "billing"})]
     assert task.notes == (
         "The header is line 2. What stands above it is skipped.",
@@ -124,8 +124,8 @@ def test_what_is_wrong_or_ambiguous_is_named(files, content, message):
     ("flags", "message"),
     [
         ({"state_columns": ("txet",)}, "t.csv has no column 'txet'. Did you mean 'text'?"),
-        ({"gold_columns": {"queue": "Team"}}, "--gold: t.csv has no column 'Team'"),
-        ({"gold_columns": {"qeue": "queue"}}, "no question 'qeue'. Did you mean 'queue'?"),
+        ({"gold": ["queue=Team"]}, "--gold: t.csv has no column 'Team'"),
+        ({"gold": ["qeue=queue"]}, "no question 'qeue'. Did you mean 'queue'?"),
         ({"sheet": "One"}, "--sheet is for xlsx files"),
         ({"questions": None}, "bench tasks t.csv --init > questions.yaml"),
     ],

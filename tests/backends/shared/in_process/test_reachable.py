@@ -11,7 +11,8 @@ from in_process_arms import model_inputs, opened
 from bench.answers import picked
 from bench.prompt.record import record_message, record_values, to_json
 from bench.questions import Choice, Request
-from bench.tasks import TaskSource, load_task, without_regex
+from bench.settings import TaskSettings
+from bench.tasks import load_task, without_regex
 from bench_backends.shared.in_process.masks import mask_tokenizer
 
 MORE = ["<|im_end|>", "{{G|1|G}}", "a/b", "\\/", "a&b ~c #d", "tab\there", "\x7f", "é", "e\u0301"]
@@ -20,7 +21,7 @@ LONG_LIST = 30
 
 @cache
 def awkward_questions():
-    cases = without_regex(load_task(TaskSource(task="awkward"))).cases
+    cases = without_regex(load_task(TaskSettings(task="awkward"))).cases
     questions = [question for case in cases for question in case.request.questions.values()]
     questions.append(Choice(criteria=dict.fromkeys(MORE)))
     return list({question.options: question for question in questions}.values())

@@ -1,0 +1,152 @@
+"""Every setting of a run, declared once. Flags, `bench.toml` and the Python API all fill these.
+
+The command line makes its options from the fields, so a new flag is one more field here.
+"""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from bench.errors import BenchError, did_you_mean
+
+DEFAULT_RESULTS = Path("results/results.jsonl")
+ARM_HELP = "An arm, such as guidance:regex or sglang,url=URL, or one named in bench.toml."
+
+AnswerForm = Literal["names", "letters"]
+Order = Literal["state-first", "options-first"]
+CacheMode = Literal["shared", "cold"]
+
+_MAY_BE_A_PATH = BeforeValidator(lambda it: os.fspath(it) if isinstance(it, os.PathLike) else it)
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a field is given on the command line."""
+
+    metavar: str | None
+    help: str
+    least: int | None = None
+    name: str | None = None
+    """Where it is not the field's."""
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """None stands for the default."""
+        if unknown := [name for name in values if name not in cls.model_fields]:
+            fix = did_you_mean(unknown[0], cls.model_fields, "They are named after the flags.")
+            raise BenchError(f"There is no setting {unknown[0]!r}. {fix}")
+        try:
+            return cls(**{name: value for name, value in values.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise BenchError(f"{fault['loc'][0]}: {fault['msg']}.") from None
+
+
+class ModelSettings(_Group):
+    """For every arm. An arm's own key of the same name overrules one, but for remote code."""
+
+    model: Annotated[
+        str | None, _MAY_BE_A_PATH, Flag("ID|DIR", "The model. Default: SmolLM2-360M-Instruct.")
+    ] = None
+    revision: Annotated[str | None, Flag("REV", "The model's branch, tag or commit.")] = None
+    device: Annotated[str | None, Flag("NAME", "cuda, mps or cpu. Default: the best here.")] = None
+    dtype: Annotated[
+        str | None, Flag("NAME", "The precision. Default: the best for the device.")
+    ] = None
+    threads: Annotated[int | None, Flag("N", "CPU threads. Default: one a core.", least=1)] = None
+    answers: Annotated[
+        AnswerForm | None, Flag("FORM", "Spell options as names (default) or letters.")
+    ] = None
+    order: Annotated[
+        Order | None, Flag("ORDER", "state-first or options-first. Default: the task's.")
+    ] = None
+    template: Annotated[Path | None, Flag("FILE", "Your own Jinja prompt template.")] = None
+    cache: Annotated[
+        CacheMode | None, Flag("MODE", "shared (default): cases may share a prefix. Or cold.")
+    ] = None
+    trust_remote_code: Annotated[bool, Flag(None, "Let the model's own code run.")] = False
+
+
+class TaskSettings(_Group):
+    """They choose a run's cases, and are enough to load them again."""
+
+    task: Annotated[
+        str, _MAY_BE_A_PATH, Flag("NAME|FILE", "A task of `bench tasks`, a file, or - for stdin.")
+    ] = "tickets"
+    questions: Annotated[
+        Path | None, Flag("FILE", "YAML or JSON questions to ask of each row.")
+    ] = None
+    state_columns: Annotated[
+        list[str],
+        Flag("NAME", "A column that holds the state. Repeatable.", name="--state-column"),
+    ] = []
+    id_column: Annotated[str | None, Flag("NAME", "The column that names each case.")] = None
+    gold: Annotated[
+        list[str], Flag("ID=COLUMN", "The column of a question's gold. Repeatable.")
+    ] = []
+    sheet: Annotated[str | None, Flag("NAME", "The sheet of an xlsx file.")] = None
+    limit: Annotated[int | None, Flag("N", "A seeded sample of cases.", least=1)] = None
+    seed: Annotated[int, Flag("N", "Seeds the sample and the arrivals.", least=0)] = 0
+    shuffle_options: Annotated[
+        int | None, Flag("SEED", "Reorder each choice's options.", least=0)
+    ] = None
+
+    @property
+    def gold_columns(self) -> dict[str, str]:
+        """A column's name by question id."""
+        columns: dict[str, str] = {}
+        for flag in self.gold:
+            name, _, column = (part.strip() for part in flag.partition("="))
+            if not name or not column:
+                raise BenchError(f"--gold {flag!r} must be ID=COLUMN, as in queue='Right queue'")
+            if columns.setdefault(name, column) != column:
+                raise BenchError(f"--gold names two columns for {name!r}. Keep one.")
+        return columns
+
+    def to_task_source(self) -> dict[str, Any]:
+        """As a run's row holds them: with whole paths, for `explain` to use from any folder."""
+        stored = self.model_dump(mode="json", include=TaskSettings.model_fields.keys() - {"gold"})
+        for key in ("task", "questions"):
+            if stored[key] and Path(stored[key]).is_file():
+                stored[key] = str(Path(stored[key]).absolute())
+        return stored | {"gold_columns": self.gold_columns}
+
+    @classmethod
+    def from_task_source(cls, stored: dict[str, Any]) -> Self:
+        gold = [f"{name}={column}" for name, column in stored.get("gold_columns", {}).items()]
+        return cls.of(**{name: stored.get(name) for name in cls.model_fields} | {"gold": gold})
+
+
+class LoadSettings(_Group):
+    """How the cases are sent."""
+
+    parallel: Annotated[int, Flag("N", "Cases in flight at once.", least=1)] = 1
+    repeat: Annotated[int, Flag("N", "Passes over the cases.", least=1)] = 1
+    rate: Annotated[
+        float | None,
+        Flag("N", "Send N cases a second (Poisson), and time each from when it was due."),
+    ] = None
+    deadline: Annotated[float | None, Flag("SECONDS", "Send nothing new after this long.")] = None
+
+    def model_post_init(self, _: object) -> None:
+        if self.repeat < 1:
+            raise BenchError("--repeat must be 1 or more.")
+        if self.rate is not None and not 0.001 <= self.rate < math.inf:
+            raise BenchError("--rate must be a number of cases a second, 0.001 or more.")
+        if self.deadline is not None and not 0 < self.deadline < math.inf:
+            raise BenchError("--deadline must be a number of seconds above 0.")
+
+
+class Settings(LoadSettings, TaskSettings, ModelSettings):
+    backend: Annotated[list[str], Flag("ARM", f"{ARM_HELP} Repeatable.")] = ["decision", "guidance"]
+
+    def changed(self, **values: Any) -> Self:
+        return self.of(**self.model_dump(exclude_unset=True) | values)
