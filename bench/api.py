@@ -7,9 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from bench.analysis.figures import PairFigures
-from bench.analysis.lineup import line_up
-from bench.analysis.verdict import judge
+from bench.analysis.verdict import PairFigures, judge, line_up
 from bench.arms import parse_arms
 from bench.asking import SystemOneReply, ask_backend, open_to_answer, text_request
 from bench.backend import Arm

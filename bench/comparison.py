@@ -11,10 +11,11 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+from bench.analysis.history import earlier_rivals
 from bench.analysis.summary import agreement_row, disagreements, latency_row
 from bench.backend import Arm, find_plugin
 from bench.errors import BenchError
-from bench.results.rows import AgreementRow, Identity, LatencyRow, Run, RunRow
+from bench.results.rows import AgreementRow, LatencyRow, Run, RunRow
 from bench.results.store import Results
 from bench.runner.group import Group
 from bench.runner.plan import Plan
@@ -109,25 +110,11 @@ def _load(group: Group, results: Results, earlier: list[LatencyRow]) -> tuple[li
     runs = [results.load(header.run) for header in group.headers]
     if len(runs) > 1 or not runs[0].complete:
         return runs, []
-    ours = runs[0].header
-    newest = {
-        _arm_of(row): row.run
-        for row in earlier
-        if row.complete
-        and row.failed < row.cases
-        and row.task_hash == ours.task_hash
-        and row.model == ours.model
-        and _arm_of(row) != _arm_of(ours)
-    }
     stored = []
-    for run_id in newest.values():
+    for row in earlier_rivals(runs[0].header, earlier):
         with suppress(BenchError):  # a summary may outlive its cases
-            stored.append(results.load(run_id))
+            stored.append(results.load(row.run))
     return runs, stored
-
-
-def _arm_of(row: Identity) -> tuple[object, ...]:
-    return row.backend, row.method, row.label, row.settings.keys.get("target"), row.engine.url
 
 
 def _pairs(runs: list[Run], stored: list[Run]) -> list[tuple[Run, Run]]:

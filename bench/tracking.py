@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
-from bench.analysis.regression.baselines import (
+from bench.analysis.history import (
     Match,
     against_history,
     against_named,
@@ -12,7 +12,7 @@ from bench.analysis.regression.baselines import (
     newest_group,
     newest_of_each_arm,
 )
-from bench.analysis.regression.check import Check, Gate, check
+from bench.analysis.regression import Check, Gate, check
 from bench.errors import BenchError
 from bench.report.text import printable
 from bench.results.rows import LatencyRow, Run

@@ -7,12 +7,10 @@ import numpy as np
 from harness import print_row
 from scipy.signal import lfilter
 
-from bench.analysis.blocks import PairedBlocks
 from bench.analysis.history import Metric
 from bench.analysis.intervals import Floats
-from bench.analysis.regression.history import estimate_noise, history_slowdown
-from bench.analysis.regression.paired import paired_slowdown
-from bench.analysis.regression.slowdown import Verdict
+from bench.analysis.regression import Verdict, estimate_noise, history_slowdown, paired_slowdown
+from bench.analysis.speed import PairedBlocks
 
 TOLERANCE = 0.1
 DRIFT = 0.17

@@ -17,7 +17,7 @@ from typing import Any
 from harness import install_backend
 
 from bench import Arm, Description, Reply, Request
-from bench.analysis.regression.check import Gate
+from bench.analysis.regression import Gate
 from bench.backend import find_plugin, open_backend
 from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json

@@ -10,8 +10,8 @@ from harness import print_row
 from speed_arms import MATRIX_FLOPS
 from transformers import AutoConfig, AutoModel
 
-from bench.analysis.blocks import block_seconds, speedup
 from bench.analysis.matching import answer_pairs, shared_cases
+from bench.analysis.speed import block_seconds, speedup
 from bench.arms import join_spec
 from bench.backend import Arm
 from bench.comparison import compare_arms

@@ -1,8 +1,8 @@
-"""Which runs may be compared over time, and what changed between them."""
+"""Runs over time: which may be compared, which is checked against which, and what changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
@@ -66,6 +66,22 @@ def obstacles(before: Identity, after: Identity) -> list[Change]:
     return [change for change in changes if not details or change.field != "machine"] + details
 
 
+def earlier_rivals(ours: Identity, rows: Iterable[LatencyRow]) -> list[LatencyRow]:
+    """The newest usable run of each other arm on the same cases and model, for a lone arm."""
+
+    def whose(row: Identity) -> tuple[object, ...]:
+        return *arm_of(row), row.settings.keys.get("target"), row.engine.url
+
+    newest = {
+        whose(row): row
+        for row in rows
+        if row.complete and row.failed < row.cases
+        if (row.task_hash, row.model) == (ours.task_hash, ours.model)
+    }
+    newest.pop(whose(ours), None)
+    return list(newest.values())
+
+
 def suspects(before: Identity, after: Identity) -> list[Change]:
     """Differences that leave two runs comparable, and could explain a change in speed."""
     return _differences(_ingredients(before), _ingredients(after))
@@ -114,3 +130,118 @@ def _differences(
         for field in {**before, **after}
         if before.get(field) != after.get(field)
     ]
+
+
+Mode = Literal["paired", "history", "pinned"]
+
+WINDOW_RUNS = 20
+_SELF_SUFFICIENT_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Match:
+    candidate: LatencyRow
+    mode: Mode
+    baselines: list[LatencyRow]
+    """Complete and comparable, oldest first. Empty if there is no baseline."""
+    noise_runs: list[LatencyRow] = field(default_factory=list)
+    """The runs whose spread is the noise, where the arms did not take turns."""
+    refused: LatencyRow | None = None
+    """With no baseline: the run that came nearest to being one."""
+
+
+def newest_group(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
+    group = oldest_first(rows)[-1].group
+    return [row for row in rows if row.group == group]
+
+
+def newest_of_each_arm(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
+    """On each task, and at each point of a sweep."""
+    newest = {
+        (row.task, arm_of(row), row.sweep and (row.sweep.get("axis"), row.sweep.get("value"))): row
+        for row in oldest_first(rows)
+    }
+    return oldest_first(newest.values())
+
+
+def named_runs(rows: Sequence[LatencyRow], name: str) -> list[LatencyRow]:
+    """Those with this label, id or group, or else those of the one group whose id starts so."""
+    exact = [row for row in rows if name in (row.label, row.run, row.group)]
+    started = [row for row in rows if name and row.run.startswith(name)]
+    return exact or (started if len({row.group for row in started}) == 1 else [])
+
+
+def against_history(candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow]) -> list[Match]:
+    matches = []
+    for candidate in candidates:
+        earlier = _before(candidate, rows)
+        baselines = _usable(candidate, _same_arm(candidate, earlier))
+        namesakes = [row for row in earlier if row.label == candidate.label]
+        refused = None if baselines else _nearest(candidate, namesakes)
+        matches.append(Match(candidate, "history", baselines, baselines, refused))
+    return matches
+
+
+def against_named(
+    candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow], named: Sequence[LatencyRow]
+) -> list[Match]:
+    """Paired where a named run took turns with a candidate, and pinned otherwise."""
+    named = oldest_first(named)
+    named_ids = {row.run for row in named}
+    paired = [
+        Match(candidate, "paired", [row]) if row.complete else _unmatched(candidate, "paired", row)
+        for candidate in candidates
+        for row in named
+        if row.group == candidate.group and candidate.run not in named_ids
+    ]
+    if paired:
+        return paired
+    # One named arm that is no candidate's own is a baseline for all: `main` against `branch`.
+    arms = {arm_of(row) for row in named}
+    for_all = len(arms) == 1 and not any(arm_of(row) in arms for row in candidates)
+    return [
+        _pinned(candidate, rows, named if for_all else _same_arm(candidate, named))
+        for candidate in candidates
+    ]
+
+
+def _pinned(
+    candidate: LatencyRow, rows: Sequence[LatencyRow], named: Sequence[LatencyRow]
+) -> Match:
+    baselines = _usable(candidate, named)
+    if not baselines:
+        return _unmatched(candidate, "pinned", _nearest(candidate, named))
+    if len(baselines) >= _SELF_SUFFICIENT_RUNS:
+        return Match(candidate, "pinned", baselines, baselines)
+    known = {row.run: row for row in (*baselines, *_same_arm(candidate, _before(candidate, rows)))}
+    return Match(candidate, "pinned", baselines, _usable(candidate, oldest_first(known.values())))
+
+
+def _unmatched(candidate: LatencyRow, mode: Mode, refused: LatencyRow | None) -> Match:
+    return Match(candidate, mode, [], refused=refused)
+
+
+def _before(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> list[LatencyRow]:
+    ordered = oldest_first(rows)
+    return ordered[: [row.run for row in ordered].index(candidate.run)]
+
+
+def _same_arm(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> list[LatencyRow]:
+    return [row for row in rows if arm_of(row) == arm_of(candidate)]
+
+
+def _usable(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> list[LatencyRow]:
+    comparable = [
+        row
+        for row in rows
+        if row.complete and row.run != candidate.run and not obstacles(row, candidate)
+    ]
+    return comparable[-WINDOW_RUNS:]
+
+
+def _nearest(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> LatencyRow | None:
+    return min(
+        reversed(rows),
+        key=lambda row: (row.run == candidate.run, len(obstacles(row, candidate))),
+        default=None,
+    )

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from bench.analysis.accuracy import accuracy
-from bench.analysis.blocks import block_seconds
 from bench.analysis.matching import (
     answer_pairs,
     picks,
     same_prompt,
     shared_cases,
 )
-from bench.analysis.timing import (
+from bench.analysis.quality import accuracy
+from bench.analysis.speed import (
+    block_seconds,
     cost_per_1000_cases,
     latency_quantile_ms,
     questions_per_s,

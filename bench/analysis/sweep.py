@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from bench.analysis.blocks import Speedup, speedup
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import shared_cases
+from bench.analysis.speed import Speedup, speedup
 from bench.analysis.summary import latency_row
 from bench.results.rows import LatencyRow, Run
 
@@ -20,7 +20,7 @@ class ArmAtPoint:
 
 
 @dataclass(frozen=True)
-class Lead:
+class Leader:
     """The arm with the highest throughput, against the next."""
 
     fastest: LatencyRow
@@ -32,7 +32,7 @@ class Lead:
 class MeasuredPoint:
     value: int
     arms: list[ArmAtPoint]
-    lead: Lead | None
+    lead: Leader | None
     caveats: list[str]
 
 
@@ -62,7 +62,7 @@ def _point(value: int, runs: Sequence[Run]) -> MeasuredPoint:
         range(len(runs)), key=lambda index: -(arms[index].row.questions_per_s or 0)
     )
     cases = shared_cases(runs[first], runs[second])
-    lead = Lead(arms[first].row, arms[second].row, speedup(runs[first], runs[second], cases))
+    lead = Leader(arms[first].row, arms[second].row, speedup(runs[first], runs[second], cases))
     # In the arms' own order, so that a caveat reads the same at every point.
     one, other = (runs[index] for index in sorted((first, second)))
     return MeasuredPoint(value, arms, lead, [*caveats(one, other, cases), *warnings])

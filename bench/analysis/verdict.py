@@ -2,13 +2,245 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
+from statistics import fmean, median
+from typing import NamedTuple
 
-from bench.analysis.causes import Cause, Disagreement, explain
-from bench.analysis.figures import ArmFigures, PairFigures, arm_figures, pair_figures
-from bench.analysis.lineup import Lineup, Match
-from bench.analysis.matching import answer_pairs
-from bench.results.rows import RunRow
+from bench.analysis.calibration import Calibration, Fallback, calibration, fallback
+from bench.analysis.causes import Cause, Control, Disagreement, Witnesses, explain, letters_control
+from bench.analysis.fairness import caveats
+from bench.analysis.matching import (
+    CasePair,
+    Pick,
+    answer_pairs,
+    both_answered,
+    grouped,
+    picks,
+    same_prompt,
+    shared_cases,
+)
+from bench.analysis.quality import (
+    Accuracy,
+    Agreement,
+    Difference,
+    OptionAgreement,
+    Switch,
+    accuracy,
+    accuracy_by_question,
+    breakdown,
+    by_option,
+    difference,
+    may_switch,
+    self_agreement,
+)
+from bench.analysis.speed import Speedup, Timing, speedup, timing
+from bench.errors import BenchError
+from bench.results.rows import CaseRow, Run, RunRow
+
+
+class RunPair(NamedTuple):
+    run: Run
+    against: Run
+    cases: list[CasePair]
+
+
+@dataclass(frozen=True)
+class Lineup:
+    runs: list[Run]
+    """Their labels are unique."""
+    pivot: Run
+    """The baseline, or else the first run."""
+    pairs: list[RunPair]
+    """Every pair that shares a case. A baseline is always the `against` of its pairs."""
+    witnesses: Witnesses
+
+    @property
+    def main_pairs(self) -> list[RunPair]:
+        return [m for m in self.pairs if m.run is self.pivot or m.against is self.pivot]
+
+    def compared_cases(self, run: Run) -> list[CaseRow]:
+        """The cases of `run` that another run has too, or all of them if it stands alone."""
+        shared = {
+            id(pair[side])
+            for match in self.pairs
+            for side in (0, 1)
+            if match[side] is run
+            for pair in match.cases
+        }
+        return [case for case in run.cases if id(case) in shared] if shared else run.cases
+
+
+def line_up(
+    runs: Sequence[Run], baseline: str | None = None, bystanders: Sequence[Run] = ()
+) -> Lineup:
+    """`bystanders` are not compared, but their evidence rows count."""
+    runs = _uniquely_labelled(runs)
+    pivot = runs[0] if baseline is None else _find(runs, baseline)
+    others = [run for run in runs if run is not pivot]
+    pairs = [(pivot, other) if baseline is None else (other, pivot) for other in others]
+    matches = [RunPair(*two, shared_cases(*two)) for two in [*pairs, *combinations(others, 2)]]
+    if pairs and not any(match.cases for match in matches[: len(pairs)]):
+        described = ", ".join(
+            f"{run.header.label} has {len(run.cases):,} of {run.header.task}" for run in runs
+        )
+        raise BenchError(
+            f"These runs have no case in common: {described}. "
+            "Measure them on one task, with the same --limit and --seed."
+        )
+    return Lineup(runs, pivot, [m for m in matches if m.cases], Witnesses([*runs, *bystanders]))
+
+
+def _uniquely_labelled(runs: Sequence[Run]) -> list[Run]:
+    """Runs of different groups may share a label. Their ids tell them apart."""
+    uses = Counter(run.header.label for run in runs)
+    return [
+        replace(run, header=row.model_copy(update={"label": f"{row.label}@{row.run}"}))
+        if uses[(row := run.header).label] > 1
+        else run
+        for run in runs
+    ]
+
+
+def _find(runs: Sequence[Run], name: str) -> Run:
+    for run in runs:
+        if name in (run.header.label, run.header.run):
+            return run
+    labels = ", ".join(run.header.label for run in runs)
+    raise BenchError(f"--baseline {name!r} is not one of the arms compared. Choose from: {labels}.")
+
+
+MIN_ANSWERS_TO_CALL_CONSTANT = 10
+
+
+@dataclass(frozen=True)
+class ArmFigures:
+    run: str
+    label: str
+    backend: str
+    method: str
+    model: str | None
+    complete: bool
+    cases: int
+    questions: int
+    failed: int
+    timing: Timing
+    gold: Accuracy | None
+    gold_by_question: dict[str, Accuracy]
+    calibration: Calibration | None
+    self_agreement: Agreement | None
+    option_mass: dict[str, float]
+    """The median, by question."""
+    constant_answers: dict[str, str]
+    """The questions to which the arm always gave one answer, though gold does not."""
+
+
+@dataclass(frozen=True)
+class PairFigures:
+    run: str
+    against_run: str
+    label: str
+    against_label: str
+    backend: str
+    against: str
+    cases: int
+    same_prompt: bool | None
+    caveats: list[str]
+    speed: Speedup
+    saved_ms: float | None
+    """The mean latency that the first arm saves on a case."""
+    overall: Agreement
+    by_type: dict[str, Agreement]
+    by_question: dict[str, Agreement]
+    by_option: list[OptionAgreement]
+    accuracy_difference: Difference | None
+    fallback: Fallback | None
+    letters_control: Control | None
+    switch: Switch | None
+
+
+def arm_figures(run: Run, cases: Sequence[CaseRow]) -> ArmFigures:
+    header, picked = run.header, picks(cases)
+    answered = grouped((pick for pick in picked if pick.option is not None), lambda p: p.question)
+    return ArmFigures(
+        run=header.run,
+        label=header.label,
+        backend=header.backend,
+        method=header.method,
+        model=header.model,
+        complete=run.complete,
+        cases=len(cases),
+        questions=len(picked),
+        failed=sum(case.error is not None for case in cases),
+        timing=timing(run, cases),
+        gold=accuracy(picked),
+        gold_by_question=accuracy_by_question(picked),
+        calibration=calibration(picked, _own_temperature(run)),
+        self_agreement=self_agreement(cases) if header.settings.repeat > 1 else None,
+        option_mass={
+            question: median(masses)
+            for question, some in answered.items()
+            if (masses := _masses(some))
+        },
+        constant_answers={
+            question: str(some[0].option) for question, some in answered.items() if _constant(some)
+        },
+    )
+
+
+def pair_figures(
+    run: Run,
+    against: Run,
+    cases: Sequence[CasePair],
+    witnesses: Witnesses,
+    *,
+    disagreement_budget: float,
+    max_accuracy_drop: float | None,
+) -> PairFigures:
+    ours, theirs = run.header, against.header
+    pairs = list(answer_pairs(cases))
+    overall, by_type, by_question = breakdown(pairs)
+    saved_ms = [twin.latency_ms - case.latency_ms for case, twin in both_answered(cases)]
+    return PairFigures(
+        run=ours.run,
+        against_run=theirs.run,
+        label=ours.label,
+        against_label=theirs.label,
+        backend=ours.backend,
+        against=theirs.backend,
+        cases=len({case.id for case, _ in cases}),
+        same_prompt=same_prompt(cases),
+        caveats=caveats(run, against, cases),
+        speed=speedup(run, against, cases),
+        saved_ms=fmean(saved_ms) if saved_ms else None,
+        overall=overall,
+        by_type=by_type,
+        by_question=by_question,
+        by_option=by_option(pairs),
+        accuracy_difference=difference(pairs),
+        fallback=fallback(pairs, (ours.label, theirs.label), disagreement_budget),
+        letters_control=letters_control(pairs, ours, theirs, witnesses),
+        switch=None if max_accuracy_drop is None else may_switch(pairs, max_accuracy_drop),
+    )
+
+
+def _own_temperature(run: Run) -> float:
+    keys = run.header.settings.keys
+    return float(keys.get("temperature", 1)) if run.header.backend == "decision" else 1.0
+
+
+def _masses(answered: Sequence[Pick]) -> list[float]:
+    masses = (pick.case.answers[pick.question].get("x_option_mass") for pick in answered)
+    return [mass for mass in masses if mass is not None]
+
+
+def _constant(answered: Sequence[Pick]) -> bool:
+    options = {pick.option for pick in answered}
+    return (
+        len(options) == 1
+        and {pick.gold for pick in answered} - {None} != options
+        and len({pick.case.id for pick in answered}) >= MIN_ANSWERS_TO_CALL_CONSTANT
+    )
 
 
 @dataclass(frozen=True)
@@ -47,13 +279,13 @@ def judge(
             disagreement_budget=disagreement_budget,
             max_accuracy_drop=max_accuracy_drop if match.against is lineup.pivot else None,
         )
-        for match in lineup.matches
+        for match in lineup.pairs
     ]
     arms = [arm_figures(run, lineup.compared_cases(run)) for run in lineup.runs]
     return Verdict(arms, pairs, lineup.pivot.header.label)
 
 
-def explain_all(lineup: Lineup, matches: Sequence[Match]) -> list[Explanation]:
+def explain_all(lineup: Lineup, matches: Sequence[RunPair]) -> list[Explanation]:
     explanations = []
     for run, against, cases in matches:
         pairs = list(answer_pairs(cases))

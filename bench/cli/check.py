@@ -12,7 +12,7 @@ from bench.cli.amounts import parse_points, parse_tolerance
 from bench.settings import DEFAULT_RESULTS
 
 if TYPE_CHECKING:
-    from bench.analysis.regression.check import Check
+    from bench.analysis.regression import Check
 
 MetricName = Annotated[
     Literal["p50", "p95", "throughput"],
@@ -53,7 +53,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether latency regressed: pass (exit 0), regressed (1) or inconclusive (3)."""
-    from bench.analysis.regression.check import Gate
+    from bench.analysis.regression import Gate
     from bench.report.check import checks_json, checks_markdown, print_checks
     from bench.report.files import write_output
     from bench.results.store import Results

@@ -25,12 +25,12 @@ def explain(
     from bench.results.store import Results
 
     lineup = read_lineup(Results(results), runs or (), evidence=True)
-    if not lineup.matches:
+    if not lineup.pairs:
         raise BenchError(
             f"There is nothing to compare {lineup.pivot.header.label} with. "
             "Give `bench run` a second --backend, or name two runs."
         )
-    explanations = explain_all(lineup, lineup.matches)
+    explanations = explain_all(lineup, lineup.pairs)
     texts = read_states(lineup.runs, explanations) if states else {}
     if as_json:
         print(explanations_json(explanations, texts))

@@ -41,7 +41,7 @@ def report(
     store = Results(results)
     lineup = read_lineup(store, runs or (), baseline, evidence=True)
     verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)
-    explanations = explain_all(lineup, lineup.main_matches)
+    explanations = explain_all(lineup, lineup.main_pairs)
     states = read_states(lineup.runs, explanations) if include_states else {}
     made = Report(lineup, verdict, explanations, states)
     text = made.html(store.summaries()) if suffix == ".html" else made.markdown()

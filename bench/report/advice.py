@@ -4,9 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bench.analysis.blocks import MIN_PAIRED_BLOCKS
-from bench.analysis.figures import ArmFigures, PairFigures
-from bench.analysis.verdict import Verdict
+from bench.analysis.speed import MIN_PAIRED_BLOCKS
+from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report.sentences import listed
 from bench.report.text import counted, percent
 

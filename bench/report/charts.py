@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from bench.analysis.figures import ArmFigures
-from bench.analysis.verdict import Verdict
+from bench.analysis.verdict import ArmFigures, Verdict
 from bench.report.chart_style import INK, add_legend, dress, line_style, short_label
 from bench.report.text import percent
 from bench.results.rows import CaseRow

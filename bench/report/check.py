@@ -8,7 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from bench.analysis.history import obstacles, suspects
-from bench.analysis.regression.check import Check, Finding, worst
+from bench.analysis.regression import Check, Finding, worst
 from bench.report.check_sentences import headline, notes
 from bench.report.document import Grid, section, to_markdown
 from bench.report.history import METRIC_HEADERS, minute

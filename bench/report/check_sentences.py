@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from bench.analysis.history import obstacles, suspects
-from bench.analysis.regression.baselines import Match
-from bench.analysis.regression.check import Check, Speed
+from bench.analysis.history import Match, obstacles, suspects
+from bench.analysis.regression import Check, Speed
 from bench.report.history import changes_text
 from bench.report.text import counted, number, percent, ratio_range, times
 

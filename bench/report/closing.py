@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.blocks import speedup
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import answer_pairs, shared_cases
+from bench.analysis.speed import speedup
 from bench.analysis.summary import latency_row
 from bench.report.sentences import speed_sentence
 from bench.report.terminal import bullets, console, table

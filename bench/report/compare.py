@@ -4,8 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from bench.analysis.figures import PairFigures
-from bench.analysis.verdict import Verdict
+from bench.analysis.verdict import PairFigures, Verdict
 from bench.report.advice import advice
 from bench.report.document import print_sections
 from bench.report.sections import verdict_sections

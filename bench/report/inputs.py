@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from bench.analysis.lineup import Lineup, line_up
+from bench.analysis.verdict import Lineup, line_up
 from bench.errors import BenchError
 from bench.results.rows import Run
 from bench.results.store import Results

@@ -9,8 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from bench.analysis.lineup import Lineup
-from bench.analysis.verdict import Explanation, Verdict
+from bench.analysis.verdict import Explanation, Lineup, Verdict
 from bench.report import sections as titles
 from bench.report.document import Grid, Section, section, to_markdown
 from bench.report.explain import DISAGREEMENTS, listing, totals

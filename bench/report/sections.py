@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from bench.analysis.calibration import TEMPERATURE_RANGE
-from bench.analysis.figures import ArmFigures, PairFigures
-from bench.analysis.timing import cases_to_carry
-from bench.analysis.verdict import Verdict
+from bench.analysis.speed import cases_to_carry
+from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report import tables
 from bench.report.advice import advice
 from bench.report.document import Lead, Part, Section, Warnings, section

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from bench.analysis.accuracy import Difference
-from bench.analysis.blocks import MIN_PAIRED_BLOCKS, Speedup
-from bench.analysis.control import Control
-from bench.analysis.figures import PairFigures
-from bench.analysis.switch import Switch
+from bench.analysis.causes import Control
+from bench.analysis.quality import Difference, Switch
+from bench.analysis.speed import MIN_PAIRED_BLOCKS, Speedup
+from bench.analysis.verdict import PairFigures
 from bench.report.text import counted, number, percent, percent_range, ratio_range, times
 
 _NAMES_SHOWN = 4

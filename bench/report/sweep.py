@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bench.analysis.sweep import ArmAtPoint, Lead, Sweep
+from bench.analysis.sweep import ArmAtPoint, Leader, Sweep
 from bench.report.sentences import speed_sentence
 from bench.report.terminal import bullets, console, table
 from bench.report.text import number, percent
@@ -80,7 +80,7 @@ def _is_needed(header: str, arms: list[ArmAtPoint]) -> bool:
     return needed.get(header, True)
 
 
-def _lead(lead: Lead) -> str:
+def _lead(lead: Leader) -> str:
     fastest, other = lead.fastest, lead.next
     sentence = speed_sentence(fastest.label, other.label, lead.speedup)
     if (fastest.accuracy or 0) < (other.accuracy or 0):

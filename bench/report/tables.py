@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from bench.analysis.agreement import Agreement
-from bench.analysis.figures import ArmFigures, PairFigures
 from bench.analysis.intervals import Interval
-from bench.analysis.verdict import Verdict
+from bench.analysis.quality import Agreement
+from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report.document import Grid
 from bench.report.text import UNKNOWN, count, number, percent, percent_range
 

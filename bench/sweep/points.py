@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from bench.analysis.blocks import MIN_PAIRED_BLOCKS
+from bench.analysis.speed import MIN_PAIRED_BLOCKS
 from bench.errors import BenchError
 from bench.questions import MAX_OPTIONS
 

@@ -4,10 +4,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from bench.analysis.figures import ArmFigures, PairFigures
-from bench.analysis.lineup import line_up
 from bench.analysis.matching import grouped
-from bench.analysis.verdict import Explanation, Verdict, explain_all, judge
+from bench.analysis.verdict import (
+    ArmFigures,
+    Explanation,
+    PairFigures,
+    Verdict,
+    explain_all,
+    judge,
+    line_up,
+)
 from bench.results.rows import Run
 from study.measuring import results_in
 from study.steps import Step
@@ -40,7 +46,7 @@ def findings(step: Step) -> list[Finding]:
     found = []
     for rows in grouped(results.summaries(), lambda row: row.group).values():
         lineup = line_up([results.load(row.run) for row in rows])
-        found.append(Finding(lineup.runs, judge(lineup), explain_all(lineup, lineup.main_matches)))
+        found.append(Finding(lineup.runs, judge(lineup), explain_all(lineup, lineup.main_pairs)))
     return found
 
 

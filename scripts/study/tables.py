@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 
-from bench.analysis.accuracy import Accuracy
-from bench.analysis.blocks import block_seconds
 from bench.analysis.causes import Cause
-from bench.analysis.figures import ArmFigures, PairFigures
+from bench.analysis.quality import Accuracy
+from bench.analysis.speed import block_seconds
+from bench.analysis.verdict import ArmFigures, PairFigures
 from bench.report.text import count, number, percent, percent_range, ratio_range, times
 from study import steps
 from study.findings import Finding, finding, findings

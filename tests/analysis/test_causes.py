@@ -5,9 +5,7 @@ import math
 import pytest
 from invented_runs import case, pairs_of, run
 
-from bench.analysis.causes import Cause, explain
-from bench.analysis.control import letters_control
-from bench.analysis.evidence import Witnesses
+from bench.analysis.causes import Cause, Witnesses, explain, letters_control
 from bench.results.rows import EvidenceRow
 from bench_backends.shared.scoring import RULES, option_tree
 

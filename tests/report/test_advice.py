@@ -1,8 +1,7 @@
 import pytest
 from invented_runs import answering, case, run, typical_pair
 
-from bench.analysis.lineup import line_up
-from bench.analysis.verdict import judge
+from bench.analysis.verdict import judge, line_up
 from bench.report.advice import advice
 
 VARIED = "xy" * 100

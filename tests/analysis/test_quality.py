@@ -2,8 +2,49 @@ import numpy as np
 import pytest
 from invented_runs import answering, case, pairs_of, run
 from sklearn import metrics
+from sklearn.dummy import DummyClassifier
 
-from bench.analysis.agreement import agreement, breakdown, by_option, self_agreement
+from bench.analysis.matching import picks
+from bench.analysis.quality import (
+    accuracy,
+    agreement,
+    breakdown,
+    by_option,
+    difference,
+    may_switch,
+    self_agreement,
+)
+
+
+def test_figures_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    golds = rng.choice(list("xxxyz"), 300)
+    answers = np.where(rng.random(300) < 0.5, golds, rng.choice(list("xxy"), 300))
+    found = accuracy(picks(answering("a", answers.tolist(), golds=golds.tolist()).cases))
+    commonest = DummyClassifier().fit(answers, golds)
+    assert found.accuracy == pytest.approx(metrics.accuracy_score(golds, answers))
+    assert found.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(golds, answers))
+    assert found.floor == pytest.approx(commonest.score(answers, golds))
+
+
+def test_each_question_has_its_own_commonest_answer_and_gold_of_its_own_type():
+    values = {"c": "x", "n": 0.2, "s": 0, "unlabelled": "x"}
+    cases = [case(at, questions=values, gold={"c": "y", "n": False, "s": 0}) for at in range(3)]
+    found = accuracy(picks(cases))
+    assert (found.labelled, found.accuracy, found.floor) == (9, pytest.approx(2 / 3), 1)
+
+
+def test_a_failure_is_wrong():
+    ours = answering("a", ["x", None, "x", "y"], golds="xxxx")
+    theirs = answering("b", ["x", "x", "y", "x"], golds="xxxx")
+    found = difference(pairs_of(ours, theirs))
+    assert accuracy(picks(ours.cases)).accuracy == 0.5
+    assert (found.difference, found.only_right, found.against_only_right) == (-0.25, 1, 2)
+
+
+def test_without_gold_there_are_no_figures():
+    plain = answering("a", "xy")
+    assert accuracy(picks(plain.cases)) is difference(pairs_of(plain, plain)) is None
 
 
 def noisy_copies(values, size=200):
@@ -80,3 +121,30 @@ def test_an_arm_is_compared_with_its_own_first_repeat():
     cases = [case(0, "a", repeat=1), case(0, "a"), case(1, "a"), case(1, "b", repeat=1)]
     assert (self_agreement(cases).questions, self_agreement(cases).agreement) == (2, 0.5)
     assert self_agreement(cases[1:3]) is None
+
+
+def switch(cases, wrong, *, labelled=True, drop=0.01):
+    golds = "x" * cases if labelled else None
+    candidate = answering("a", "y" * wrong + "x" * (cases - wrong), golds=golds)
+    return may_switch(pairs_of(candidate, answering("b", "x" * cases, golds=golds)), drop)
+
+
+@pytest.mark.parametrize(
+    ("cases", "wrong", "answer"), [(400, 0, "yes"), (100, 12, "no"), (100, 0, "not enough data")]
+)
+def test_the_whole_interval_decides(cases, wrong, answer):
+    assert switch(cases, wrong).answer == answer
+
+
+def test_the_suggested_sample_would_settle_it():
+    needed = switch(50, 0).cases_needed
+    assert (switch(needed, 0).answer, switch(needed - 50, 0).answer) == ("yes", "not enough data")
+
+
+def test_a_loss_of_just_the_allowance_is_never_settled():
+    assert switch(100, 1).cases_needed is None
+
+
+def test_without_gold_only_agreement_can_say_yes_and_nothing_says_no():
+    assert switch(400, 0, labelled=False).answer == "yes"
+    assert switch(400, 200, labelled=False).answer == "not enough data"

@@ -1,1 +1,0 @@
-"""Whether latency regressed. `check` holds the rules, and the rest is its statistics."""
