@@ -14,10 +14,16 @@ from bench.hashing import hash_token_ids
 from bench.prompt import Prompt, Renderer
 from bench.questions import Request
 
+from ..local.weights import load_weights
 from ..shared.keys import flag, whole_number
-from ..shared.readouts import closed_questions, evidence
-from ..shared.scoring import RULES, WHOLE_OPTION_RULES, OtherStarts, option_tree
-from ..shared.weights import load_weights
+from ..shared.scoring import (
+    RULES,
+    WHOLE_OPTION_RULES,
+    OtherStarts,
+    closed_questions,
+    evidence,
+    option_tree,
+)
 from .batcher import Batcher
 from .choose import choose_reader
 from .path_reader import PathReader

@@ -8,8 +8,8 @@ from threading import Event, Lock
 from bench.backend import abandoned
 from bench.errors import CaseError
 
-from ..shared.threads import model_thread
-from ..shared.weights import Weights
+from ..local.threads import model_thread
+from ..local.weights import Weights
 from .reader import Job, Reader, Reading
 
 

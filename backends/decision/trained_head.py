@@ -16,7 +16,7 @@ from bench.errors import BenchError, RequestRefusedError
 from bench.prompt import Prompt, load_tokenizer
 from bench.questions import Regex, Request
 
-from ..shared.weights import load_weights
+from ..local.weights import load_weights
 
 _CONFIG = "decision_config.json"
 _OTHER_FORMATS = ("judge_config.json", "decision.json")

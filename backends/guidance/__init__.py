@@ -2,8 +2,8 @@
 
 from bench.backend import Arm, Backend, Plugin
 
-from ..shared.in_process.backend import KEYS
-from ..shared.in_process.lanes import open_lanes
+from ..local.lanes import open_lanes
+from ..local.turn_taking import KEYS
 
 
 def _open(arm: Arm) -> Backend:

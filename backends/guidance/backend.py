@@ -1,20 +1,27 @@
-"""A guidance `select` or `gen(regex=...)` for each constraint."""
+"""guidance's own parser, fast-forwarding and sampling, with our context giving the logits.
 
-from concurrent.futures import Executor
+Its stock engines compute logits at every prompt position, add a BOS token, tokenise the prompt
+again, and on transformers 5.20 or later fail at the second prompt.
+"""
+
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import lru_cache
+from types import FunctionType
+from typing import Any
 
 import guidance
 from guidance._ast import LiteralNode
-from llguidance import LLInterpreter
+from guidance._parser import TokenParser
+from guidance.models._engine import Engine, EngineState, Tokenizer
+from llguidance import LLInterpreter, LLTokenizer
 
 from bench.backend import Arm
 
+from ..local.context import Context
+from ..local.generation import MAX_GRAMMARS, Constraint, GenerationBackend, Output
+from ..local.masks import checked, mask_tokenizer
+from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
-from ..shared.in_process.backend import open_context
-from ..shared.in_process.constraint import Constraint, Output
-from ..shared.in_process.generation import MAX_GRAMMARS, GenerationBackend
-from ..shared.in_process.masks import checked, mask_tokenizer
-from .engine import ContextEngine
 
 
 class GuidanceBackend(GenerationBackend):
@@ -38,3 +45,58 @@ class GuidanceBackend(GenerationBackend):
         else:
             node = guidance.gen(regex=to_regex(constraint.language))
         return LLInterpreter(self._tokenizer, checked(node.ll_grammar(), self._tokenizer))
+
+
+class _OutOfTokensError(Exception):
+    """Stops guidance before a forward pass that could only go past `max_tokens`."""
+
+
+class _CompiledParser(TokenParser):  # type: ignore[misc]
+    """Starts from a compiled grammar, where guidance's own compiles its text for each answer."""
+
+    def __init__(self, grammar: LLInterpreter, tokenizer: Any, **_: bool) -> None:
+        self.tokenizer = tokenizer
+        self.ll_interpreter = grammar.deep_copy()
+        self._threadpool = ThreadPoolExecutor(max_workers=1)
+        self._generator = self._parse()
+        self._done = self._has_pending_stop = False
+
+
+# guidance's loop, unchanged but for its parser. Patching its module would reach a user's own arm.
+_run_loop = FunctionType(
+    Engine.__call__.__code__,
+    Engine.__call__.__globals__ | {"TokenParser": _CompiledParser},
+    argdefs=Engine.__call__.__defaults__,
+)
+
+
+class ContextEngine(Engine):  # type: ignore[misc]
+    """guidance sees only the answer, so it can't heal or respell the prompt's tokens."""
+
+    def __init__(self, context: Context, tokenizer: LLTokenizer) -> None:
+        super().__init__(Tokenizer(tokenizer, chat_template=None), enable_monitoring=False)
+        self._context = context
+        self._vocabulary_size = tokenizer.vocab_size
+
+    def complete(self, prompt: list[int], grammar: LLInterpreter, output: Output) -> None:
+        self._prompt, self._output = prompt, output
+        ids: list[int] = []
+        try:
+            for step in _run_loop(self, EngineState(), grammar, ensure_bos_token=False):
+                del ids[len(ids) - step.backtrack :]
+                ids += [token.token_id for token in step.tokens if not token.is_backtracked]
+        except _OutOfTokensError as stop:
+            ids = stop.args[0]
+        for token in ids[: output.constraint.max_tokens]:
+            if token != self.tokenizer.eos_token_id:
+                output.add(token)
+
+    def get_logits(
+        self, token_ids: list[int], include_all_uncached_tokens: bool = False
+    ) -> dict[str, Any]:
+        if len(token_ids) >= self._output.constraint.max_tokens:
+            raise _OutOfTokensError(token_ids)
+        logits = self._context.logits(self._prompt + token_ids)
+        self._output.note_token()
+        # The counts go only into guidance's own statistics.
+        return {"logits": logits[None, : self._vocabulary_size], "n_tokens": 0, "n_cached": 0}

@@ -1,24 +1,68 @@
-"""An arm on llama-server."""
+"""An arm on llama-server, whose slots are lent to one case at a time.
+
+llama-server has no cache salt. A slot reuses whatever its last prompt shares with the next, so an
+arm stays clear of other arms' and earlier repeats' work by knowing what that prompt was.
+"""
 
 import logging
 import re
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import ClassVar
 
-from bench.backend import Arm, Description
+from bench.backend import Arm, Description, abandoned
+from bench.errors import CaseError
 from bench.prompt import Message, Renderer
 from bench.questions import Request
 
-from ..shared.http.endpoint import Endpoint
+from ..remote.endpoint import Endpoint
+from ..remote.jobs import (
+    Job,
+    Outcome,
+    Part,
+    Planner,
+    Prefill,
+    plan_generation,
+    plan_readout,
+    plan_record,
+    shared_start,
+)
+from ..remote.token_server import TokenServerBackend, Work
 from ..shared.json_fields import count, dig
-from ..shared.token_server.backend import TokenServerBackend, Work
-from ..shared.token_server.jobs import Job, Outcome, Prefill, shared_start
-from ..shared.token_server.plans import Part, Planner, plan_generation, plan_readout, plan_record
 from . import wire
-from .slots import ANY_SLOT, Slots
+
+ANY_SLOT = -1
+
+
+@dataclass
+class Slot:
+    number: int
+    holds: list[int] = field(default_factory=list)
+    """Empty when the slot may hold what is not this arm's to reuse."""
+
+
+class Slots:
+    def __init__(self, numbers: list[int]) -> None:
+        self.all = [Slot(number) for number in numbers]
+        self._free = self.all[::-1]
+        self._turns = threading.Semaphore(len(numbers))
+
+    @contextmanager
+    def borrow(self) -> Iterator[Slot]:
+        with self._turns:
+            if (given_up := abandoned.get()) and given_up.is_set():
+                raise CaseError("abandoned while it waited for a slot")
+            slot = self._free.pop()
+            try:
+                yield slot
+            finally:
+                self._free.append(slot)
+
 
 _PRECISION = re.compile(r"(?<![a-z0-9])(b?f16|f32|i?q\d(_[a-z0-9]+)*)(?=\.gguf$|-\d{5}-of-)")
 _TORCH_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32"}

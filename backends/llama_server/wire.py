@@ -5,9 +5,7 @@ import math
 from bench.errors import CaseError
 from bench.prompt import Tokenizer
 
-from ..shared.grammars import to_gbnf
-from ..shared.json_fields import count, dig, items
-from ..shared.token_server.jobs import (
+from ..remote.jobs import (
     Generate,
     Job,
     Outcome,
@@ -16,6 +14,8 @@ from ..shared.token_server.jobs import (
     numbers_for,
     token_ids,
 )
+from ..shared.grammars import to_gbnf
+from ..shared.json_fields import count, dig, items
 
 # The server lists only its likeliest tokens. One large bias on all the wanted ones puts them on top
 # and leaves their ratios as they were. It lists nothing if it samples part of a character, so a

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from bench.backend import Arm
 from bench.errors import CaseError, RequestRefusedError
 
+from ..local.context import Logits
+from ..local.generation import MAX_GRAMMARS, Constraint, GenerationBackend, Output, decode_greedily
+from ..local.llama_context import LlamaContext
 from ..shared.grammars import to_gbnf
-from ..shared.in_process.constraint import Constraint, Output
-from ..shared.in_process.context import Logits
-from ..shared.in_process.generation import MAX_GRAMMARS, GenerationBackend, decode_greedily
-from ..shared.in_process.llama_context import LlamaContext
 from ..shared.language import Language
 
 _TOKEN_DATA = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])

@@ -12,12 +12,11 @@ from bench.hashing import hash_token_ids
 from bench.prompt import Prompt
 from bench.questions import Request
 
-from ..shared.in_process.backend import TurnTaking
-from ..shared.in_process.context import check_finite, common_length, shared_length
-from ..shared.in_process.llama_context import LlamaContext
-from ..shared.readouts import closed_questions, evidence
-from ..shared.scoring import option_tree
-from ..shared.threads import model_thread
+from ..local.context import check_finite, common_length, shared_length
+from ..local.llama_context import LlamaContext
+from ..local.threads import model_thread
+from ..local.turn_taking import TurnTaking
+from ..shared.scoring import closed_questions, evidence, option_tree
 
 _BRANCHES = 64
 

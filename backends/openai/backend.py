@@ -11,15 +11,12 @@ from bench.prompt import Message
 from bench.prompt.record import parse_record, record_schema
 from bench.questions import Request
 
-from ..shared.http.client import Client, Response
-from ..shared.http.endpoint import Endpoint
-from ..shared.http.probe import PROBE, PROBE_MESSAGE, ignored_constraint
-from ..shared.http.served_models import choose_model
-from ..shared.http.token_counts import started_cold, total
-from ..shared.json_fields import count, dig
-from ..shared.readouts import closed_questions
-from .replies import content, read_letters, read_own_record
-from .requests import Body, RequestWriter
+from ..remote.client import Client, Response
+from ..remote.endpoint import Endpoint
+from ..remote.opening import PROBE, PROBE_MESSAGE, choose_model, ignored_constraint
+from ..shared.json_fields import count, dig, started_cold, total
+from ..shared.scoring import closed_questions
+from .wire import Body, RequestWriter, content, read_letters, read_own_record
 
 _ROUTE = "/chat/completions"
 _TAKE_SALTS = ("sglang", "vllm")

@@ -1,13 +1,16 @@
-"""An outlines `Generator` for each constraint, on its llguidance backend.
+"""An outlines `Generator` for each constraint, given token ids and a prefix cache.
 
-Its default backend is silently wrong: it never picks `card_lost` beside `card`.
+Its default grammar backend is silently wrong: it never picks `card_lost` beside `card`. Its own
+models wrap the prompt in the chat template again, and start each answer from an empty cache.
 """
 
 from concurrent.futures import Executor
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import outlines
+import outlines.models
 import torch
 from llguidance import LLMatcher
 from outlines.backends.llguidance import LLGuidanceLogitsProcessor
@@ -17,12 +20,11 @@ from outlines.types.dsl import to_regex as term_to_regex
 from bench.backend import Arm
 from bench.errors import CaseError
 
+from ..local.context import Logits, check_finite
+from ..local.generation import MAX_GRAMMARS, Constraint, GenerationBackend, Output, decode_greedily
+from ..local.masks import checked, mask_tokenizer
+from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
-from ..shared.in_process.backend import open_context
-from ..shared.in_process.constraint import Constraint, Output
-from ..shared.in_process.generation import MAX_GRAMMARS, GenerationBackend
-from ..shared.in_process.masks import checked, mask_tokenizer
-from .models import LlamaCppModel, TransformersModel
 
 
 class OutlinesBackend(GenerationBackend):
@@ -73,3 +75,57 @@ class _Processor(LLGuidanceLogitsProcessor):  # type: ignore[misc]
         if self.ll_matchers[0].is_error():  # outlines would only warn
             raise CaseError(f"llguidance gave up: {self.ll_matchers[0].stop_reason()}")
         return masked
+
+
+# A model's generation_config.json may ask for sampling or penalties.
+_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+
+
+class TransformersModel(outlines.models.Transformers):  # type: ignore[misc]
+    tensor_library_name = "torch"
+
+    def __init__(self, context: Any, end_of_turn: int) -> None:
+        self._context = context
+        self._end_of_turn = end_of_turn
+
+    def generate(self, prompt: list[int], processor: Any, output: Output) -> None:
+        context = self._context
+
+        def take_token(ids: torch.Tensor, scores: object) -> bool:
+            if (token := int(ids[0, -1])) != self._end_of_turn:
+                output.add(token)
+            return output.finished
+
+        def refuse_nan(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            check_finite(float(logits.max()))
+            return logits
+
+        cached = context.rewind(prompt)
+        ids = torch.tensor([prompt], device=context.model.device)
+        sequence = context.model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            logits_processor=[refuse_nan, processor],
+            stopping_criteria=[take_token],
+            max_new_tokens=output.constraint.max_tokens,
+            eos_token_id=self._end_of_turn,
+            pad_token_id=self._end_of_turn,
+            use_cache=True,
+            cache_implementation=None,
+            **{context.cache_argument: context.cache},
+            **_GREEDY,
+        )[0].tolist()
+        context.record(sequence[cached:-1], forward_passes=len(sequence) - len(prompt))
+
+
+class LlamaCppModel(outlines.models.LlamaCpp):  # type: ignore[misc]
+    def __init__(self, context: Any, end_of_turn: int) -> None:
+        self._context = context
+        self._end_of_turn = end_of_turn
+
+    def generate(self, prompt: list[int], processor: Any, output: Output) -> None:
+        def pick(logits: Logits) -> int | None:
+            token = int(processor(np.array(output.ids), logits).argmax())
+            return None if token == self._end_of_turn else token
+
+        decode_greedily(self._context, prompt, output, pick)

@@ -1,26 +1,31 @@
-"""Calling the user's function and reading what it returns."""
+"""Finding the user's function, calling it, and reading what it returns."""
 
 import asyncio
 import copy
+import importlib
+import importlib.util
 import inspect
 import json
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Mapping
 from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel
 
 from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import BenchError, CaseError
+from bench.hashing import hash_json
 from bench.questions import Request
 
 from ..shared.keys import flag
 from ..shared.loose_answers import read_answers, read_usage
 from ..shared.redaction import redact
-from .target import describe_error, load_target
 
 
 class FunctionBackend:
@@ -100,3 +105,56 @@ def _answers_in(returned: object, request: Request) -> object:
     if isinstance(inner, Mapping) and ("answers" in inner or "answers" not in request.questions):
         return inner
     return returned
+
+
+def load_target(target: str) -> Any:
+    """The named function or object. A class is made with no arguments."""
+    source, _, name = target.rpartition(":")
+    if not source or not name:
+        raise BenchError(f"target={target} must be FILE_OR_MODULE:NAME, such as router.py:route.")
+    try:
+        found: Any = _import(source)
+        for part in name.split("."):
+            if not hasattr(found, part):
+                raise BenchError(f"target={target}: {source} has no {name!r}.")
+            found = getattr(found, part)
+        return found() if isinstance(found, type) else found
+    except BenchError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BenchError(f"target={target} failed to load: {describe_error(error)}") from error
+
+
+def describe_error(error: BaseException, state: object = "") -> str:
+    """The type, message and place of an exception in the user's code."""
+    summary = f"{type(error).__name__}: {redact(str(error), state=state)}".removesuffix(": ")
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if Path(frame.filename).parent != Path(__file__).parent
+        and "importlib" not in frame.filename
+    ]
+    if not frames:
+        return summary
+    return f"{summary} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+
+
+def _import(source: str) -> ModuleType:
+    """Imports work as under `python FILE` and `python -m MODULE`."""
+    if not source.endswith(".py"):
+        _search_first(Path.cwd())
+        return importlib.import_module(source)
+    path = Path(source).expanduser().resolve()
+    # Two arms may name files of one name in different folders.
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{hash_json(str(path))}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise BenchError(f"target= names the file {source}, which does not exist.")
+    _search_first(path.parent)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))

@@ -7,10 +7,8 @@ from bench.backend import Arm, Description
 from bench.prompt import Renderer
 from bench.questions import Request
 
-from ..shared.http.endpoint import Endpoint
-from ..shared.json_fields import dig
-from ..shared.token_server.backend import Work
-from ..shared.token_server.plans import (
+from ..remote.endpoint import Endpoint
+from ..remote.jobs import (
     Part,
     Planner,
     plan_generation,
@@ -18,7 +16,8 @@ from ..shared.token_server.plans import (
     plan_readout,
     plan_record,
 )
-from ..shared.token_server.salts import SaltedBackend, new_salt
+from ..remote.token_server import SaltedBackend, Work, new_salt
+from ..shared.json_fields import dig
 from . import wire
 
 

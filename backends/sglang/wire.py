@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from bench.answers import finite
 from bench.errors import CaseError
 
-from ..shared.grammars import to_regex
-from ..shared.json_fields import count, dig, items
-from ..shared.token_server.jobs import (
+from ..remote.jobs import (
     Generate,
     Job,
     Outcome,
+    Part,
     Prefill,
     Read,
     ReadTail,
@@ -19,7 +18,8 @@ from ..shared.token_server.jobs import (
     shared_start,
     token_ids,
 )
-from ..shared.token_server.plans import Part
+from ..shared.grammars import to_regex
+from ..shared.json_fields import count, dig, items
 
 _WORTH_A_PASS_TOKENS = 32
 

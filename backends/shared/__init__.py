@@ -1,1 +1,1 @@
-"""What several engines need."""
+"""What engines share wherever they run: scoring rules, grammars, and reading keys and answers."""

@@ -17,8 +17,8 @@ from .language import (
     Series,
     inside_json_string,
     one_of,
+    parse_pattern,
 )
-from .patterns import parse_pattern
 
 _REGEX_SYNTAX = frozenset("\\.^$|?*+()[]{}")
 _one_of = lru_cache(maxsize=1024)(one_of)

@@ -1,6 +1,6 @@
-"""Values from JSON of unknown shape. What is absent or mistyped is None, never an error."""
+"""Values and token counts from JSON of unknown shape. What is absent or mistyped is None."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench.answers import finite
@@ -28,3 +28,14 @@ def count(value: object, *path: str | int) -> int | None:
     """The token count at `path`, or None where it is not reported."""
     found = finite(dig(value, *path))
     return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
+
+
+def total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def started_cold(cached: Sequence[int | None]) -> bool | None:
+    """All of a case's prompts start alike, so if one found nothing cached, nothing was there."""
+    if 0 in cached:
+        return True
+    return None if None in cached else False

@@ -2,7 +2,7 @@
 
 from bench.backend import Plugin
 
-from ..shared.http.endpoint import HTTP_KEYS
+from ..remote.endpoint import HTTP_KEYS
 from .backend import SystemOneBackend, preview
 
 PLUGIN = Plugin(

@@ -6,9 +6,8 @@ from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import CaseError
 from bench.questions import Request
 
-from ..shared.http.client import Client, NoSuchRouteError, Response
-from ..shared.http.endpoint import Endpoint
-from ..shared.http.errors import message_in
+from ..remote.client import Client, NoSuchRouteError, Response, message_in
+from ..remote.endpoint import Endpoint
 from ..shared.json_fields import dig
 from ..shared.loose_answers import read_answers, read_usage
 

@@ -8,12 +8,11 @@ from bench.backend import Arm, Description
 from bench.prompt import Renderer
 from bench.questions import Request
 
-from ..shared.http.endpoint import Endpoint
-from ..shared.http.served_models import choose_model
+from ..remote.endpoint import Endpoint
+from ..remote.jobs import Part, Planner, plan_generation, plan_readout, plan_record
+from ..remote.opening import choose_model
+from ..remote.token_server import SaltedBackend, Work, new_salt
 from ..shared.json_fields import dig
-from ..shared.token_server.backend import Work
-from ..shared.token_server.plans import Part, Planner, plan_generation, plan_readout, plan_record
-from ..shared.token_server.salts import SaltedBackend, new_salt
 from . import wire
 
 _PATH = "/v1/completions"

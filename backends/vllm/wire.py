@@ -1,8 +1,6 @@
 """Jobs as vLLM's `/v1/completions` takes them, and its replies."""
 
-from ..shared.grammars import to_regex
-from ..shared.json_fields import count, dig
-from ..shared.token_server.jobs import (
+from ..remote.jobs import (
     Generate,
     Job,
     Outcome,
@@ -11,6 +9,8 @@ from ..shared.token_server.jobs import (
     numbers_for,
     token_ids,
 )
+from ..shared.grammars import to_regex
+from ..shared.json_fields import count, dig
 
 
 def body(job: Job, model: str | None, salt: str) -> dict[str, object]:

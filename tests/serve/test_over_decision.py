@@ -9,7 +9,7 @@ from bench import Request
 from bench.answers import probabilities_of
 from bench.arms import parse_arms
 from bench.backend import open_backend
-from bench_backends.shared.weights import model_thread
+from bench_backends.local.weights import model_thread
 
 STATES = [f"Ticket {number}: " + "I was charged twice. " * number for number in range(1, 7)]
 

@@ -8,7 +8,7 @@ from tiny_models import save_tiny_model
 from bench.backend import Arm, open_backend
 from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench.questions import Choice, Noul, Regex, Request
-from bench_backends.shared.weights import load_weights
+from bench_backends.local.weights import load_weights
 
 INTENT = Choice(instructions="Which?", criteria=dict.fromkeys(["card", "card_lost", "refund"]))
 QUESTIONS = {"intent": INTENT, "urgent": Noul(instructions="Is it urgent?")}

@@ -8,8 +8,8 @@ import pytest
 from bench.backend import Description, abandoned
 from bench.errors import CaseError
 from bench_backends.decision.batcher import Batcher
-from bench_backends.shared.threads import default_threads, model_thread
-from bench_backends.shared.weights import Weights
+from bench_backends.local.threads import default_threads, model_thread
+from bench_backends.local.weights import Weights
 
 
 class Reader:

@@ -14,8 +14,8 @@ from bench.answers import probabilities_of
 from bench.backend import Arm, open_backend
 from bench.prompt import Renderer
 from bench.questions import Choice, Noul, Request, Score
+from bench_backends.local.weights import load_weights
 from bench_backends.shared.scoring import RULES
-from bench_backends.shared.weights import load_weights
 
 NAMES = ["card", "card_lost", "card_lost_abroad", "card_fee", "1", "10", "退款", "refund please"]
 QUESTIONS = {

@@ -10,7 +10,7 @@ from ticket_request import PICKS, STATE, TICKET, damaged
 from bench.answers import picked, probabilities_of
 from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench.questions import Choice, Request, Score
-from bench_backends.openai.replies import content, read_letters, read_own_record
+from bench_backends.openai.wire import content, read_letters, read_own_record
 
 RECORD = '{"queue": "billing", "refund": true, "anger": 1}'
 QUEUE = TICKET.questions["queue"]

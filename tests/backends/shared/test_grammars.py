@@ -10,8 +10,7 @@ from llguidance import LLMatcher
 from bench.errors import RequestRefusedError
 from bench.questions import Choice, Noul, Regex, Request, Score
 from bench_backends.shared.grammars import record_language, to_gbnf, to_regex
-from bench_backends.shared.language import inside_json_string, one_of
-from bench_backends.shared.patterns import parse_pattern
+from bench_backends.shared.language import inside_json_string, one_of, parse_pattern
 
 SYNTAX = 'ab1 \n"\\/|.*+?()[]{}^$-&~#é退😀\x7f\u2028'
 TEXTS = st.text(SYNTAX, max_size=4)

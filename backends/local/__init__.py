@@ -1,0 +1,1 @@
+"""What the engines in this process share: weights, kernels, caches and taking turns."""

@@ -1,0 +1,248 @@
+"""A transformers model, loaded once for all the arms that ask for it, and the thread it runs on."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from io import StringIO
+from typing import Any, TypeVar
+from unittest.mock import patch
+from weakref import WeakValueDictionary
+
+import psutil
+import torch
+import transformers
+from safetensors import safe_open
+
+from bench.backend import Arm, Description
+from bench.errors import BenchError
+from bench.prompt import load_tokenizer
+
+from ..shared.keys import flag
+from .kernels import KERNELS, Kernel, fastest_kernel, has_bfloat16_instructions, usable_kernels
+from .threads import default_threads, model_thread
+from .tuning import can_tune, tune
+
+T = TypeVar("T")
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_STOCK = "stock"
+"""In place of a kernel: the model as transformers made it."""
+_MISSING = r"(?m)^(\S+)(?<!bias) *\|[^|\n]*MISSING"  # a missing bias is zero, which is meant
+
+_loaded: WeakValueDictionary["_Recipe", Any] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """Arms with one recipe share one model."""
+
+    name: str
+    revision: str | None
+    auto_class: str
+    trust_remote_code: bool
+    device: torch.device
+    dtype: torch.dtype
+    kernel: str
+    packed_for_threads: int | None
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`model` is shared between arms, so nobody may change it."""
+
+    model: Any
+    threads: int
+    description: Description
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do torch work on the model thread, in turn."""
+        return model_thread.submit(self.run_here, work).result()
+
+    def run_here(self, work: Callable[[], T]) -> T:
+        """For callers that are on the model thread already."""
+        if torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)
+        with torch.inference_mode():
+            return work()
+
+    def describe(self, *libraries: str) -> Description:
+        versions = {name: version(name) for name in ("torch", "transformers", *libraries)}
+        return replace(self.description, versions=versions)
+
+
+def load_weights(arm: Arm, auto_class: str = "AutoModelForCausalLM") -> Weights:
+    return model_thread.submit(_shared_weights, arm, auto_class).result()
+
+
+def _shared_weights(arm: Arm, auto_class: str) -> Weights:
+    device = _device(arm.device)
+    files = load_tokenizer(arm.model, arm.revision)
+    dtype = _dtype(arm.dtype, device, files.config.get("model_type", ""))
+    threads = arm.threads or default_threads()
+    torch.set_num_threads(threads)
+    kernel = _kernel(arm, device, dtype)
+    # MKL's layout divides the work, and is a quarter slower with another number of threads.
+    packed_for = threads if kernel == "mkl" else None
+    recipe = _Recipe(
+        arm.model,
+        files.revision,
+        auto_class,
+        arm.trust_remote_code,
+        device,
+        dtype,
+        kernel,
+        packed_for,
+    )
+    model = _loaded.get(recipe)
+    if model is None:
+        model = _loaded[recipe] = _load_tuned(recipe)
+    description = Description(
+        model=arm.model,
+        revision=files.revision,
+        dtype=str(dtype).removeprefix("torch."),
+        device=device.type,
+        threads=threads,
+        kernel=model.bench_kernel,
+    )
+    warnings, tips = _warnings(arm, description), _tips(description)
+    return Weights(model, threads, replace(description, warnings=list(warnings), tips=list(tips)))
+
+
+def _kernel(arm: Arm, device: torch.device, dtype: torch.dtype) -> str:
+    asked = arm.keys.get("kernel")
+    stock = flag(arm, "stock") or not flag(arm, "fast_layers", default=True)
+    if asked is not None and asked not in KERNELS:
+        raise BenchError(f"{arm.label}: kernel= must be one of: {', '.join(KERNELS)}.")
+    if asked and stock:
+        raise BenchError(f"{arm.label}: a stock model has transformers' own kernel. Drop kernel=.")
+    if stock or device.type != "cpu" or dtype == torch.float16:
+        return _STOCK
+    return asked if asked in usable_kernels(dtype) else fastest_kernel(dtype)
+
+
+def _warnings(arm: Arm, engine: Description) -> Iterator[str]:
+    if (asked := arm.keys.get("kernel", engine.kernel)) != engine.kernel:
+        yield (
+            f"kernel={asked} can't run this model in {engine.dtype} on this torch and device, "
+            f"so the kernel is {engine.kernel}."
+        )
+    if (engine.device, engine.dtype) == ("cpu", "bfloat16") and not has_bfloat16_instructions():
+        yield "This CPU has no bfloat16 instructions, so it will be slow. float32 is faster here."
+
+
+def _tips(engine: Description) -> Iterator[str]:
+    if engine.dtype != "float32" or engine.kernel == _STOCK:
+        return
+    if missing := [name for name in KERNELS if name not in usable_kernels(torch.float32)]:
+        yield f"This torch has no {' or '.join(missing)} kernel, so {engine.kernel} is used."
+    if has_bfloat16_instructions():
+        yield (
+            "This CPU has bfloat16 instructions: --dtype bfloat16 is faster, "
+            "and changes a few close answers."
+        )
+
+
+def _device(name: str | None) -> torch.device:
+    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        device = best if name in (None, "auto") else torch.device(str(name))
+    except RuntimeError:
+        raise BenchError(f"There is no device {name!r}. Use cpu, cuda, cuda:N or mps.") from None
+    if device.type not in ("cpu", best.type):
+        raise BenchError(f"This torch can't use the device {name!r}. Use --device {best.type}.")
+    return device
+
+
+def _dtype(name: str | None, device: torch.device, model_type: str) -> torch.dtype:
+    if name in DTYPES:
+        return DTYPES[name]
+    if name not in (None, "auto"):
+        raise BenchError(f"There is no dtype {name!r}. Use one of: {', '.join(DTYPES)}.")
+    if device.type == "cpu":  # most CPUs emulate 16-bit arithmetic, several times slower
+        return torch.float32
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float32 if "gemma" in model_type else torch.float16  # Gemma's states overflow it
+
+
+def _load_tuned(recipe: _Recipe) -> Any:
+    model = _load(recipe)
+    model.bench_kernel = _STOCK
+    language_model = model if model.can_generate() else model.base_model
+    if recipe.kernel == _STOCK or not can_tune(language_model, recipe.dtype):
+        return model
+    if tune(language_model, Kernel(recipe.kernel, recipe.dtype)):
+        model.bench_kernel = recipe.kernel
+        return model
+    del model, language_model
+    return _load_tuned(replace(recipe, kernel=_STOCK))
+
+
+def _load(recipe: _Recipe) -> Any:
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    loader = getattr(transformers, recipe.auto_class)
+    device, dtype = recipe.device, recipe.dtype
+    name = os.path.expanduser(recipe.name)  # noqa: PTH111 (a hub id is no path)
+    source = {"revision": recipe.revision, "trust_remote_code": recipe.trust_remote_code}
+    # With a device map, each tensor goes straight to the GPU, and the host need not hold them all.
+    placement = {} if device.type == "cpu" else {"device_map": device}
+    smaller = "Use a smaller model, or --dtype bfloat16."
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, **source)
+        if device.type == "cpu" and _parameters(config, recipe) * dtype.itemsize > _free_bytes():
+            raise MemoryError
+        with _caught_log() as report, patch("transformers.modeling_utils.safe_open", _unmapped):
+            model = loader.from_pretrained(name, dtype=dtype, **source, **placement)
+        model.eval().requires_grad_(False)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise BenchError(f"Too little memory on {device} for {recipe.name}. {smaller}") from None
+    except Exception as error:  # transformers, safetensors and remote code each raise their own
+        if "trust_remote_code" in str(error):
+            fix = "Read it, then pass --trust-remote-code."
+            raise BenchError(f"The model {recipe.name} runs code of its own. {fix}") from None
+        cause = str(error).strip().partition("\n")[0]
+        raise BenchError(f"Can't load the model {recipe.name}: {cause}") from None
+    # transformers fills missing weights with random numbers, and says so only in its log:
+    # `output_loading_info` crashes on decision models.
+    if missing := re.search(_MISSING, report.getvalue()):
+        fix = "Give --model a whole checkpoint."
+        raise BenchError(f"The model {recipe.name} has no weights for {missing[1]}. {fix}")
+    return model
+
+
+def _unmapped(file: str, **options: Any) -> Any:
+    """A mapped checkpoint would stay in memory beside the weights that are made from it."""
+    return safe_open(file, **options | {"backend": "pread"})
+
+
+@contextmanager
+def _caught_log() -> Iterator[StringIO]:
+    log, caught = logging.getLogger("transformers"), StringIO()
+    handlers, log.handlers = log.handlers, [logging.StreamHandler(caught)]
+    transformers.logging.set_verbosity_warning()
+    try:
+        yield caught
+    finally:
+        log.handlers = handlers
+        transformers.logging.set_verbosity_error()
+
+
+def _parameters(config: Any, recipe: _Recipe) -> int:
+    """Counted before loading, since Linux kills a process that takes too much memory."""
+    with torch.device("meta"):
+        empty = transformers.AutoModelForCausalLM.from_config(
+            deepcopy(config), trust_remote_code=recipe.trust_remote_code
+        )
+    return int(empty.num_parameters())
+
+
+def _free_bytes() -> int:
+    return int(psutil.virtual_memory().available)

@@ -1,0 +1,191 @@
+"""A case as chat-completions requests, in our words or the user's, and their replies as answers."""
+
+import json
+import math
+from dataclasses import replace
+from string import ascii_uppercase
+from typing import Any
+
+from bench.answers import Answer, finite, from_option, from_probabilities
+from bench.backend import Arm
+from bench.errors import BenchError, CaseError, RequestRefusedError
+from bench.prompt import Message, Renderer, Wording, as_text
+from bench.prompt.record import record_max_tokens, record_message, record_schema
+from bench.questions import Closed, Regex, Request, Score
+
+from ..shared.grammars import to_regex
+from ..shared.json_fields import dig, items
+from ..shared.keys import file_text
+from ..shared.language import parse_pattern
+from ..shared.loose_answers import read_answers
+from ..shared.scoring import closed_questions
+
+Body = dict[str, Any]
+
+_TOP_LOGPROBS = 20
+"""The most that OpenAI's API gives."""
+
+_LETTER_ONLY = "Answer with the letter only."
+_SPARE_TOKENS = 256
+"""For white space, which a schema leaves free."""
+
+
+class RequestWriter:
+    def __init__(self, arm: Arm) -> None:
+        self._arm = arm
+        self._system = file_text(arm, "system")
+        self._extra = _json_object(arm, "body") or {}
+        self.schema = _json_object(arm, "schema")
+        if arm.method == "readout" and self.schema is not None:
+            raise BenchError(f"{arm.label}: schema= is for the method json.")
+        if self._extra.get("stream") or "messages" in self._extra:
+            raise BenchError(f"{arm.label}: body= may set neither stream nor messages.")
+        letters = replace(arm, answers="letters")
+        if "tokenizer" in arm.keys:
+            named = replace(letters, model=arm.keys["tokenizer"], revision=None)
+            self._wording = Renderer.for_arm(named).wording
+        else:
+            self._wording = Wording.for_arm(letters)
+
+    @property
+    def sends_schema(self) -> bool:
+        """A user's `body=` may take the constraint away."""
+        return "response_format" not in self._extra
+
+    @property
+    def own_record(self) -> bool:
+        """Whether the reply follows the user's own conventions."""
+        return self.schema is not None or not self.sends_schema
+
+    def record(self, request: Request) -> Body:
+        if self._system is None:
+            message = record_message(request, self._arm.order)
+        else:
+            message = Message(system=self._system, user=as_text(request.state))
+        # The user's schema may ask for more than the questions do.
+        limit = None if self.own_record else record_max_tokens(request) + _SPARE_TOKENS
+        return self.constrained(message, self.schema or _portable_schema(request), limit)
+
+    def constrained(self, message: Message, schema: Body, max_tokens: int | None) -> Body:
+        fields = {"max_completion_tokens": max_tokens, "response_format": _response_format(schema)}
+        return self._body(message, fields)
+
+    def letters(self, request: Request) -> list[tuple[Body, tuple[str, ...]]]:
+        """For each question, a request and the letters of its options."""
+        written = []
+        for name, question in closed_questions(request).items():
+            if len(question.options) > len(ascii_uppercase) and "tokenizer" not in self._arm.keys:
+                raise RequestRefusedError(
+                    f"question {name!r} has more options than there are letters; "
+                    "give tokenizer= so that single-token codes can be found"
+                )
+            message = self._wording.write(request.state, question)
+            if message.prefix:  # a chat API cannot start the answer for the model
+                message = replace(message, user=f"{message.user}\n{_LETTER_ONLY}")
+            fields = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+            body = self._body(replace(message, system=self._system or message.system), fields)
+            written.append((body, tuple(text.strip() for text in message.spellings)))
+        return written
+
+    def _body(self, message: Message, fields: Body) -> Body:
+        roles = {"system": message.system, "user": message.user}
+        messages = [
+            {"role": role, "content": text} for role, text in roles.items() if text is not None
+        ]
+        if "max_tokens" in self._extra:  # the older name for the same limit
+            fields = fields | {"max_completion_tokens": None}
+        body = {"messages": messages, "temperature": 0, **fields, **self._extra}
+        return {key: value for key, value in body.items() if value is not None}
+
+
+def _portable_schema(request: Request) -> Body:
+    """With patterns spelt out, since llama-server drops a whole schema over a `\\d`."""
+    questions = {
+        name: question.model_copy(update={"pattern": to_regex(parse_pattern(question.pattern))})
+        for name, question in request.questions.items()
+        if isinstance(question, Regex)
+    }
+    return record_schema(request.model_copy(update={"questions": request.questions | questions}))
+
+
+def _response_format(schema: Body) -> Body:
+    """Users keep a bare schema, the `json_schema` object or the whole `response_format`."""
+    if schema.get("type") == "json_schema":
+        return schema
+    if not isinstance(dig(schema, "schema"), dict):
+        schema = {"strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": {"name": "answers", **schema}}
+
+
+def _json_object(arm: Arm, key: str) -> Body | None:
+    text = file_text(arm, key)
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BenchError(f"{arm.label}: {key}={arm.keys[key]} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise BenchError(f"{arm.label}: {key}={arm.keys[key]} must hold a JSON object.")
+    return value
+
+
+_IMPOSSIBLE = -9999
+"""What OpenAI and vLLM write for a token whose log-probability they do not give."""
+
+
+def content(reply: object) -> str:
+    choice = dig(reply, "choices", 0)
+    _check_not_refused(choice)
+    if dig(choice, "finish_reason") == "length":
+        raise CaseError("the reply was cut off; raise max_completion_tokens with body=")
+    text = dig(choice, "message", "content")
+    if not isinstance(text, str):
+        raise CaseError("invalid reply: it holds no message")
+    return text
+
+
+def read_own_record(request: Request, text: str) -> dict[str, Answer]:
+    """A record in the user's own schema, where a score of 4 on levels "1" to "5" means "4"."""
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError):
+        raise CaseError("invalid output: it is not JSON") from None
+    for name, question in request.questions.items():
+        numbered = isinstance(question, Score) and all(
+            str(level).removeprefix("-").isdigit() for level in question.criteria
+        )
+        if numbered and (value := finite(dig(record, name))) is not None:
+            record[name] = f"{value:g}"
+    return read_answers(request, record)
+
+
+def read_letters(question: Closed, letters: tuple[str, ...], reply: object) -> Answer:
+    """Probabilities if every letter is listed. If not, only the likeliest letter is known."""
+    choice = dig(reply, "choices", 0)
+    _check_not_refused(choice)
+    listed = {
+        token: logprob
+        for entry in reversed(items(choice, "logprobs", "content", 0, "top_logprobs"))
+        if isinstance(token := dig(entry, "token"), str)
+        and (logprob := finite(dig(entry, "logprob"))) is not None
+        and _IMPOSSIBLE < logprob < 1e-3
+    }
+    if not listed:
+        raise CaseError("invalid reply: it holds no top_logprobs")
+    spelt = [token for token in listed if token.removeprefix(" ") in letters]
+    if not spelt:
+        raise CaseError("none of the options' letters is among the reply's top_logprobs")
+    best = max(spelt, key=listed.__getitem__)
+    # Some tokenizers start an answer with " A" and others with "A".
+    tokens = [" " * best.startswith(" ") + letter for letter in letters]
+    if not all(token in listed for token in tokens):
+        return from_option(question, question.options[tokens.index(best)])
+    shares = [math.exp(listed[token] - listed[best]) for token in tokens]
+    mass = min(1.0, math.fsum(shares) * math.exp(listed[best]))
+    return from_probabilities(question, shares, mass)
+
+
+def _check_not_refused(choice: object) -> None:
+    if dig(choice, "message", "refusal") or dig(choice, "finish_reason") == "content_filter":
+        raise CaseError("the model refused to answer")

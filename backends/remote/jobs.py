@@ -1,0 +1,184 @@
+"""What a server that takes token ids can be asked to do, and each method as such jobs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from os.path import commonprefix
+from statistics import fmean
+
+import numpy as np
+
+from bench.answers import Answer, finite, from_probabilities
+from bench.backend import Arm
+from bench.errors import CaseError
+from bench.prompt import Prompt, Renderer
+from bench.prompt.record import parse_record, record_max_tokens, record_message
+from bench.questions import Question, Regex, Request
+
+from ..shared.grammars import answer_language, read_generated, record_language
+from ..shared.language import Language
+from ..shared.scoring import closed_questions, option_tree
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """Only put `ids` in the cache."""
+
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class Read:
+    """The log-probability of each of `tokens` as the next after `ids`."""
+
+    ids: list[int]
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ReadTail:
+    """The log-probability of each of the last `length` of `ids`."""
+
+    ids: list[int]
+    length: int
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Greedy text in `language`."""
+
+    ids: list[int]
+    language: Language
+    max_tokens: int
+    choices: tuple[str, ...] = ()
+    """The language as a plain list, where the engine's own select should be used."""
+
+
+Job = Prefill | Read | ReadTail | Generate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """A server's reply to one job. Unknown is None."""
+
+    prompt_tokens: int | None
+    cached_tokens: int | None
+    generated_tokens: int | None
+    text: str = ""
+    cut_off: bool = False
+    generated_ids: list[int] | None = None
+    logprobs: list[float] = field(default_factory=list)
+
+
+def shared_start(*sequences: Sequence[int]) -> list[int]:
+    return list(commonprefix([list(ids) for ids in sequences]))  # noqa: RUF071
+
+
+def generated_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise CaseError("invalid reply: it holds no text")
+    return text
+
+
+def token_ids(value: object) -> list[int] | None:
+    return value if isinstance(value, list) and all(type(item) is int for item in value) else None
+
+
+def numbers_for(tokens: tuple[int, ...], reported: Iterable[tuple[object, object]]) -> list[float]:
+    """Each token's number among `reported` pairs. A missing one is never made up."""
+    by_token = {token: finite(number) for token, number in reported if type(token) is int}
+    numbers = [number for token in tokens if (number := by_token.get(token)) is not None]
+    if len(numbers) < len(tokens):
+        raise CaseError(
+            f"invalid reply: it has probabilities for {len(numbers)} of the {len(tokens)} "
+            "tokens that were asked for"
+        )
+    return numbers
+
+
+@dataclass(frozen=True)
+class Part:
+    """The work on one prompt. Later jobs reuse what the first leaves in the server's cache."""
+
+    prompt: Prompt
+    jobs: list[Job]
+    finish: Callable[[Sequence[Outcome]], dict[str, Answer]]
+    question: str | None = None
+    """Its id, unless the prompt asks them all."""
+
+
+Planner = Callable[[Arm, Renderer, Request], list[Part]]
+
+
+def plan_readout(
+    arm: Arm, renderer: Renderer, request: Request, *, mass: bool = True
+) -> list[Part]:
+    """The `branch` rule: a read at each fork. `mass` is whether reads are over all tokens."""
+
+    questions = closed_questions(request)
+
+    def part(name: str, prompt: Prompt) -> Part:
+        question = questions[name]
+        tree = option_tree(prompt.option_ids)
+
+        def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
+            logprobs = [logprob for outcome in outcomes for logprob in outcome.logprobs]
+            probabilities = tree.probabilities("branch", logprobs)
+            option_mass = tree.option_mass(logprobs) if mass else None
+            return {name: from_probabilities(question, probabilities, option_mass)}
+
+        reads: list[Job] = [Read([*prompt.ids, *read.path], read.children) for read in tree.reads]
+        return Part(prompt, reads, finish, name)
+
+    return [part(name, prompt) for name, prompt in renderer.render(request).items()]
+
+
+def plan_mean_select(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
+    """SGLang's select: the mean log-probability of the prompt's last token and the option's."""
+
+    questions = closed_questions(request)
+
+    def part(name: str, prompt: Prompt) -> Part:
+        question = questions[name]
+
+        def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
+            # SGLang leaves log-probabilities of exactly 0 out of the mean.
+            means = np.array([fmean([x for x in o.logprobs if x] or [0]) for o in outcomes[1:]])
+            return {name: from_probabilities(question, np.exp(means - means.max()).tolist())}
+
+        tails = [ReadTail([*prompt.ids, *ids[:-1]], len(ids)) for ids in prompt.option_ids]
+        return Part(prompt, [Prefill(prompt.ids), *tails], finish, name)
+
+    return [part(name, prompt) for name, prompt in renderer.render(request).items()]
+
+
+def plan_generation(
+    arm: Arm, renderer: Renderer, request: Request, *, as_choices: bool = False
+) -> list[Part]:
+    def part(name: str, prompt: Prompt) -> Part:
+        question = request.questions[name]
+        # A model may spell an option a byte at a time, and must then end its turn.
+        longest = max((len(text.encode()) for text in prompt.spellings), default=0)
+        max_tokens = question.max_tokens if isinstance(question, Regex) else longest + 1
+        language = answer_language(question, prompt.spellings)
+        job = Generate(prompt.ids, language, max_tokens, prompt.spellings if as_choices else ())
+        return Part(prompt, [job], partial(_read_generated, name, question, prompt), name)
+
+    return [part(name, prompt) for name, prompt in renderer.render(request).items()]
+
+
+def plan_record(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
+    prompt = renderer.chat(record_message(request, arm.order))
+    job = Generate(prompt.ids, record_language(request), record_max_tokens(request))
+    return [Part(prompt, [job], lambda outcomes: parse_record(request, outcomes[0].text))]
+
+
+def _read_generated(
+    name: str, question: Question, prompt: Prompt, outcomes: Sequence[Outcome]
+) -> dict[str, Answer]:
+    [outcome] = outcomes
+    # Reaching its own limit is a proper end for a free field.
+    at_limit = isinstance(question, Regex) and outcome.generated_tokens == question.max_tokens
+    if outcome.cut_off and not at_limit:
+        raise CaseError("invalid output: it was cut off before its end")
+    return {name: read_generated(question, prompt.spellings, outcome.text)}

@@ -1,0 +1,49 @@
+"""What an arm finds out of its server first: the model, and that constraints are enforced."""
+
+from dataclasses import dataclass
+
+from bench.backend import Arm
+from bench.errors import BenchError
+from bench.questions import Choice, Request
+
+from ..shared.json_fields import dig, items
+from .client import Client
+from .endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    weights: str | None = None
+    """The id or path behind `name`, where the server says."""
+    owner: str | None = None
+
+
+def choose_model(client: Client, models_path: str, arm: Arm) -> ServedModel:
+    """`served_model=`, else the server's only model, else the arm's own."""
+    listed = [
+        ServedModel(name, _text(dig(card, "root")), _text(dig(card, "owned_by")))
+        for card in items(client.look_up(models_path), "data")
+        if (name := _text(dig(card, "id")))
+    ]
+    if "served_model" not in arm.keys and len(listed) == 1:
+        return listed[0]
+    name = arm.keys.get("served_model", arm.model)
+    return next((model for model in listed if model.name == name), ServedModel(name))
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+PROBE_OPTIONS = ("qz7-vex", "xj4-wub")
+PROBE = Request(state="", questions={"q": Choice(criteria=dict.fromkeys(PROBE_OPTIONS))})
+PROBE_MESSAGE = "Say hello."
+"""It never names `PROBE_OPTIONS`, so only a constraint can make a model write one."""
+
+
+def ignored_constraint(endpoint: Endpoint) -> BenchError:
+    return BenchError(
+        f"{endpoint.label}: {endpoint.shown()} ignores the constraint: a probe got free text. "
+        "Check that the backend fits the server, and that its structured output is on."
+    )

@@ -1,1 +1,0 @@
-"""What every arm on a server shares: its address, its connections and its first checks."""

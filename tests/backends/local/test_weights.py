@@ -1,0 +1,64 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file, save_file
+from tiny_models import save_tiny_model
+
+from bench.backend import Arm
+from bench.errors import BenchError
+from bench_backends.local.weights import load_weights
+
+
+def arm_for(model, **settings):
+    return Arm(backend="decision", method="branch", label="a", model=model, **settings)
+
+
+def with_config(folder, **changes):
+    file = Path(save_tiny_model(folder)) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    return arm_for(str(folder))
+
+
+def test_arms_share_one_copy_in_float32_on_a_cpu(tiny_model):
+    arm = arm_for(tiny_model, device="cpu")
+    weights = load_weights(arm)
+    assert load_weights(replace(arm, backend="guidance")).model is weights.model
+    assert load_weights(replace(arm, dtype="bfloat16")).model is not weights.model
+    assert weights.describe().dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"device": "gpu"}, "no device 'gpu'. Use cpu"),
+        ({"device": "xla"}, "can't use the device 'xla'"),
+        ({"dtype": "fp8"}, "no dtype 'fp8'. Use one of: float32"),
+    ],
+)
+def test_a_bad_setting_names_its_fix(tiny_model, settings, message):
+    with pytest.raises(BenchError, match=message):
+        load_weights(arm_for(tiny_model, **settings))
+
+
+def test_a_model_that_would_not_fit_is_refused_before_loading(tmp_path):
+    with pytest.raises(BenchError, match=r"Too little memory on cpu.*Use a smaller model"):
+        load_weights(replace(with_config(tmp_path, hidden_size=2**28), device="cpu"))
+
+
+def test_remote_code_needs_the_flag(tmp_path):
+    arm = with_config(tmp_path, model_type="own", auto_map={"AutoConfig": "own.Config"})
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(BenchError, match="--trust-remote-code"):
+        load_weights(arm)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_made_up(tmp_path):
+    file = Path(save_tiny_model(tmp_path)) / "model.safetensors"
+    tensors = load_file(file)
+    del tensors["lm_head.weight"]
+    save_file(tensors, file, {"format": "pt"})
+    with pytest.raises(BenchError, match=r"has no weights for lm_head\.weight"):
+        load_weights(arm_for(str(tmp_path)))
