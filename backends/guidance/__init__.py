@@ -1,12 +1,24 @@
 """Constrained generation with guidance, on transformers or on llama.cpp."""
 
+from importlib.metadata import version
+
 from bench.backend import Arm, Backend, Plugin
+from bench.errors import BenchError
 
 from ..local.lanes import open_lanes
 from ..local.turn_taking import KEYS
 
+_TESTED_VERSION = "0.3.1"
+_INSTALL = f"pip install guidance=={_TESTED_VERSION} llguidance"
+
 
 def _open(arm: Arm) -> Backend:
+    if (installed := version("guidance")) != _TESTED_VERSION:
+        raise BenchError(
+            f"{arm.label}: this backend uses guidance's private parts, and works only with "
+            f"{_TESTED_VERSION}, not {installed}. Run: {_INSTALL}. To measure another version, "
+            "call it from a `python` arm."
+        )
     from .backend import GuidanceBackend
 
     return open_lanes(arm, GuidanceBackend)
@@ -19,6 +31,6 @@ PLUGIN = Plugin(
     keys=KEYS,
     path_keys=("gguf",),
     modules=("guidance", "llguidance"),
-    install="pip install guidance llguidance",
+    install=_INSTALL,
     shared_prompt=True,
 )

@@ -239,3 +239,9 @@ def test_a_closed_arm_says_so(tiny_model, engine):
 def test_json_warns_that_it_ignores_letters(tiny_model):
     with opened("guidance", tiny_model, "json", answers="letters") as backend:
         assert "ignores" in backend.describe().warnings[0]
+
+
+def test_another_version_of_guidance_is_refused(tiny_model, monkeypatch):
+    monkeypatch.setattr("bench_backends.guidance.version", lambda name: "0.3.2")
+    with pytest.raises(BenchError, match=r"not 0\.3\.2\. Run: pip install guidance==0\.3\.1"):
+        opened("guidance", tiny_model)
