@@ -13,7 +13,7 @@ from pathlib import Path
 import pooch
 
 from bench.errors import BenchError
-from bench.prompt.hub import fetch_model
+from bench.prompt.tokenizer import fetch_model
 
 RELEASE = "llama_cpp_python-0.3.38"
 URL = (

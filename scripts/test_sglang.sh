@@ -14,7 +14,7 @@ fi
 
 # Nothing can be downloaded from inside.
 BENCH_TEST_SGLANG_MODEL=$("$bin/python" -P -c '
-from bench.prompt.hub import fetch_model
+from bench.prompt.tokenizer import fetch_model
 print(fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct", None, ("*.json", "*.safetensors")))')
 
 export BENCH_TEST_SGLANG_PYTHON BENCH_TEST_SGLANG_MODEL HF_HUB_OFFLINE=1

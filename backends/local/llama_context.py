@@ -16,7 +16,7 @@ import numpy as np
 from bench.backend import Arm, Description
 from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench.prompt import Tokenizer, load_tokenizer
-from bench.prompt.hub import fetch_model
+from bench.prompt.tokenizer import fetch_model
 
 from ..shared.keys import whole_number
 from .context import Context, Logits, Snapshot, common_length

@@ -36,8 +36,7 @@ def run(
     from bench.cli.run_output import finish, print_preview, stop_on_sigterm
     from bench.comparison import answerable, compare_arms
     from bench.results.store import Results
-    from bench.runner.dry_run import preview
-    from bench.runner.plan import Plan, resumed_settings, task_and_arms
+    from bench.runner.plan import Plan, preview, resumed_settings, task_and_arms
 
     store = Results(results)
     stored = store.group_headers(resume) if resume else []

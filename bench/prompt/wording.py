@@ -11,7 +11,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 
 from bench.backend import Arm
 from bench.errors import BenchError, RequestRefusedError
-from bench.prompt.sandbox import Sandbox
+from bench.prompt.chat import Sandbox
 from bench.questions import Choice, Content, Noul, Question, Regex, Score
 
 _DEFAULT_TEMPLATE = Path(__file__).with_name("default.jinja")

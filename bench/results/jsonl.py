@@ -39,7 +39,7 @@ def encode(row: Row) -> bytes:
 class Appender:
     """A file that is open for appending, and locked against other processes until it is closed.
 
-    Threads need no lock, since the system appends each write whole. With one, 64 lanes queued
+    Threads need no lock, since the system appends each write whole. With one, 64 clients queued
     behind it and added 3 ms to a latency of 10.
     """
 

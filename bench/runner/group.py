@@ -1,11 +1,17 @@
 """The arms of one `bench run`, from their loading to their closing."""
 
 import logging
+import sys
+import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+
+from rich import progress
+from rich.console import Console
 
 from bench.arms import in_worker
 from bench.backend import Diagnosing
@@ -14,14 +20,11 @@ from bench.questions import Question, Regex, Request
 from bench.results.jsonl import Appender, encode
 from bench.results.rows import EvidenceRow, Run, RunRow
 from bench.results.store import Results, new_group_id
-from bench.runner.contender import Contender, warm_up_for
-from bench.runner.engine_header import with_engine
-from bench.runner.lanes import Lanes
-from bench.runner.plan import Plan
-from bench.runner.progress import show_progress
-from bench.runner.record import RunRecord
-from bench.runner.resuming import check_same_engine, check_same_plan
-from bench.runner.turns import Turns
+from bench.runner.clients import Clients
+from bench.runner.contender import Contender, warm_up_for, with_engine
+from bench.runner.plan import Plan, check_same_engine, check_same_plan
+from bench.runner.run_file import RunFile
+from bench.runner.schedule import Turns
 from bench.secrets import failure
 
 log = logging.getLogger(__name__)
@@ -34,7 +37,7 @@ class Group(ExitStack):
         super().__init__()
         self.plan = plan
         self.id = stored[0].group if stored else new_group_id()
-        self.entrants: list[tuple[Contender, RunRecord]] = []
+        self.entrants: list[tuple[Contender, RunFile]] = []
         self._results = results
         self._stored = {header.run: header for header in stored}
         self._files: dict[str, Appender] = {}
@@ -66,11 +69,11 @@ class Group(ExitStack):
         for header in headers:
             if header.run in self._stored:
                 check_same_engine(self._stored[header.run], header)
-        records = [self._record(header, transcribing) for header in headers]
-        self.entrants = list(zip(contenders, records, strict=True))
+        run_files = [self._run_file(header, transcribing) for header in headers]
+        self.entrants = list(zip(contenders, run_files, strict=True))
 
     def measure(self, *, bar: bool) -> None:
-        done = sum(len(record.finished) for _, record in self.entrants)
+        done = sum(len(run_file.finished) for _, run_file in self.entrants)
         total = self.plan.cases_per_arm * len(self.entrants)
         with show_progress(done, total, bar=bar) as tally:
             Turns(
@@ -84,11 +87,11 @@ class Group(ExitStack):
 
     @property
     def can_diagnose(self) -> bool:
-        return any(isinstance(arm.lanes.backend, Diagnosing) for arm, _ in self.entrants)
+        return any(isinstance(arm.clients.backend, Diagnosing) for arm, _ in self.entrants)
 
     def diagnose(self, disputed: Mapping[str, Collection[str]], runs: Sequence[Run]) -> None:
         """Write evidence on the `disputed` question ids of each case id."""
-        for (contender, record), run in zip(self.entrants, runs, strict=True):
+        for (contender, run_file), run in zip(self.entrants, runs, strict=True):
             known = {(row.id, row.question) for row in run.evidence}
             for case in self.plan.task.cases:
                 questions: dict[str, Question] = {
@@ -107,7 +110,7 @@ class Group(ExitStack):
                     cause = failure(error, request)
                     log.warning("%s gives no more evidence: %s", contender.arm.label, cause)
                     break
-                record.add_evidence(rows)
+                run_file.add_evidence(rows)
                 run.evidence.extend(rows)
 
     def _open_arms(self) -> list[Contender]:
@@ -115,11 +118,11 @@ class Group(ExitStack):
         opened = []
         for arm in self.plan.arms:
             log.info("Loading %s", arm.label)
-            opened.append(Lanes(arm, len(self.plan.task.cases)))
+            opened.append(Clients(arm, len(self.plan.task.cases)))
             self.callback(opened[-1].close)
         requests = warm_up_for(self.plan.task, self.plan.arms)
         log.info("Warming up on %d other states", len(requests))
-        contenders = [Contender(lanes, requests) for lanes in opened]
+        contenders = [Contender(clients, requests) for clients in opened]
         for contender in contenders:
             contender.describe([arm for arm in self.plan.arms if not in_worker(arm)])
         return contenders
@@ -130,23 +133,73 @@ class Group(ExitStack):
             self.callback(self._files[run_id].close)
         return self._files[run_id]
 
-    def _record(self, header: RunRow, transcript: Appender | None) -> RunRecord:
+    def _run_file(self, header: RunRow, transcript: Appender | None) -> RunFile:
         if not self._stored and self._results.run_path(header.run).exists():
             raise BenchError(f"The new id {header.run} is taken, by rare chance. Run again.")
         file = self._claim(header.run)
-        record = RunRecord(header, file, transcript)
+        run_file = RunFile(header, file, transcript)
         if header.run not in self._stored:
             file.write(encode(header))
-            return record
+            return run_file
         for case in self._results.load(header.run).cases:
-            record.finished.add((case.repeat, case.id))
+            run_file.finished.add((case.repeat, case.id))
             self._elapsed_s = max(self._elapsed_s, case.started_s + case.latency_ms / 1000)
             self._next_block = max(self._next_block, case.block + 1)
-        return record
+        return run_file
 
 
 def _evidence(contender: Contender, case_id: str, request: Request) -> list[EvidenceRow]:
     return [
         EvidenceRow(id=case_id, question=name, **vars(evidence))
-        for name, evidence in contender.lanes.diagnose(request).items()
+        for name, evidence in contender.clients.diagnose(request).items()
     ]
+
+
+_PLAIN_EVERY_S = 30
+
+
+class Tally:
+    """Clients only count here. Drawing is left to the bar's own thread, twice a second."""
+
+    def __init__(self, done: int, total: int) -> None:
+        self.done, self.total = done, total
+        self.failed: Counter[str] = Counter()
+        self.bar: progress.Progress | None = None
+        self._lock = threading.Lock()
+        self._next_line = time.monotonic() + _PLAIN_EVERY_S
+
+    def count(self, label: str, error: str | None) -> None:
+        with self._lock:
+            self.done += 1
+            if error:
+                self.failed[label] += 1
+                if self.failed[label] == 1:
+                    log.warning("%s failed a case, and the run goes on: %s", label, error)
+            if self.bar:
+                failures = f"{self.failed.total()} failed" if self.failed else ""
+                self.bar.update(self.bar.task_ids[0], completed=self.done, description=failures)
+            elif time.monotonic() > self._next_line:
+                self._next_line = time.monotonic() + _PLAIN_EVERY_S
+                log.info("%d of %d cases done.", self.done, self.total)
+
+
+@contextmanager
+def show_progress(done: int, total: int, *, bar: bool) -> Iterator[Tally]:
+    tally = Tally(done, total)
+    if not (bar and sys.stderr.isatty()):
+        yield tally
+        return
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", style="red"),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(
+        *columns, console=console, refresh_per_second=2, transient=True
+    ) as shown:
+        shown.add_task("", total=total, completed=done)
+        tally.bar = shown
+        yield tally

@@ -1,18 +1,22 @@
-"""What a group of runs is to measure, and the rows that say so."""
+"""What a group of runs is to measure: checked, previewed, put in rows, and held to on resuming."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bench.arms import arms_of, in_worker, join_spec, split_spec
 from bench.backend import Arm, find_plugin, ready_plugin
-from bench.errors import BenchError
+from bench.errors import BenchError, CaseError
 from bench.hashing import hash_json
+from bench.questions import Request
 from bench.results.rows import ArmSettings, RunRow
+from bench.runner.contender import warm_up_for
 from bench.runner.provenance import machine
 from bench.runner.worker import worker_place
-from bench.secrets import HIDDEN, hide_keys
+from bench.secrets import HIDDEN, hide_keys, hide_url
 from bench.settings import Settings
 from bench.tasks import Task, load_task
 
@@ -118,3 +122,84 @@ def _template_hash(path: str) -> str:
         return hash_json(Path(path).read_text(encoding="utf-8", errors="replace"))
     except OSError as error:
         raise BenchError(f"Cannot read the template {path}: {error.strerror}.") from None
+
+
+def check_same_plan(stored: Sequence[RunRow], planned: Sequence[RunRow]) -> None:
+    if not stored:
+        return
+    # A group may have been killed before each of its arms had a file.
+    arms = max(len(stored), len(stored[0].flags.get("backend", ())))
+    by_id = {header.run: header for header in planned}
+    if len(planned) != arms or any(header.run not in by_id for header in stored):
+        raise BenchError(f"Cannot resume {stored[0].group}: its arms changed. Give the same ones.")
+    for header in stored:
+        _check_unchanged(header, _planned(header), _planned(by_id[header.run]))
+
+
+def check_same_engine(stored: RunRow, opened: RunRow) -> None:
+    _check_unchanged(stored, _engine(stored), _engine(opened))
+    if stored.engine.kernel:  # older rows name none
+        _check_unchanged(stored, {"kernel": stored.engine.kernel}, {"kernel": opened.engine.kernel})
+
+
+def _check_unchanged(stored: RunRow, before: dict[str, Any], after: dict[str, Any]) -> None:
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    if changed:
+        name = changed[0]
+        detail = "" if name.startswith("the ") else f" from {before.get(name)} to {after.get(name)}"
+        raise BenchError(
+            f"Cannot resume {stored.run} ({stored.label}): {name} changed{detail}. "
+            "Put it back, or start a new run."
+        )
+
+
+def _planned(row: RunRow) -> dict[str, Any]:
+    return {
+        **row.model_dump(include={"backend", "method", "label", "parallel"}),
+        **row.settings.model_dump(exclude={"deadline_s", "keys"}),
+        **{f"{key}=": value for key, value in row.settings.keys.items() if key != "max_rps"},
+        **{f"--{name}": row.flags.get(name) for name in ("model", "revision", "dtype", "device")},
+        "the task": row.task_hash,
+        **{f"this machine's {name}": value for name, value in row.machine.items()},
+    }
+
+
+def _engine(row: RunRow) -> dict[str, Any]:
+    names = ("model", "revision", "dtype", "device", "threads")
+    return {
+        **{name: getattr(row.engine, name) for name in names},
+        **{f"{name}'s version": value for name, value in row.versions.items()},
+        "the arm's code": row.code.get("hash"),
+    }
+
+
+def preview(plan: Plan) -> list[dict[str, Any]]:
+    """For each arm: its cases, its requests by URL (None if it sends none), and one of them."""
+    plan.check()
+    first_call, *warm_up = warm_up_for(plan.task, plan.arms)
+    measured = [case.request for case in plan.task.cases]
+    previews = []
+    for arm in plan.arms:
+        per_pass = _count(arm, [*warm_up, *measured])
+        requests = _count(arm, [first_call])
+        requests.update({url: count * plan.settings.repeat for url, count in per_pass.items()})
+        show = find_plugin(arm.backend).preview
+        previews.append(
+            {
+                "label": arm.label,
+                "cases": plan.cases_per_arm,
+                "warm_up_cases": 1 + len(warm_up) * plan.settings.repeat,
+                "requests": dict(requests) if show else None,
+                "example": next(iter(show(arm, measured[0])), None) if show else None,
+            }
+        )
+    return previews
+
+
+def _count(arm: Arm, requests: list[Request]) -> Counter[str]:
+    urls: Counter[str] = Counter()
+    if show := find_plugin(arm.backend).preview:
+        for request in requests:
+            with suppress(CaseError):  # a case that is refused sends nothing
+                urls.update(hide_url(str(sent["url"])) for sent in show(arm, request))
+    return urls

@@ -1,20 +1,28 @@
-"""Who answers which cases when."""
+"""Who answers which cases when: the arms take turns on blocks of cases."""
 
+import gc
+import math
 import random
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, islice, pairwise
 
 from bench.questions import Case
-from bench.settings import LoadSettings
+from bench.runner.contender import Contender
+from bench.runner.run_file import RunFile
+from bench.settings import LoadSettings, Settings
+from bench.tasks import case_hash
 
-_CASES_PER_LANE = 4
+_CASES_PER_CLIENT = 4
 
 
 def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> list[Sequence[Case]]:
-    """Equal blocks, long enough to keep `parallel` lanes busy and short enough to outrun drift."""
+    """Equal blocks: long enough to keep every client busy, and short enough to outrun drift."""
     if load.rate:
         return [cases]
-    size = 1 if parallel == 1 else _CASES_PER_LANE * parallel
+    size = 1 if parallel == 1 else _CASES_PER_CLIENT * parallel
     count = max(1, round(len(cases) / size))
     edges = (len(cases) * number // count for number in range(count + 1))
     return [cases[start:end] for start, end in pairwise(edges)]
@@ -34,3 +42,81 @@ def arrivals_s(rate: float, seed: int, repeat: int) -> Iterator[float]:
     """Poisson arrival times from 0. Every arm meets the same ones."""
     draws = random.Random(f"{seed}/{repeat}")
     return accumulate(iter(lambda: draws.expovariate(rate), None), initial=0.0)
+
+
+_Job = tuple[Case, str, float | None]
+"""A case, its hash, and its scheduled time if it has one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turns:
+    entrants: Sequence[tuple[Contender, RunFile]]
+    settings: Settings
+    origin: float
+    """The `time.perf_counter` at which `started_s` is 0."""
+    first_block: int
+    on_case: Callable[[str, str | None], None]
+    """Told the arm's label and the case's error."""
+
+    def measure(self, cases: Sequence[Case]) -> None:
+        # A full collection walks every object that the engines imported, in some arm's time.
+        gc.freeze()
+        try:
+            self._measure(cases)
+        finally:
+            gc.unfreeze()
+
+    def _measure(self, cases: Sequence[Case]) -> None:
+        parallel = max(contender.arm.parallel for contender, _ in self.entrants)
+        blocks = split_blocks(cases, parallel, self.settings)
+        deadline = math.inf if self.settings.rate else self._deadline()
+        last_repeat: dict[int, int] = {}
+        for number in range(self.settings.repeat * len(blocks)):
+            repeat, block = number // len(blocks), blocks[number % len(blocks)]
+            hashed = [(case, case_hash(case)) for case in block]
+            for index in turn_order(len(self.entrants), number):
+                if time.perf_counter() >= deadline:
+                    return
+                contender, run_file = self.entrants[index]
+                todo = [pair for pair in hashed if (repeat, pair[0].id) not in run_file.finished]
+                if not todo:
+                    continue
+                contender.begin_turn(afresh=last_repeat.get(index, repeat) != repeat)
+                last_repeat[index] = repeat
+                # Under --rate an arm is one block, so a shared deadline would starve the last arm.
+                ends = self._deadline() if self.settings.rate else deadline
+                send = partial(
+                    self._send, contender, run_file, self.first_block + number, repeat, ends
+                )
+                contender.clients.run(send, self._jobs(todo, repeat))
+
+    def _deadline(self) -> float:
+        return time.perf_counter() + (self.settings.deadline or math.inf)
+
+    def _jobs(self, todo: list[tuple[Case, str]], repeat: int) -> list[_Job]:
+        if not self.settings.rate:
+            return [(case, digest, None) for case, digest in todo]
+        offsets_s = list(
+            islice(arrivals_s(self.settings.rate, self.settings.seed, repeat), len(todo))
+        )
+        # Time for the clients to start and the jobs to be listed, which is no fault of the arm's.
+        start = time.perf_counter() + 0.05 + 1e-6 * len(todo)
+        return [(*pair, start + offset_s) for pair, offset_s in zip(todo, offsets_s, strict=True)]
+
+    def _send(
+        self,
+        contender: Contender,
+        run_file: RunFile,
+        block: int,
+        repeat: int,
+        deadline: float,
+        job: _Job,
+    ) -> None:
+        case, digest, due = job
+        note = partial(run_file.sent, case, repeat)
+        if outcome := contender.clients.ask(
+            case.request, due=due or 0, deadline=deadline, on_send=note
+        ):
+            place = {"block": block, "repeat": repeat, "case_hash": digest}
+            error = run_file.ended(case, outcome, due=due, origin=self.origin, **place)
+            self.on_case(contender.arm.label, error)

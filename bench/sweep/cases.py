@@ -1,13 +1,16 @@
-"""States of an exact token count, with planted facts that the questions ask for."""
+"""States of an exact token count, with planted facts that the questions ask for.
+
+The filler names no city, colour or animal.
+"""
 
 import random
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from bench.errors import BenchError
 from bench.questions import Case, Choice, Question, Request
 from bench.sweep.points import Point
-from bench.sweep.words import CITIES, FILLER, MASCOTS
 
 CountTokens = Callable[[str], int]
 
@@ -84,3 +87,42 @@ def _padded(text: str, tokens: int, count: CountTokens) -> str:
             raise BenchError(f"This tokenizer can't make a state of exactly {tokens} tokens.")
         text = longer[0]
     return text
+
+
+def _listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+CITIES = _listed("""
+    Lisbon, Oslo, Cairo, Tokyo, Lima, Dublin, Nairobi, Sydney, Boston, Madrid, Seoul, Delhi,
+    Vienna, Havana, Athens, Toronto, Berlin, Manila, Warsaw, Denver, Prague, Lagos, Milan, Dubai,
+    Paris, Hanoi, Quito, Zurich, Munich, Dallas, Naples, Osaka, London, Mumbai, Geneva, Seattle,
+    Rome, Jakarta, Helsinki, Miami, Venice, Bangkok, Glasgow, Houston, Porto, Beijing, Hamburg,
+    Atlanta, Tunis, Taipei, Brussels, Chicago, Riga, Accra, Budapest, Montreal, Perth, Ankara,
+    Stockholm, Detroit, Dakar, Kyoto, Santiago, Auckland
+""")
+
+_COLOURS = _listed("""
+    red, blue, green, yellow, black, white, purple, orange, pink, brown, grey, golden, silver,
+    bronze, violet, crimson
+""")
+_ANIMALS = _listed("""
+    fox, whale, frog, lion, bear, horse, owl, tiger, rabbit, eagle, wolf, shark, goat, snake, deer,
+    turtle
+""")
+# In this order the first sixteen share no word. Later ones share a first word, as real labels do.
+MASCOTS = [
+    f"{colour} {_ANIMALS[(index + shift) % len(_ANIMALS)]}"
+    for shift in range(len(_ANIMALS))
+    for index, colour in enumerate(_COLOURS)
+]
+
+FILLER = [
+    f"{who} {did} {what} {when}."
+    for who, did, what, when in product(
+        _listed("The committee, A clerk, The night shift, Our supplier, The auditor, A driver"),
+        _listed("reviewed, moved, approved, mislaid, counted, signed for"),
+        _listed("the invoices, two crates, the new schedule, some spare keys, the old ledgers"),
+        _listed("on Monday, before noon, last week, without delay, after the meeting"),
+    )
+]

@@ -4,9 +4,8 @@ import pytest
 
 from bench.errors import BenchError
 from bench.prompt import load_tokenizer
-from bench.sweep.cases import build_cases
+from bench.sweep.cases import CITIES, FILLER, MASCOTS, build_cases
 from bench.sweep.points import MAX_QUESTIONS, Point, parse_values, points_along
-from bench.sweep.words import CITIES, FILLER, MASCOTS
 
 
 def words(text):

@@ -1,4 +1,4 @@
-from bench.runner.throttle import Throttle
+from bench.runner.clients import Throttle
 
 
 def starts(throttle, count):

@@ -7,7 +7,7 @@ from bench.backend import Reply
 from bench.questions import Case
 from bench.results.jsonl import Appender, encode
 from bench.results.rows import CaseRow, EvidenceRow, RunRow, SentRow
-from bench.runner.lanes import Outcome
+from bench.runner.clients import Outcome
 
 _REPORTED = (
     *("answers", "prompt_hash", "generated_ids", "forward_passes", "requests", "cold"),
@@ -15,7 +15,7 @@ _REPORTED = (
 )
 
 
-class RunRecord:
+class RunFile:
     def __init__(self, header: RunRow, file: Appender, transcript: Appender | None) -> None:
         self.header = header
         self.finished: set[tuple[int, str]] = set()

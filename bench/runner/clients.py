@@ -1,9 +1,10 @@
-"""An opened arm with its threads: the one place where a call is timed."""
+"""An opened arm with the threads that call it: the one place where a call is paced and timed."""
 
 import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from typing import TypeVar
 from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned, checked_reply
 from bench.errors import BenchError, CaseError
 from bench.questions import Request
-from bench.runner.throttle import Throttle
 from bench.runner.worker import Worker, open_arm
 from bench.secrets import failure
 
@@ -33,7 +33,7 @@ class Outcome:
     error: str | None = None
 
 
-class Lanes:
+class Clients:
     """The same threads serve the whole run, since engines keep state for each thread."""
 
     def __init__(self, arm: Arm, cases: int) -> None:
@@ -44,16 +44,18 @@ class Lanes:
         self.load_s = time.perf_counter() - started
         self._throttle = Throttle(float(arm.keys["max_rps"])) if "max_rps" in arm.keys else None
         self._stopped = threading.Event()
-        self._pool = ThreadPoolExecutor(self._width, "bench-lane", abandoned.set, (self._stopped,))
+        self._pool = ThreadPoolExecutor(
+            self._width, "bench-client", abandoned.set, (self._stopped,)
+        )
         self._running: list[Future[None]] = []
 
     def run(self, work: Callable[[_Item], None], items: Sequence[_Item]) -> None:
-        """Closed loop: a lane takes the next item as soon as it is free. Every lane gets one."""
+        """Closed loop: a client takes the next item as soon as it is free. Each gets one."""
         queue = iter(items)
         firsts = list(islice(queue, self._width))
         together = threading.Barrier(len(firsts) or 1)
 
-        def lane(first: _Item) -> None:
+        def client(first: _Item) -> None:
             together.wait()
             work(first)
             for item in queue:
@@ -63,7 +65,7 @@ class Lanes:
 
         try:
             self._running = []
-            self._running.extend(self._pool.submit(lane, first) for first in firsts)
+            self._running.extend(self._pool.submit(client, first) for first in firsts)
             pending = set(self._running)
             while pending:
                 # Never for ever: a signal that lands on another thread does not wake this one.
@@ -144,3 +146,33 @@ class Lanes:
         except CaseError as error:
             counted = replace(reply, answers={}) if isinstance(reply, Reply) else Reply(answers={})
             return Outcome(started, ended, counted, str(error))
+
+
+class Throttle:
+    """Requests may start together, so a throttled arm still meets its parallelism."""
+
+    def __init__(self, max_rps: float) -> None:
+        self._capacity = max(1, math.floor(min(max_rps, 1e9)))
+        self._window_s = self._capacity / max_rps
+        self._starts: deque[float] = deque(maxlen=self._capacity)
+        self._lock = threading.Lock()
+        self._requests_per_case = 1
+
+    def reserve(self, now: float) -> tuple[float, int]:
+        """When a case may start, and how many requests were booked for it."""
+        with self._lock:
+            starts = [self._book(now) for _ in range(self._requests_per_case)]
+            return starts[: self._capacity][-1], len(starts)
+
+    def settle(self, now: float, booked: int, requests: int) -> None:
+        """Only a reply tells how many requests a case took. The next is expected to be like it."""
+        with self._lock:
+            self._requests_per_case = max(1, requests)
+            for _ in range(requests - booked):
+                self._book(now)
+
+    def _book(self, now: float) -> float:
+        full = len(self._starts) == self._capacity
+        start = max(now, self._starts[0] + self._window_s) if full else now
+        self._starts.append(start)
+        return start
