@@ -14,8 +14,7 @@ from bench.backend import Arm
 from bench.comparison import compare_arms
 from bench.errors import BenchError
 from bench.questions import Content, Question
-from bench.report.advice import advice
-from bench.report.sentences import headline
+from bench.report.sentences import advice, headline
 from bench.results.rows import LatencyRow
 from bench.results.store import Results
 from bench.runner.plan import resumed_settings, task_and_arms

@@ -25,8 +25,8 @@ from bench.report.text import ratio_range, times
 from bench.results.store import Results
 from bench.runner.plan import task_and_arms
 from bench.settings import Settings, TaskSettings
+from bench.stored import check_results
 from bench.tasks import load_task
-from bench.tracking import check_results
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TASK = "snips"

@@ -46,6 +46,7 @@ def imports(folder):
         ("runner", {"bench.analysis", "bench.report"}),
         *((part, {"bench.cli", "typer"}) for part in ("api.py", "report", "serve", "sweep")),
         *((part, {"bench.serve", "fastapi"}) for part in ("api.py", "asking.py", "report")),
+        ("report", {"bench.results.store", "bench.results.jsonl", "bench.stored"}),
         ("analysis", {*INPUT_AND_OUTPUT, "bench.runner", "bench.report", "bench.results.store"}),
     ],
 )
@@ -57,6 +58,13 @@ def test_a_layer_keeps_to_its_imports(folder, forbidden):
 def test_analysis_neither_opens_nor_prints():
     names = {node.id for _, node in nodes("analysis") if isinstance(node, ast.Name)}
     assert not names & {"open", "print", "input"}
+
+
+def test_only_the_terminals_renderer_draws():
+    drawing = {file.name for file, name in imports(".") if name.startswith("rich.")}
+    assert drawing == {"terminal.py", "group.py"}  # the second has the progress bar
+    printing = {file.name for file, node in nodes("report") if getattr(node, "id", "") == "print"}
+    assert not printing
 
 
 def test_help_loads_nothing_heavy():

@@ -56,8 +56,8 @@ def ask(
     """Answer one request."""
     from bench.arms import arms_of
     from bench.asking import ask_backend, open_to_answer, parse_json, text_request
-    from bench.report.bars import print_reply
-    from bench.report.terminal import console
+    from bench.report.reply import reply_document
+    from bench.report.terminal import print_document
 
     (arm,) = arms_of(settings)
     if state is None and question is None and not option and not level:
@@ -81,7 +81,7 @@ def ask(
     if as_json or not sys.stdout.isatty():
         print(json.dumps(reply, indent=2))
     else:
-        print_reply(reply, console())
+        print_document(reply_document(reply))
 
 
 def _from_flags(

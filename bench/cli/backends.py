@@ -1,5 +1,7 @@
 """`bench backends`"""
 
+import json
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -12,6 +14,11 @@ def backends(
     as_json: options.Json = False,
 ) -> None:
     """List the backends with their methods and keys, and whether each is ready."""
-    from bench.report.backends import describe_backends, print_backends
+    from bench.report.listings import backends_document, describe_backends
+    from bench.report.terminal import print_document
 
-    print_backends(describe_backends(name), as_json=as_json, explain_keys=name is not None)
+    listings = describe_backends(name)
+    if as_json:
+        print(json.dumps([asdict(listing) for listing in listings], indent=2))
+    else:
+        print_document(backends_document(listings, explain_keys=name is not None))

@@ -54,10 +54,10 @@ def check(
 ) -> None:
     """Say whether latency regressed: pass (exit 0), regressed (1) or inconclusive (3)."""
     from bench.analysis.regression import Gate
-    from bench.report.check import checks_json, checks_markdown, print_checks
-    from bench.report.files import write_output
-    from bench.results.store import Results
-    from bench.tracking import check_results
+    from bench.report.check import checks_document, checks_json, checks_markdown
+    from bench.report.terminal import print_document
+    from bench.results.store import Results, write_output
+    from bench.stored import check_results
 
     gate = Gate(
         metric=metric,
@@ -69,7 +69,7 @@ def check(
     if as_json:
         print(json.dumps(checks_json(checks), indent=2))
     else:
-        print_checks(checks)
+        print_document(checks_document(checks))
     if markdown:
         write_output(markdown, checks_markdown(checks).encode(), append=True)
     raise typer.Exit(_exit_status(checks, allow_inconclusive))

@@ -15,9 +15,10 @@ def compare(
 ) -> None:
     """Say which arm is faster, how often they agree, and whether to switch."""
     from bench.analysis.verdict import judge
-    from bench.report.compare import print_verdict, verdict_json
-    from bench.report.inputs import read_lineup, without_garbage_collection
+    from bench.report.terminal import print_document
+    from bench.report.verdict import verdict_document, verdict_json
     from bench.results.store import Results
+    from bench.stored import read_lineup, without_garbage_collection
 
     drop = verdict_options.accuracy_drop(max_accuracy_drop, baseline)
     budget = parse_budget(disagreement_budget)
@@ -28,4 +29,4 @@ def compare(
     if as_json:
         print(verdict_json(verdict))
     else:
-        print_verdict(verdict)
+        print_document(verdict_document(verdict))

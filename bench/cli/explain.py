@@ -19,10 +19,10 @@ def explain(
 ) -> None:
     """List the questions on which arms disagree, and why."""
     from bench.analysis.verdict import explain_all
-    from bench.report.explain import explanations_json, print_explanations
-    from bench.report.inputs import read_lineup
-    from bench.report.states import read_states
+    from bench.report.explain import explanations_document, explanations_json
+    from bench.report.terminal import print_document
     from bench.results.store import Results
+    from bench.stored import read_lineup, read_states
 
     lineup = read_lineup(Results(results), runs or (), evidence=True)
     if not lineup.pairs:
@@ -35,4 +35,4 @@ def explain(
     if as_json:
         print(explanations_json(explanations, texts))
     else:
-        print_explanations(explanations, texts)
+        print_document(explanations_document(explanations, texts))

@@ -30,9 +30,8 @@ def export(
 ) -> None:
     """Write the runs' summaries for a spreadsheet, or for github-action-benchmark."""
     from bench.report.export import to_csv, to_github_action_benchmark
-    from bench.report.files import write_output
-    from bench.results.store import Results
-    from bench.tracking import chosen, stored_summaries
+    from bench.results.store import Results, write_output
+    from bench.stored import chosen, stored_summaries
 
     rows = chosen(stored_summaries(Results(results)), runs or ())
     named_json = output is not None and output.suffix.lower() == ".json"

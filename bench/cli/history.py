@@ -23,9 +23,10 @@ def history(
 ) -> None:
     """Show each arm's speed over time, and what changed between runs."""
     from bench.analysis.history import Series, all_series
-    from bench.report.history import history_json, print_history
+    from bench.report.history import history_document, history_json
+    from bench.report.terminal import print_document
     from bench.results.store import Results
-    from bench.tracking import chosen, stored_summaries
+    from bench.stored import chosen, stored_summaries
 
     rows = stored_summaries(Results(results))
     wanted = {row.run for row in chosen(rows, runs or ())}
@@ -39,4 +40,4 @@ def history(
     if as_json:
         print(json.dumps(history_json(histories, metric), indent=2))
     else:
-        print_history(histories, metric)
+        print_document(history_document(histories, metric))

@@ -19,12 +19,8 @@ def prompt(
     as_json: Annotated[bool, Option("--json", help="Print JSON, with token ids.")] = False,
 ) -> None:
     """Print exactly what a model will see."""
-    import json
-    import sys
-
     from bench.arms import unknown_name
     from bench.backend import find_plugin
-    from bench.errors import BenchError
     from bench.prompt import Renderer
     from bench.prompt.record import record_message
     from bench.report.text import printable

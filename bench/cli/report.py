@@ -27,11 +27,9 @@ def report(
 ) -> None:
     """Write the verdict as one offline HTML page, or as Markdown for a pull request."""
     from bench.analysis.verdict import explain_all, judge
-    from bench.report.files import write_output
-    from bench.report.inputs import read_lineup
     from bench.report.page import Report
-    from bench.report.states import read_states
-    from bench.results.store import Results
+    from bench.results.store import Results, write_output
+    from bench.stored import read_lineup, read_states
 
     suffix = output.suffix.lower()
     if suffix not in (".html", ".md"):

@@ -12,7 +12,8 @@ from typing import Any
 import typer
 
 from bench.comparison import Measurement
-from bench.report.closing import print_closing_table
+from bench.report.closing import closing_document
+from bench.report.terminal import print_document
 from bench.report.text import printable
 from bench.results.store import Results
 from bench.settings import DEFAULT_RESULTS
@@ -44,7 +45,7 @@ def finish(measurement: Measurement, results: Results, *, as_json: bool) -> None
         }
         print(json.dumps({"group": group, "results": str(results.path), **rows}, indent=2))
     else:
-        print_closing_table(measurement.runs, measurement.stored)
+        print_document(closing_document(measurement.runs, measurement.stored))
     where = "" if results.path == DEFAULT_RESULTS else f" --results {quote(str(results.path))}"
     if not all(row.complete for row in measurement.summaries):
         log.info("Stopped early. To finish: bench run --resume %s%s", group, where)

@@ -47,10 +47,10 @@ def sweep(
     """Show where each arm wins, as load, state length, questions or options grow."""
     from bench.analysis.sweep import summarise_sweep
     from bench.cli.run_output import INTERRUPTED, stop_on_sigterm
-    from bench.report.files import write_output
-    from bench.report.sweep import print_sweep, sweep_json
-    from bench.report.sweep_chart import plot_format, sweep_plot
-    from bench.results.store import Results
+    from bench.report.charts import plot_format, sweep_plot
+    from bench.report.sweep import sweep_document, sweep_json
+    from bench.report.terminal import print_document
+    from bench.results.store import Results, write_output
     from bench.sweep.measuring import measure_sweep, stored_sweep, sweep_folder
     from bench.sweep.points import Point, parse_values, points_along
 
@@ -77,7 +77,7 @@ def sweep(
     if as_json:
         print(json.dumps(sweep_json(summary), indent=2))
     else:
-        print_sweep(summary)
+        print_document(sweep_document(summary))
     plot = plot or sweep_folder(store, summary.id) / "plot.png"
     write_output(plot, sweep_plot(summary, image_format))
     logging.getLogger(__name__).info("Sweep %s is plotted in %s", summary.id, plot)

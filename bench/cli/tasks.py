@@ -24,24 +24,36 @@ def tasks(
     as_json: _Json = False,
 ) -> None:
     """List the tasks, or check one and show what was understood. No model is loaded."""
-    from bench.report import tasks as report
+    from bench.report.listings import task_document
+    from bench.report.terminal import print_document
     from bench.tasks import draft_questions, load_task
 
     if init and (task is None or as_json):
         raise BenchError("--init takes a file and prints YAML: bench tasks FILE --init")
     if task is None:
-        return report.print_catalog(as_json=as_json)
-    source = settings.changed(task=task)
-    if init:
-        draft, notes = draft_questions(source)
+        _list_tasks(as_json)
+    elif init:
+        draft, notes = draft_questions(settings.changed(task=task))
         for note in notes:
             show(note)
-        return report.print_draft(draft)
-    loaded = load_task(source)
-    if not as_json:
-        return report.print_task(loaded)
-    for note in loaded.notes:
-        show(note)
-    for case in loaded.cases:
-        print(case.to_line())
-    return None
+        sys.stdout.buffer.write(draft.encode())  # bound for a file, so UTF-8 whatever the locale
+    elif as_json:
+        loaded = load_task(settings.changed(task=task))
+        for note in loaded.notes:
+            show(note)
+        for case in loaded.cases:
+            print(case.to_line())
+    else:
+        print_document(task_document(load_task(settings.changed(task=task))))
+
+
+def _list_tasks(as_json: bool) -> None:
+    from bench.report.listings import catalog_document
+    from bench.report.terminal import print_document
+    from bench.tasks.catalog import catalog
+
+    if as_json:
+        for entry in catalog().values():
+            print(json.dumps(asdict(entry)))
+    else:
+        print_document(catalog_document())

@@ -1,20 +1,72 @@
-"""The charts of the HTML report."""
+"""Every chart. Colour is never the only cue: each arm has its own dashes and marker."""
 
 import io
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from math import nan
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from bench.analysis.history import Series, all_series
+from bench.analysis.sweep import ArmAtPoint, Sweep
 from bench.analysis.verdict import ArmFigures, Verdict
-from bench.report.chart_style import INK, add_legend, dress, line_style, short_label
-from bench.report.text import percent
-from bench.results.rows import CaseRow
+from bench.errors import BenchError
+from bench.report.history import changes_text, series_conditions, series_title
+from bench.report.sweep import AXIS_NAMES
+from bench.report.text import percent, printable
+from bench.results.rows import CaseRow, LatencyRow
+
+INK, FAINT = "#1f2933", "#dde2e7"
+
+# Okabe and Ito's palette, less the yellow that fades on white.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "osD^vPX*h"
+
+
+def dress(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set_xlabel(x_label, color=INK)
+    axes.set_ylabel(y_label, color=INK)
+    axes.grid(color=FAINT, linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.set_frame_on(False)
+    axes.tick_params(which="both", length=0, labelcolor=INK)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linewidth": 1.8,
+    }
+
+
+def add_legend(figure: Figure, labels: dict[int, str]) -> None:
+    """`labels` are by the index given to `line_style`."""
+    handles = [Line2D([], [], **line_style(index)) for index in labels]
+    names = list(map(short_label, labels.values()))
+    columns = max(1, 70 // (8 + max(map(len, names))))
+    legend = figure.legend(
+        handles, names, loc="outside upper center", ncols=columns, frameon=False, handlelength=3
+    )
+    for text in legend.get_texts():
+        text.set(parse_math=False, color=INK)
+
+
+def short_label(label: str, most_chars: int = 32) -> str:
+    shown = printable(label)
+    half = most_chars // 2
+    return shown if len(shown) <= most_chars else f"{shown[:half]}…{shown[1 - half :]}"
+
 
 _MAX_STEPS = 400
 
@@ -131,3 +183,109 @@ def _canvas(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     dress(axes, x_label, y_label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure, axes
+
+
+_MOST_SERIES = 8
+_MOST_RUNS = 30
+_MOST_NOTES = 4
+_MOST_TICKS = 6
+
+
+def history_figure(rows: Sequence[LatencyRow], runs: Collection[str] = ()) -> Figure | None:
+    """With `runs`, only the series that hold one of them. None if no series has two runs."""
+    histories = [
+        Series(series.rows[-_MOST_RUNS:])
+        for series in all_series(rows)
+        if len(series.rows) > 1 and (not runs or any(row.run in runs for row in series.rows))
+    ][-_MOST_SERIES:]
+    if not histories:
+        return None
+    figure = Figure(figsize=(7.5, 2.5 * len(histories)), layout="constrained")
+    for index, series in enumerate(histories):
+        _draw(figure.add_subplot(len(histories), 1, index + 1), series, index)
+    return figure
+
+
+def _draw(axes: Axes, series: Series, index: int) -> None:
+    p50_ms = [row.p50_ms or nan for row in series.rows]
+    axes.plot(p50_ms, **line_style(index), markersize=4)
+    axes.set_ylim(0, 1.25 * max(row.p50_ms or 1 for row in series.rows))
+    ticks = range(0, len(p50_ms), -(-len(p50_ms) // _MOST_TICKS))
+    axes.set_xticks(
+        ticks, [short_label(series.rows[at].time[:10]) for at in ticks], parse_math=False
+    )
+    dress(axes, "", "p50, ms")
+    title = short_label(series_title(series.newest), 72)
+    conditions = short_label(series_conditions(series.newest), 96)
+    axes.set_title(title, loc="left", pad=16, color=INK, size=11, parse_math=False)
+    axes.text(0, 1.03, conditions, transform=axes.transAxes, color=INK, size=8, parse_math=False)
+    changed = [(at, changes) for at, changes in enumerate(series.changes) if changes]
+    # Where every run has a new commit, the changes worth naming are those at the largest steps.
+    changed.sort(key=lambda change: -_step_ms(series, change[0]))
+    notes = []
+    for letter, (at, changes) in zip("abcd", sorted(changed[:_MOST_NOTES]), strict=False):
+        axes.axvline(at, ymax=0.88, color=INK, linewidth=0.8, linestyle=":")
+        axes.text(at, 0.9, letter, transform=axes.get_xaxis_transform(), ha="center", color=INK)
+        notes.append(short_label(f"{letter}: {changes_text(changes)}", 96))
+    if len(changed) > _MOST_NOTES:
+        notes.append(f"bench history lists {len(changed) - _MOST_NOTES} more changes.")
+    axes.set_xlabel("\n".join(notes), loc="left", ma="left", size=8, parse_math=False)
+
+
+def _step_ms(series: Series, at: int) -> float:
+    return abs((series.rows[at].p50_ms or 0) - (series.rows[at - 1].p50_ms or 0))
+
+
+_FORMATS = ("png", "svg", "pdf")
+_PANELS: dict[str, Callable[[ArmAtPoint], float | None]] = {
+    "p50, ms": lambda arm: arm.row.p50_ms,
+    "Questions per second": lambda arm: arm.row.questions_per_s,
+    "Planted facts found": lambda arm: arm.row.accuracy,
+    "First token, ms": lambda arm: arm.first_token_ms,
+}
+
+
+def plot_format(path: Path | None) -> str:
+    image_format = path.suffix.lower().removeprefix(".") if path else _FORMATS[0]
+    if image_format not in _FORMATS:
+        raise BenchError(f"--plot {path} must end in .png, .svg or .pdf.")
+    return image_format
+
+
+def sweep_plot(sweep: Sweep, image_format: str) -> bytes:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        sweep_figure(sweep).savefig(image, format=image_format, dpi=130)
+    return image.getvalue()
+
+
+def sweep_figure(sweep: Sweep) -> Figure:
+    arms = [arm for point in sweep.points for arm in point.arms]
+    labels = list(dict.fromkeys(arm.row.label for arm in arms))
+    panels = dict(_PANELS)
+    if all(arm.first_token_ms is None for arm in arms):
+        del panels["First token, ms"]
+    figure = Figure(figsize=(3.4 * len(panels), 3.5), layout="constrained")
+    values = [point.value for point in sweep.points]
+    for place, (name, read) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), place)
+        for index, label in enumerate(labels):
+            axes.plot(values, _line(sweep, label, read), clip_on=False, **line_style(index))
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(values, [f"{value:,}" for value in values])
+        axes.minorticks_off()
+        axes.set_ylim(bottom=0)
+        dress(axes, AXIS_NAMES.get(sweep.axis, "point").capitalize(), name)
+        if name == "Planted facts found":
+            floors = _line(sweep, labels[0], lambda arm: arm.row.floor)
+            axes.plot(values, floors, color=INK, linewidth=1, linestyle=":")
+            axes.set(ylim=(0, 1.04), ylabel=f"{name} (dotted: floor)")
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    add_legend(figure, dict(enumerate(labels)))
+    return figure
+
+
+def _line(sweep: Sweep, label: str, read: Callable[[ArmAtPoint], float | None]) -> list[float]:
+    by_point = ({arm.row.label: read(arm) for arm in point.arms} for point in sweep.points)
+    return [nan if (value := found.get(label)) is None else value for found in by_point]

@@ -7,35 +7,35 @@ from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import answer_pairs, shared_cases
 from bench.analysis.speed import speedup
 from bench.analysis.summary import latency_row
+from bench.report.document import Grid, Lines, Part, Section, Warnings, section
 from bench.report.sentences import speed_sentence
-from bench.report.terminal import bullets, console, table
-from bench.report.text import count, number, percent, printable
+from bench.report.text import count, number, percent
 from bench.results.rows import LatencyRow, Run
 
 
-def print_closing_table(runs: Sequence[Run], stored: Sequence[Run] = ()) -> None:
+def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Section]:
     """The first arm is set against each other one, and against the `stored` earlier runs."""
-    out = console()
     rows = [latency_row(run) for run in runs]
-    out.print(table(_HEADERS, map(_cells, rows)))
-    pairs = [(runs[0], other) for other in (*runs[1:], *stored)]
+    others = [*runs[1:], *stored]
     notes = [note for run, row in zip(runs, rows, strict=True) for note in _notes(run, row)]
-    if not pairs:
-        notes += [warning for run in runs for warning in engine_warnings(run.header)]
-    if notes:
-        out.print("", bullets(notes, mark="!", style="yellow"))
-    for run, against in pairs:
-        cases = shared_cases(run, against)
-        agreed = [pair.agrees for pair in answer_pairs(cases)]
-        if not agreed:
-            continue
+    if not others:
+        notes += engine_warnings(runs[0].header)
+    return section(
+        "",
+        Grid(_HEADERS, [_cells(row) for row in rows]),
+        Warnings(notes),
+        *(part for other in others for part in _against(runs[0], other)),
+        *dict.fromkeys(tip for run in runs for tip in run.header.engine.tips),
+    )
+
+
+def _against(run: Run, against: Run) -> Iterator[Part]:
+    cases = shared_cases(run, against)
+    if agreed := [pair.agrees for pair in answer_pairs(cases)]:
         speed = speed_sentence(run.header.label, against.header.label, speedup(run, against, cases))
         agreement = percent(sum(agreed) / len(agreed))
-        out.print(f"\n{printable(speed)}\nThey agree on {agreement} of {len(agreed):,} questions.")
-        if unfair := caveats(run, against, cases):
-            out.print(bullets(unfair, mark="!", style="yellow"))
-    for tip in dict.fromkeys(tip for run in runs for tip in run.header.engine.tips):
-        out.print(f"\n{printable(tip)}")
+        yield Lines([speed, f"They agree on {agreement} of {len(agreed):,} questions."])
+        yield Warnings(caveats(run, against, cases))
 
 
 _HEADERS = (

@@ -1,16 +1,13 @@
-"""A report as plain text and tables, and its form in a terminal and in Markdown.
+"""What every command has to say, as sections of plain parts, and their form in Markdown.
 
-Nothing in these types is markup: each renderer escapes every string.
+`terminal.py` and `page.py` draw the same parts. Nothing in them is markup: each renderer escapes
+every string.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rich.console import Console
-from rich.text import Text
-
-from bench.report.terminal import bullets, table
-from bench.report.text import UNKNOWN, markdown, printable
+from bench.report.text import UNKNOWN, markdown, percent
 
 
 @dataclass(frozen=True)
@@ -23,8 +20,48 @@ class Lead:
 
 
 @dataclass(frozen=True)
+class Heading:
+    """Opens one of several like items, such as the arms of a check."""
+
+    text: str
+    lines: Sequence[str] = ()
+    outcome: str | None = None
+    """`pass`, `regressed` or `inconclusive`."""
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A paragraph whose line breaks are meant."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Notes:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Warnings:
     lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Card:
+    """One finding about one case."""
+
+    title: str
+    facts: Sequence[str]
+    label: str
+    detail: str
+    quote: str | None = None
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    remark: str
+    shares: Sequence[tuple[str, float]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +69,13 @@ class Grid:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
+    """How many columns, from the first, hold text and not figures."""
     caption: str = ""
+    more_text_columns: Sequence[int] = ()
+
+    @property
+    def text_places(self) -> set[int]:
+        return {*range(self.text_columns), *self.more_text_columns}
 
     def known(self) -> "Grid | None":
         """Without the columns in which nothing is known. None if no figure is left."""
@@ -44,10 +87,10 @@ class Grid:
         if not self.rows or kept[-1] < self.text_columns:
             return None
         headers, *rows = ([row[column] for column in kept] for row in (self.headers, *self.rows))
-        return Grid(headers, rows, self.text_columns, self.caption)
+        return replace(self, headers=headers, rows=rows)
 
 
-Part = str | Lead | Warnings | Grid
+Part = str | Lead | Heading | Lines | Notes | Warnings | Card | Bars | Grid
 
 
 @dataclass(frozen=True)
@@ -58,40 +101,15 @@ class Section:
 
 def section(title: str, *parts: Part | None) -> list[Section]:
     """The section, less its empty parts; nothing at all if none is left."""
-    kept = [part for part in parts if part and part != Warnings([])]
+    kept = [part for part in parts if part and part not in (Notes([]), Warnings([]))]
     return [Section(title, kept)] if kept else []
-
-
-def print_sections(out: Console, sections: Sequence[Section]) -> None:
-    """The first section needs no title, since it opens the output."""
-    for index, (title, parts) in enumerate((one.title, one.parts) for one in sections):
-        if index:
-            out.print()
-            out.rule(Text(printable(title), "bold"), align="left", style="dim")
-        for position, part in enumerate(parts):
-            if position and not isinstance(part, Warnings):
-                out.print()
-            _print_part(out, part)
-
-
-def _print_part(out: Console, part: Part) -> None:
-    match part:
-        case str():
-            out.print(printable(part))
-        case Lead():
-            out.print(printable(part.text), style="bold")
-        case Warnings():
-            out.print(bullets(part.lines, mark="!", style="yellow"))
-        case Grid():
-            if part.caption:
-                out.print(printable(part.caption))
-            out.print(table(part.headers, part.rows, text_columns=range(part.text_columns)))
 
 
 def to_markdown(title: str, subtitle: str, sections: Sequence[Section]) -> str:
     blocks = [f"# {markdown(title)}", _paragraph(subtitle)]
     for one in sections:
-        blocks.append(f"## {markdown(one.title)}")
+        if one.title:
+            blocks.append(f"## {markdown(one.title)}")
         blocks += (block for part in one.parts for block in _markdown_blocks(part))
     return "\n\n".join(blocks) + "\n"
 
@@ -102,14 +120,32 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
             yield _paragraph(part)
         case Lead():
             yield f"**{markdown(part.text).strip()}**"
+        case Heading():
+            yield f"## {part.outcome + ': ' if part.outcome else ''}{markdown(part.text)}"
+            yield from map(_paragraph, part.lines)
+        case Lines():
+            yield "\\\n".join(map(_paragraph, part.lines))
+        case Notes():
+            yield "\n".join(f"- {_paragraph(line)}" for line in part.lines)
+        case Card():
+            yield f"**{markdown(part.title).strip()}**"
+            yield from _markdown_blocks(Lines([*part.facts, f"{part.label}: {part.detail}"]))
+            if part.quote:
+                yield f"> {_paragraph(part.quote)}"
+        case Bars():
+            rows = [[label, percent(share, 1)] for label, share in part.shares]
+            caption = f"{part.title} {part.remark}".strip()
+            yield from _markdown_blocks(
+                Grid(("option", "share"), rows, 1, caption) if rows else caption
+            )
         case Warnings():
             yield "\n".join(f"- **Warning:** {markdown(line)}" for line in part.lines)
         case Grid():
             if part.caption:
                 yield _paragraph(part.caption)
-            figures = len(part.headers) - part.text_columns
+            sides = ["---" if at in part.text_places else "--:" for at in range(len(part.headers))]
             headers, *rows = (list(map(markdown, row)) for row in (part.headers, *part.rows))
-            lines = headers, ["---"] * part.text_columns + ["--:"] * figures, *rows
+            lines = headers, sides, *rows
             yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

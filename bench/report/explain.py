@@ -3,15 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
-
 from bench.analysis.causes import Cause, Disagreement
 from bench.analysis.verdict import Explanation
-from bench.report.document import Grid, print_sections, section
-from bench.report.terminal import console
-from bench.report.text import UNKNOWN, count, counted, number, percent, printable
+from bench.report.document import Card, Grid, Section, section
+from bench.report.text import UNKNOWN, count, counted, number, percent
 
 DISAGREEMENTS = "Disagreements"
 MAX_STATE_CHARS = 300
@@ -41,15 +36,15 @@ _MEANINGS = {
 }
 
 
-def print_explanations(explanations: Sequence[Explanation], states: Mapping[str, str]) -> None:
+def explanations_document(
+    explanations: Sequence[Explanation], states: Mapping[str, str]
+) -> list[Section]:
     """The totals come last, where a long listing leaves them in view."""
-    out = console()
-    for explanation in explanations:
-        if explanation.disagreements:
-            out.rule(Text(printable(_names(explanation)), "bold"), align="left", style="dim")
-            for found in explanation.disagreements:
-                _print_disagreement(out, explanation, found, states.get(found.case_hash))
-    print_sections(out, section(DISAGREEMENTS, *totals(explanations)))
+    sections = []
+    for one in explanations:
+        cards = (_card(one, found, states.get(found.case_hash)) for found in one.disagreements)
+        sections += section(_names(one), *cards)
+    return [*sections, *section("", *totals(explanations))]
 
 
 def explanations_json(explanations: Sequence[Explanation], states: Mapping[str, str]) -> str:
@@ -119,21 +114,15 @@ def listing(explanation: Explanation, states: Mapping[str, str], most: int) -> G
     return Grid(headers, rows, len(headers) - 1, caption)
 
 
-def _print_disagreement(
-    out: Console, explanation: Explanation, found: Disagreement, state: str | None
-) -> None:
+def _card(explanation: Explanation, found: Disagreement, state: str | None) -> Card:
     facts = [
         f"{explanation.ours.label}: {_answer(found.answer)}",
         f"{explanation.theirs.label}: {_answer(found.against_answer)}",
         *([] if found.gold is None else [f"gold: {found.gold}"]),
         *([] if found.margin is None else [f"margin: {_margin(found.margin)}"]),
     ]
-    body = Text(printable("   ".join(facts)))
-    body.append(f"\n{found.cause}", "yellow").append(f": {printable(found.detail)}")
-    if state is not None:
-        body.append(f"\n> {printable(_shortened(state))}", "dim")
-    out.print(printable(f"{_case_name(found)}, {found.question}"), style="bold")
-    out.print(Padding(body, (0, 0, 1, 2), expand=False))
+    quote = None if state is None else _shortened(state)
+    return Card(f"{_case_name(found)}, {found.question}", facts, found.cause, found.detail, quote)
 
 
 def _names(explanation: Explanation) -> str:

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from rich.text import Text
-
 from bench.analysis.history import Change, Metric, Series, metric_value
-from bench.report.terminal import bullets, console
-from bench.report.text import number, printable
+from bench.report.document import Heading, Notes, Section, section
+from bench.report.text import number
 from bench.results.rows import LatencyRow
 
 METRIC_HEADERS: dict[Metric, str] = {"p50": "p50 ms", "p95": "p95 ms", "throughput": "questions/s"}
@@ -19,22 +17,23 @@ _LEAST_RANGE = 0.2
 _HASH = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{8,}\b")
 
 
-def print_history(histories: Sequence[Series], metric: Metric) -> None:
-    out = console()
-    for index, series in enumerate(histories):
-        values = [metric_value(row, metric) for row in series.rows]
-        out.print(Text("\n" * bool(index) + printable(series_title(series.newest)), style="bold"))
-        out.print(printable(series_conditions(series.newest)))
-        out.print(f"{sparkline(values)}  {_figures(values, metric)}")
-        changed = [
-            f"{minute(row)}, run {row.run} ({number(before)} → {number(after)}): "
-            + changes_text(changes)
-            for row, changes, before, after in zip(
-                series.rows[1:], series.changes[1:], values, values[1:], strict=False
-            )
-            if changes
-        ]
-        out.print(bullets([*changed, f"Newest: run {series.newest.run}, {minute(series.newest)}"]))
+def history_document(histories: Sequence[Series], metric: Metric) -> list[Section]:
+    return [one for series in histories for one in _series_section(series, metric)]
+
+
+def _series_section(series: Series, metric: Metric) -> list[Section]:
+    newest, values = series.newest, [metric_value(row, metric) for row in series.rows]
+    lines = series_conditions(newest), f"{sparkline(values)}  {_figures(values, metric)}"
+    changed = [
+        f"{minute(row)}, run {row.run} ({number(before)} → {number(after)}): "
+        + changes_text(changes)
+        for row, changes, before, after in zip(
+            series.rows[1:], series.changes[1:], values, values[1:], strict=False
+        )
+        if changes
+    ]
+    notes = Notes([*changed, f"Newest: run {newest.run}, {minute(newest)}"])
+    return section("", Heading(series_title(newest), lines), notes)
 
 
 def history_json(histories: Sequence[Series], metric: Metric) -> dict[str, Any]:

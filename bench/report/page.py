@@ -10,11 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from bench.analysis.verdict import Explanation, Lineup, Verdict
-from bench.report import sections as titles
+from bench.report import verdict as titles
 from bench.report.document import Grid, Section, section, to_markdown
 from bench.report.explain import DISAGREEMENTS, listing, totals
-from bench.report.sections import verdict_sections
 from bench.report.text import counted, printable
+from bench.report.verdict import verdict_sections
 from bench.results.rows import LatencyRow
 
 MAX_MARKDOWN_ROWS = 20
@@ -98,7 +98,6 @@ def _titles(lineup: Lineup) -> tuple[str, str]:
 def _charts(lineup: Lineup, verdict: Verdict, history: Sequence[LatencyRow]) -> dict[str, _Chart]:
     """By the title of the section that each opens."""
     from bench.report import charts  # matplotlib takes a second, which Markdown need not pay
-    from bench.report.history_chart import history_figure
 
     cases = {run.header.label: lineup.compared_cases(run) for run in lineup.runs}
     figures = {
@@ -120,7 +119,7 @@ def _charts(lineup: Lineup, verdict: Verdict, history: Sequence[LatencyRow]) -> 
             "larger marks hold more answers.",
         ),
         _HISTORY: (
-            history_figure(list(history), [run.header.run for run in lineup.runs]),
+            charts.history_figure(list(history), [run.header.run for run in lineup.runs]),
             "Latency of these arms over their comparable runs.",
         ),
     }

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.analysis.sweep import ArmAtPoint, Leader, Sweep
+from bench.report.document import Grid, Notes, Section, Warnings, section
 from bench.report.sentences import speed_sentence
-from bench.report.terminal import bullets, console, table
 from bench.report.text import number, percent
 
 AXIS_NAMES = {
@@ -22,8 +22,7 @@ _JSON_KEYS = {
 }
 
 
-def print_sweep(sweep: Sweep) -> None:
-    out = console()
+def sweep_document(sweep: Sweep) -> list[Section]:
     arms = [arm for point in sweep.points for arm in point.arms]
     headers = [header for header in _cells(arms[0]) if _is_needed(header, arms)]
     rows = [
@@ -31,12 +30,14 @@ def print_sweep(sweep: Sweep) -> None:
         for point in sweep.points
         for index, arm in enumerate(point.arms)
     ]
-    out.print(table([sweep.axis.replace("-", " "), *headers], rows, text_columns=(0, 1)))
     leads = [f"{point.value:,}: {_lead(point.lead)}" for point in sweep.points if point.lead]
-    if leads:
-        out.print(f"\nThe fastest, by {AXIS_NAMES.get(sweep.axis, 'point')}:", bullets(leads))
-    if warnings := _warnings(sweep):
-        out.print("", bullets(warnings, mark="!", style="yellow"))
+    return section(
+        "",
+        Grid([sweep.axis.replace("-", " "), *headers], rows, 2),
+        f"The fastest, by {AXIS_NAMES.get(sweep.axis, 'point')}:" if leads else None,
+        Notes(leads),
+        Warnings(_warnings(sweep)),
+    )
 
 
 def sweep_json(sweep: Sweep) -> dict[str, Any]:

@@ -1,28 +1,106 @@
-"""The console, and lists and tables that fit its width."""
+"""A document drawn in a terminal, with tables that fit its width."""
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.padding import Padding
+from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
+from bench.report.document import (
+    Bars,
+    Card,
+    Grid,
+    Heading,
+    Lead,
+    Lines,
+    Notes,
+    Part,
+    Section,
+    Warnings,
+)
 from bench.report.text import printable
 
 _GAP = 2
+_BAR_WIDTH = 30
+_OUTCOME_STYLES = {"pass": "bold green", "regressed": "bold red", "inconclusive": "bold yellow"}
 
 
-def console(*, stderr: bool = False) -> Console:
-    """It reads no markup and no emoji codes. Pass users' text through `printable` as well."""
-    stream = sys.stderr if stderr else sys.stdout
-    if hasattr(stream, "reconfigure"):
-        stream.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+def print_document(sections: Sequence[Section]) -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
+    out = Console(markup=False, emoji=False, highlight=False)
+    for index, one in enumerate(sections):
+        if index:
+            out.print()
+        if one.title:
+            out.rule(Text(printable(one.title), "bold"), align="left", style="dim")
+        for before, part in pairwise([None, *one.parts]):
+            follows_text = isinstance(before, str | Lead | Heading | Lines)
+            if before and not (follows_text and isinstance(part, Notes | Warnings)):
+                out.print()
+            for drawn in _drawn(part):
+                out.print(drawn)
 
 
-def bullets(lines: Iterable[str], *, mark: str = "-", style: str = "") -> Table:
+def _drawn(part: Part) -> Iterator[RenderableType]:
+    match part:
+        case str():
+            yield printable(part)
+        case Lead():
+            yield Text(printable(part.text), "bold")
+        case Heading(outcome=str(outcome)):
+            yield Text.assemble((outcome, _OUTCOME_STYLES[outcome]), ": ", printable(part.text))
+            yield from map(printable, part.lines)
+        case Heading():
+            yield Text(printable(part.text), "bold")
+            yield from map(printable, part.lines)
+        case Lines():
+            yield from map(printable, part.lines)
+        case Notes():
+            yield _bullets(part.lines, "-")
+        case Warnings():
+            yield _bullets(part.lines, "!", "yellow")
+        case Card():
+            yield Text(printable(part.title), "bold")
+            yield Padding(_card_body(part), (0, 0, 0, 2), expand=False)
+        case Bars():
+            remark = printable(part.remark and f"  {part.remark}")
+            yield Text.assemble((printable(part.title), "bold"), (remark, "dim"))
+            if part.shares:
+                yield _bars(part.shares)
+        case Grid():
+            if part.caption:
+                yield printable(part.caption)
+            yield table(part.headers, part.rows, text_columns=part.text_places)
+
+
+def _card_body(card: Card) -> Text:
+    body = Text(printable("   ".join(card.facts)))
+    body.append(f"\n{printable(card.label)}", "yellow").append(f": {printable(card.detail)}")
+    if card.quote is not None:
+        body.append(f"\n> {printable(card.quote)}", "dim")
+    return body
+
+
+def _bars(shares: Iterable[tuple[str, float]]) -> Table:
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, share in shares:
+        bar = ProgressBar(1, share, _BAR_WIDTH, complete_style="cyan", finished_style="cyan")
+        grid.add_row(bar, f"{share:6.1%}", Text(printable(label)))
+    return grid
+
+
+def _bullets(lines: Iterable[str], mark: str, style: str = "") -> Table:
     """A list whose long lines wrap under their own start."""
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style=style, no_wrap=True)

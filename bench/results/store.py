@@ -134,3 +134,23 @@ def _named(name: str, rows: Sequence[_Named]) -> list[_Named]:
         examples = ", ".join(row.run for row in started[-4:])
         raise BenchError(f"{name!r} fits several runs, such as {examples}. Give more of the id.")
     return started
+
+
+def write_output(path: Path, content: bytes, *, append: bool = False) -> None:
+    try:
+        if _holds_rows(path):
+            raise BenchError(
+                f"{path} holds results, which are never overwritten. Name another file."
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if append else "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise BenchError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def _holds_rows(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10) == b'{"format":'

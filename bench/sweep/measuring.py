@@ -10,9 +10,8 @@ from bench.backend import DEFAULT_MODEL
 from bench.comparison import Measurement, compare_arms
 from bench.errors import BenchError
 from bench.prompt import Tokenizer, load_tokenizer
-from bench.report.files import write_output
 from bench.results.rows import Run
-from bench.results.store import Results, new_group_id
+from bench.results.store import Results, new_group_id, write_output
 from bench.runner.plan import task_and_arms
 from bench.settings import Settings
 from bench.sweep.cases import build_cases

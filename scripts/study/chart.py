@@ -2,8 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from bench.report.chart_style import INK, dress, line_style
-from bench.report.charts import inline_svg
+from bench.report.charts import INK, dress, inline_svg, line_style
 from bench.report.text import times
 from study.findings import ROOT, finding
 from study.steps import TASKS

@@ -1,7 +1,8 @@
 import pytest
 from invented_runs import answering, typical_pair
 
-from bench.report.closing import print_closing_table
+from bench.report.closing import closing_document
+from bench.report.terminal import print_document
 
 
 @pytest.fixture
@@ -9,7 +10,7 @@ def closing(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
 
     def lines(*arguments):
-        print_closing_table(*arguments)
+        print_document(closing_document(*arguments))
         return [line.rstrip() for line in capsys.readouterr().out.splitlines()]
 
     return lines

@@ -3,8 +3,8 @@ import io
 from tracked_runs import tracked_row
 
 from bench.analysis.history import Change
+from bench.report.charts import history_figure
 from bench.report.history import changes_text, sparkline
-from bench.report.history_chart import history_figure
 
 
 def test_a_sparkline_shows_steps_and_gaps_but_does_not_magnify_jitter():

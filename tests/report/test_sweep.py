@@ -1,8 +1,9 @@
 from tracked_runs import tracked_run
 
 from bench.analysis.sweep import summarise_sweep
-from bench.report.sweep import print_sweep
-from bench.report.sweep_chart import sweep_figure
+from bench.report.charts import sweep_figure
+from bench.report.sweep import sweep_document
+from bench.report.terminal import print_document
 
 
 def at(value, label, ms, wrong=0, **case):
@@ -31,7 +32,7 @@ SWEEP = summarise_sweep(
 
 def test_the_table_names_each_winner_and_a_fast_wrong_answer(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    print_sweep(SWEEP)
+    print_document(sweep_document(SWEEP))
     lines = capsys.readouterr().out.splitlines()
     assert [line.rstrip() for line in lines] == SWEEP_OUTPUT.splitlines()
 

@@ -1,15 +1,50 @@
-"""The verdict, laid out once for the terminal, Markdown and HTML."""
+"""The verdict, laid out once for the terminal, Markdown and HTML, and as JSON."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 from bench.analysis.calibration import TEMPERATURE_RANGE
 from bench.analysis.speed import cases_to_carry
 from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report import tables
-from bench.report.advice import advice
 from bench.report.document import Lead, Part, Section, Warnings, section
-from bench.report.sentences import control_sentence, fallback_sentence, headline, switch_sentence
+from bench.report.sentences import (
+    advice,
+    control_sentence,
+    fallback_sentence,
+    headline,
+    switch_sentence,
+)
 from bench.report.text import number, percent, times
+
+
+def verdict_document(verdict: Verdict) -> list[Section]:
+    """The first section needs no title, since it opens the output."""
+    first, *rest = verdict_sections(verdict)
+    return [Section("", first.parts), *rest]
+
+
+def verdict_json(verdict: Verdict) -> str:
+    arms = [asdict(arm) for arm in verdict.arms]
+    pairs = [_pair_fields(pair) for pair in verdict.pairs]
+    return json.dumps({"pairs": pairs, "arms": arms, "warnings": advice(verdict)}, indent=2)
+
+
+def _pair_fields(pair: PairFigures) -> dict[str, Any]:
+    fields = asdict(pair)
+    speed, overall = fields.pop("speed"), fields.pop("overall")
+    return {
+        "summary": headline(pair),
+        "speedup": speed["ratio"],
+        "speedup_interval": speed["interval"],
+        "paired": speed["paired"],
+        "blocks": speed["blocks"],
+        **overall,
+        **fields,
+    }
+
 
 SPEED = "Speed"
 AGREEMENT = "Agreement"

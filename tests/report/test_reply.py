@@ -1,19 +1,21 @@
+from contextlib import redirect_stdout
 from io import StringIO
 
-from rich.console import Console
 from serving import QUESTIONS
 
 from bench import Choice, Reply, Request, from_option, from_probabilities
 from bench.asking import system_one_reply
-from bench.report.bars import print_reply
+from bench.report.reply import reply_document
+from bench.report.terminal import print_document
 
 
 def printed(questions, answer, **counts):
     request = Request(state="a", questions=questions)
     answers = {name: answer(question) for name, question in request.questions.items()}
-    console = Console(file=StringIO(), width=80, color_system=None)
-    print_reply(system_one_reply(request, Reply(answers=answers, **counts), "a/model"), console)
-    return [line.rstrip() for line in console.file.getvalue().splitlines()]
+    reply = system_one_reply(request, Reply(answers=answers, **counts), "a/model")
+    with redirect_stdout(StringIO()) as out:
+        print_document(reply_document(reply))
+    return [line.rstrip() for line in out.getvalue().splitlines()]
 
 
 def rising(question):

@@ -2,7 +2,7 @@ import pytest
 from invented_runs import answering, case, run, typical_pair
 
 from bench.analysis.verdict import judge, line_up
-from bench.report.advice import advice
+from bench.report.sentences import advice
 
 VARIED = "xy" * 100
 

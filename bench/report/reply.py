@@ -1,32 +1,25 @@
-"""A System One reply for a terminal: each answer, over bars for its likeliest options."""
+"""What `bench ask` shows: each answer, over bars for its likeliest options."""
 
 import json
 
-from rich.console import Console
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
-
 from bench.answers import Answer
 from bench.asking import SystemOneReply
-from bench.report.text import count, percent, printable
+from bench.report.document import Bars, Section, section
+from bench.report.text import count, percent
 
 _MAX_BARS = 10
-_BAR_WIDTH = 30
 
 
-def print_reply(reply: SystemOneReply, console: Console) -> None:
-    for name, answer in reply["answers"].items():
-        heading = (printable(f"{name}: {_value(answer)}"), "bold")
-        console.print(Text.assemble(heading, (_remarks(answer), "dim")))
-        if not answer.get("x_generated"):
-            console.print(_bars(answer))
-        console.print()
-    footer = printable(reply["model"])
+def reply_document(reply: SystemOneReply) -> list[Section]:
+    answers = [
+        Bars(f"{name}: {_value(answer)}", _remark(answer), _shares(answer))
+        for name, answer in reply["answers"].items()
+    ]
+    footer = reply["model"]
     if not reply.get("x_usage_unknown"):
         usage = reply["usage"]
         footer += f", {count(usage['input_tokens'])} tokens in, {count(usage['output_tokens'])} out"
-    console.print(footer, style="dim")
+    return section("", *answers, footer)
 
 
 def _value(answer: Answer) -> str:
@@ -43,16 +36,18 @@ def _value(answer: Answer) -> str:
             return answer["regex"]
 
 
-def _remarks(answer: Answer) -> str:
+def _remark(answer: Answer) -> str:
     if answer.get("x_generated"):
-        return "  generated, so no probabilities"
+        return "generated, so no probabilities"
     remarks = [f"confidence {answer['confidence']:.2f}"] if "confidence" in answer else []
     if "x_option_mass" in answer:
         remarks.append(f"option mass {percent(answer['x_option_mass'])}")
-    return f"  {', '.join(remarks)}" if remarks else ""
+    return ", ".join(remarks)
 
 
-def _bars(answer: Answer) -> Table:
+def _shares(answer: Answer) -> list[tuple[str, float]]:
+    if answer.get("x_generated"):
+        return []
     if answer["type"] == "noul":
         shares = [("yes", answer["noul"]), ("no", 1 - answer["noul"])]
     elif answer["type"] == "score":
@@ -62,14 +57,7 @@ def _bars(answer: Answer) -> Table:
     if len(shares) > _MAX_BARS:
         rest = shares[_MAX_BARS - 1 :]
         shares[_MAX_BARS - 1 :] = [(f"({len(rest)} others)", sum(share for _, share in rest))]
-    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    grid.add_column(no_wrap=True)
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, share in shares:
-        bar = ProgressBar(1, share, _BAR_WIDTH, complete_style="cyan", finished_style="cyan")
-        grid.add_row(bar, f"{share:6.1%}", Text(printable(label)))
-    return grid
+    return shares
 
 
 def _level(answer: Answer, key: str) -> str:
