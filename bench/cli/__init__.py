@@ -8,21 +8,14 @@ import threading
 import typer
 
 from bench.cli.ask import ask
-from bench.cli.backends import backends
-from bench.cli.check import check
-from bench.cli.compare import compare
-from bench.cli.configured import ConfiguredGroup
-from bench.cli.explain import explain
-from bench.cli.export import export
-from bench.cli.help import Command
-from bench.cli.history import history
+from bench.cli.check import check, export, history
+from bench.cli.compare import compare, explain, report
+from bench.cli.group import Command, ConfiguredGroup
+from bench.cli.listings import backends, prompt, tasks
 from bench.cli.messages import show, show_log
-from bench.cli.prompt import prompt
-from bench.cli.report import report
 from bench.cli.run import run
 from bench.cli.serve import serve
 from bench.cli.sweep import sweep
-from bench.cli.tasks import tasks
 from bench.errors import BenchError
 
 _EXIT_GRACE_S = 0.7

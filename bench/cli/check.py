@@ -1,6 +1,7 @@
-"""`bench check`."""
+"""`bench check`, `history` and `export`: stored runs over time."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from bench.cli import options
-from bench.cli.amounts import parse_points, parse_tolerance
+from bench.cli.options import parse_points, parse_tolerance
+from bench.errors import BenchError
 from bench.settings import DEFAULT_RESULTS
 
 if TYPE_CHECKING:
@@ -81,3 +83,69 @@ def _exit_status(checks: "list[Check]", allow_inconclusive: bool) -> int:
         return 1
     excused = allow_inconclusive and not any(check.unchecked for check in checks)
     return 0 if verdicts == {"pass"} or excused else 3
+
+
+def history(
+    runs: Annotated[
+        list[str] | None,
+        Argument(metavar="RUN", help="Only the series of these labels, runs or groups."),
+    ] = None,
+    metric: MetricName = "p50",
+    last: Annotated[int, Option(metavar="N", min=1, help="Runs to show of each series.")] = 30,
+    results: options.ResultsFile = DEFAULT_RESULTS,
+    as_json: options.Json = False,
+) -> None:
+    """Show each arm's speed over time, and what changed between runs."""
+    from bench.analysis.history import Series, all_series
+    from bench.report.history import history_document, history_json
+    from bench.report.terminal import print_document
+    from bench.results.store import Results
+    from bench.stored import chosen, stored_summaries
+
+    rows = stored_summaries(Results(results))
+    wanted = {row.run for row in chosen(rows, runs or ())}
+    histories = [
+        Series(series.rows[-last:])
+        for series in all_series(rows)
+        if any(row.run in wanted for row in series.rows)
+    ]
+    if not histories:
+        raise BenchError("No such run is complete. `bench run --resume RUN` finishes one.")
+    if as_json:
+        print(json.dumps(history_json(histories, metric), indent=2))
+    else:
+        print_document(history_document(histories, metric))
+
+
+def export(
+    runs: Annotated[
+        list[str] | None,
+        Argument(metavar="RUN", help="Runs, groups or labels. Default: all."),
+    ] = None,
+    file_format: Annotated[
+        Literal["csv", "github-action-benchmark"] | None,
+        Option(
+            "--format",
+            metavar="NAME",
+            help="csv or github-action-benchmark. Default: csv, unless --output ends in .json.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write. Default: standard output.")
+    ] = None,
+    results: options.ResultsFile = DEFAULT_RESULTS,
+) -> None:
+    """Write the runs' summaries for a spreadsheet, or for github-action-benchmark."""
+    from bench.report.export import to_csv, to_github_action_benchmark
+    from bench.results.store import Results, write_output
+    from bench.stored import chosen, stored_summaries
+
+    rows = chosen(stored_summaries(Results(results)), runs or ())
+    named_json = output is not None and output.suffix.lower() == ".json"
+    as_csv = file_format == "csv" or (file_format is None and not named_json)
+    text = to_csv(rows) if as_csv else to_github_action_benchmark(rows)
+    if output:
+        # Without a byte order mark, Excel reads UTF-8 as the local code page.
+        write_output(output, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+    else:
+        sys.stdout.buffer.write(text.encode())

@@ -1,7 +1,14 @@
-"""`bench run`."""
+"""`bench run`: what it prints, and its exit status."""
 
+import json
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,7 +40,6 @@ def run(
 
     With no --backend, it compares decision with guidance.
     """
-    from bench.cli.run_output import finish, print_preview, stop_on_sigterm
     from bench.comparison import answerable, compare_arms
     from bench.results.store import Results
     from bench.runner.plan import Plan, preview, resumed_settings, task_and_arms
@@ -45,10 +51,73 @@ def run(
     task, arms = task_and_arms(settings)
     if dry_run:
         plan = Plan(task=answerable(task, arms), arms=arms, given=settings)
-        print_preview(preview(plan), as_json=as_json)
+        _print_preview(preview(plan), as_json=as_json)
         return
     with stop_on_sigterm():
         measurement = compare_arms(
             task, arms, store, settings, transcript=transcript, resume=stored
         )
-    finish(measurement, store, as_json=as_json)
+    _finish(measurement, store, as_json=as_json)
+
+
+if TYPE_CHECKING:
+    from bench.comparison import Measurement
+    from bench.results.store import Results
+
+log = logging.getLogger(__name__)
+
+INTERRUPTED = 130
+
+
+@contextmanager
+def stop_on_sigterm() -> Iterator[None]:
+    """A cancelled CI job ends as cleanly as Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _finish(measurement: "Measurement", results: "Results", *, as_json: bool) -> None:
+    from bench.report.closing import closing_document
+    from bench.report.terminal import print_document
+
+    group = measurement.summaries[0].group
+    if as_json:
+        rows = {
+            "latency": [row.model_dump(mode="json") for row in measurement.summaries],
+            "agreement": [row.model_dump(mode="json") for row in measurement.agreements],
+        }
+        print(json.dumps({"group": group, "results": str(results.path), **rows}, indent=2))
+    else:
+        print_document(closing_document(measurement.runs, measurement.stored))
+    where = "" if results.path == DEFAULT_RESULTS else f" --results {quote(str(results.path))}"
+    if not all(row.complete for row in measurement.summaries):
+        log.info("Stopped early. To finish: bench run --resume %s%s", group, where)
+    else:
+        log.info("Saved in %s. Next: bench compare %s%s", results.path, group, where)
+    if measurement.interrupted or measurement.failed:
+        raise typer.Exit(INTERRUPTED if measurement.interrupted else 1)
+
+
+def _print_preview(previews: list[dict[str, Any]], *, as_json: bool) -> None:
+    from bench.report.text import printable
+
+    if as_json:
+        print(json.dumps({"arms": previews}, indent=2))
+        return
+    for arm in previews:
+        cases = f"{arm['cases']:,} cases and {arm['warm_up_cases']:,} to warm up"
+        local = ", with no HTTP request from bench" if arm["requests"] is None else ""
+        print(printable(f"{arm['label']}: {cases}{local}."))
+        for url, count in (arm["requests"] or {}).items():
+            print(printable(f"  {count:,} requests to {url}"))
+        if arm["example"]:
+            print("  The first case sends:")
+            for key, value in arm["example"].items():
+                print(printable(f"    {key}: {json.dumps(value, ensure_ascii=False)}"))
+    log.info("Nothing was sent. A run adds a few checks at the start, and any retries.")

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from bench.cli import options
+from bench.cli.run import INTERRUPTED, stop_on_sigterm
 from bench.errors import BenchError
 from bench.settings import DEFAULT_RESULTS, Settings
 
@@ -46,7 +47,6 @@ def sweep(
 ) -> None:
     """Show where each arm wins, as load, state length, questions or options grow."""
     from bench.analysis.sweep import summarise_sweep
-    from bench.cli.run_output import INTERRUPTED, stop_on_sigterm
     from bench.report.charts import plot_format, sweep_plot
     from bench.report.sweep import sweep_document, sweep_json
     from bench.report.terminal import print_document

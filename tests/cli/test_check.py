@@ -3,7 +3,7 @@ import json
 import pytest
 from tracked_runs import invoke, store_runs, tracked_run
 
-from bench.cli.amounts import parse_tolerance
+from bench.cli.options import parse_tolerance
 from bench.errors import BenchError
 
 NOISY_MS = [100, 118, 84, 105, 79, 122, 96, 110, 88, 125, 92, 101]

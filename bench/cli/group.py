@@ -1,13 +1,31 @@
-"""Gives every command `--config`, and its defaults from `bench.toml`."""
+"""What every command gets: `--config`, its defaults from `bench.toml`, and tidy help."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from bench.cli.help import Group
 from bench.errors import BenchError
+
+
+class Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+
+class Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+
+def _with_bare_switches(params: list[Any]) -> list[Any]:
+    """Typer's help shows `<bool>` beside a switch, as if it took a value."""
+    for param in params:
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    return params
+
 
 DEFAULT_CONFIG = Path("bench.toml")
 
