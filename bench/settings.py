@@ -93,6 +93,9 @@ class TaskSettings(_Group):
         list[str], Flag("ID=COLUMN", "The column of a question's gold. Repeatable.")
     ] = []
     sheet: Annotated[str | None, Flag("NAME", "The sheet of an xlsx file.")] = None
+    encoding: Annotated[
+        str | None, Flag("NAME", "The task file's encoding, such as cp1250. Default: detected.")
+    ] = None
     limit: Annotated[int | None, Flag("N", "A seeded sample of cases.", least=1)] = None
     seed: Annotated[int, Flag("N", "Seeds the sample and the arrivals.", least=0)] = 0
     shuffle_options: Annotated[

@@ -1,14 +1,17 @@
-"""From a `TaskSettings` to its cases."""
+"""From the task's settings to its cases. A seed gives the same choices in every release."""
 
+import hashlib
+import heapq
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from bench.errors import BenchError
-from bench.questions import Case
+from bench.questions import Case, Choice, Question, Request
 from bench.settings import TaskSettings
 from bench.tasks.catalog import Entry, catalog
 from bench.tasks.files.reading import read_task_file
 from bench.tasks.public import public_cases
-from bench.tasks.selection import sample, with_shuffled_options
 from bench.tasks.task import Task
 
 
@@ -31,6 +34,7 @@ def _named_task(entry: Entry, source: TaskSettings) -> Task:
         "--id-column": source.id_column,
         "--gold": source.gold_columns,
         "--sheet": source.sheet,
+        "--encoding": source.encoding,
     }
     ignored = ", ".join(flag for flag, value in for_files.items() if value)
     notes = (f"{entry.name} is no file, and ignores {ignored}.",) if ignored else ()
@@ -45,3 +49,43 @@ def _built_in_cases(entry: Entry) -> list[Case]:
         questions=questions if questions.exists() else None,
     )
     return read_task_file(files).cases
+
+
+Item = TypeVar("Item")
+
+
+def sample(cases: list[Case], limit: int, seed: int) -> list[Case]:
+    """In the task's order. A case's draw depends on its id alone, so samples nest."""
+    drawn = set(heapq.nsmallest(limit, (case.id for case in cases), key=lambda id: _draw(seed, id)))
+    return [case for case in cases if case.id in drawn]
+
+
+def shuffled(items: Iterable[Item], *seed: object) -> list[Item]:
+    drawn = sorted(enumerate(items), key=lambda numbered: _draw(*seed, numbered[0]))
+    return [item for _, item in drawn]
+
+
+def with_shuffled_options(cases: list[Case], seed: int) -> list[Case]:
+    """A question gets one new order for all its cases, so that caches work as they did."""
+    by_object: dict[tuple[str, int], Question] = {}
+
+    def reordered(name: str, question: Question) -> Question:
+        if isinstance(question, Choice) and (name, id(question)) not in by_object:
+            names = shuffled(question.options, seed, name)
+            if tuple(names) == question.options:
+                names.reverse()  # The same order would measure nothing.
+            criteria = {option: question.criteria[option] for option in names}
+            by_object[name, id(question)] = question.model_copy(update={"criteria": criteria})
+        return by_object.get((name, id(question)), question)
+
+    def changed(case: Case) -> Case:
+        questions = {name: reordered(name, each) for name, each in case.request.questions.items()}
+        request = Request(state=case.request.state, questions=questions)
+        return Case(id=case.id, request=request, gold=case.gold)
+
+    return [changed(case) for case in cases]
+
+
+def _draw(*seed: object) -> bytes:
+    # Python promises no stable `random.shuffle` between versions.
+    return hashlib.blake2b("\0".join(map(str, seed)).encode(), digest_size=8).digest()

@@ -6,7 +6,7 @@ from os.path import commonprefix
 from typing import Any
 
 from bench.questions import Case, Content, Request
-from bench.tasks.selection import shuffled
+from bench.tasks.loading import shuffled
 from bench.tasks.task import Task
 
 _PIECE = re.compile(r"\s*\S{1,24}|\s+")

@@ -1,14 +1,29 @@
 """Rows to cases, with every fault of the file reported at once."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from bench.questions import Case, Gold, Question, Request
 from bench.tasks.faults import Fault, FaultList, InvalidInputError, invalid, quoted, suggestion
 from bench.tasks.files.gold import GoldReader, Undecided
 from bench.tasks.files.questions_file import QuestionsFile
-from bench.tasks.files.rows import Row
 from bench.tasks.files.spelling import folded
 from bench.tasks.shapes import check_json, parse_question, parse_questions, parse_state
+
+
+@dataclass(slots=True)
+class RawCase:
+    """What a reader hands on: one case's parts, found but not yet checked."""
+
+    place: str
+    """Such as "line 7"."""
+    state: object
+    id: object = None
+    questions: object = None
+    """None where the questions file's are to be asked."""
+    gold: dict[str, object] = field(default_factory=dict)
+    """By question id. A score's `int` is a level's index, and its text is still open to doubt."""
+
 
 _Marks = dict[str, Gold | Undecided]
 
@@ -24,7 +39,7 @@ class CaseMaker:
         self._parsed: dict[tuple[str, str], Question] = {}
         self._places_by_id: dict[str, str] = {}
 
-    def cases(self, rows: Iterable[Row]) -> list[Case]:
+    def cases(self, rows: Iterable[RawCase]) -> list[Case]:
         drafts = [
             draft for number, row in enumerate(rows, 1) if (draft := self._draft(row, number))
         ]
@@ -39,7 +54,7 @@ class CaseMaker:
             for case_id, request, marks in drafts
         ]
 
-    def _draft(self, row: Row, number: int) -> tuple[str, Request, _Marks] | None:
+    def _draft(self, row: RawCase, number: int) -> tuple[str, Request, _Marks] | None:
         found: list[Fault] = []
         try:
             case_id = self._id(row, number)
@@ -59,7 +74,7 @@ class CaseMaker:
             return None
         return case_id, Request(state=state, questions=questions), marks
 
-    def _id(self, row: Row, number: int) -> str:
+    def _id(self, row: RawCase, number: int) -> str:
         """By default the case's number, which a title or a blank line doesn't change."""
         if isinstance(row.id, bool | dict | list):
             raise invalid(("id",), "must be text or a number")
@@ -72,7 +87,7 @@ class CaseMaker:
         self._places_by_id[case_id] = row.place
         return case_id
 
-    def _questions(self, row: Row) -> dict[str, Question]:
+    def _questions(self, row: RawCase) -> dict[str, Question]:
         if row.questions is not None:
             return parse_questions(row.questions, self._question)
         if not self._shared.questions:

@@ -11,12 +11,11 @@ from bench.questions import MAX_LEVELS, MAX_OPTIONS
 from bench.settings import TaskSettings
 from bench.tasks.faults import FaultList, listed
 from bench.tasks.files.columns import is_prose
-from bench.tasks.files.header import SAMPLE_ROWS, Table
 from bench.tasks.files.json_rows import as_cell
 from bench.tasks.files.json_values import json_values
 from bench.tasks.files.reading import read_content, require_file
 from bench.tasks.files.spelling import folded, number_in, truth_in
-from bench.tasks.files.table_rows import TableRows, find_layout
+from bench.tasks.files.tables import SAMPLE_ROWS, Table, TableRows, find_layout
 from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.limits import MAX_COLUMNS
 

@@ -1,4 +1,8 @@
-"""The values of a JSON Lines file, of a JSON array, or of indented objects one after another."""
+"""The values of a JSON Lines file, of a JSON array, or of indented objects one after another.
+
+The standard library decodes each. It is handed one at a time, so that an item past the limit is
+refused before it fills the memory.
+"""
 
 import json
 import re
@@ -8,9 +12,8 @@ from typing import Any
 
 from bench.errors import BenchError
 from bench.tasks.faults import TOO_DEEP, Fault, FaultList, Location, quoted
-from bench.tasks.files.rows import refuse_too_many
 from bench.tasks.files.text import Text
-from bench.tasks.limits import MAX_CASES, MAX_LINE_CHARS
+from bench.tasks.limits import MAX_CASES, MAX_LINE_CHARS, refuse_too_many
 
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _TOO_LONG = f"longer than the limit of {MAX_LINE_CHARS:,} characters"

@@ -16,12 +16,10 @@ from bench.tasks.catalog import catalog
 from bench.tasks.faults import FaultList, quoted
 from bench.tasks.files.cases import CaseMaker
 from bench.tasks.files.columns import ID_NAMES, STATE_NAMES
-from bench.tasks.files.delimited import delimited_table
-from bench.tasks.files.header import Table
 from bench.tasks.files.json_rows import JsonRows
 from bench.tasks.files.questions_file import QuestionsFile, read_questions
 from bench.tasks.files.spelling import folded
-from bench.tasks.files.table_rows import TableRows, find_layout
+from bench.tasks.files.tables import Table, TableRows, delimited_table, find_layout
 from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.files.workbook import ZIP_MAGIC, workbook_table
 from bench.tasks.task import Task
@@ -100,7 +98,7 @@ def read_content(file: IO[bytes], source: TaskSettings, question_ids: Collection
     elif suffix in (".yaml", ".yml"):
         raise BenchError(f"{name}: YAML is for --questions. Give cases as JSON Lines, CSV or xlsx.")
     else:
-        text = Text(file, name)
+        text = Text(file, name, source.encoding)
         looks_like_json = text.start.startswith(("{", "[")) and suffix not in _TABLE_SUFFIXES
         if looks_like_json or suffix in _JSON_SUFFIXES:
             return Content(text, text.notes)

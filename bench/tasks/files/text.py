@@ -2,39 +2,28 @@
 
 import codecs
 import io
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
+
+import chardet
 
 from bench.errors import BenchError
 from bench.tasks.limits import MAX_FILE_BYTES, MAX_LINE_CHARS
 
+_UTF_8 = "utf-8"
 _CHUNK_BYTES = 2**20
 _START_CHARS = 4_096
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as a plain .xlsx",
     b"\x1f\x8b": "compressed. Pipe it in: gunzip -c FILE | bench run --task -",
     b"PAR1": "a Parquet file. Save it as CSV or JSON Lines",
     b"%PDF": "a PDF. Give CSV, xlsx or JSON Lines",
 }
-_NOT_WINDOWS_1252 = re.compile(
-    rb"[\x81\x8d\x8f\x90\x9d]"  # unassigned
-    rb"|[\xc2\xc3][\x80-\xbf]|\xe2\x80|\xf0\x9f"  # UTF-8, so the file is damaged or mixed
-    rb"|([\xb0-\xff])(?!\1)[\xa1-\xff]{3}"  # a word in another script
-    rb"|(?:[\x82-\x9f\xe0-\xea][\x80-\xfc]|[\x83\x88-\x8c\x8e][\x40-\x7e]){3}"  # Shift JIS
-    rb"|[a-z][\x87-\x8a\x8e\x9f]"  # Mac Roman's accents
-)
 
 
 def file_label(name: str) -> str:
@@ -66,21 +55,19 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 class Text:
     """Every kind of line end reads as a newline. One pass at a time."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None = None) -> None:
         self.name = name
-        encoding = _encoding(file, name)
-        self.notes = ["The file is not UTF-8, and was read as Windows-1252."] * (
-            encoding == "cp1252"
-        )
-        self._stream = io.TextIOWrapper(file, encoding)
+        encoding = _checked_encoding(file, name, encoding)
+        self.notes = []
+        if encoding != _UTF_8:
+            self.notes.append(f"Read as {encoding}. If the text looks wrong, give --encoding.")
+        self._stream = io.TextIOWrapper(file, "utf-8-sig" if encoding == _UTF_8 else encoding)
         start = self.rewound().read(_START_CHARS)
         self.start = start.lstrip()
         if not self.start and len(start) < _START_CHARS:
             raise BenchError(f"{name} is empty")
         if self.start.startswith("```"):
             raise BenchError(f"{name} is inside a Markdown code fence. Remove the ``` lines.")
-        if start.count("\0") * 8 > len(start):
-            raise BenchError(f"{name} is not a text file. Give CSV, xlsx or JSON Lines.")
 
     def rewound(self) -> IO[str]:
         self._stream.seek(0)
@@ -101,49 +88,54 @@ class Text:
         return sum(chunk.count(char) for chunk in chunks)
 
 
-def _encoding(file: IO[bytes], name: str) -> str:
+def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
+    """One in which the whole file can be read."""
     file.seek(0)
-    start = file.read(_START_CHARS)
+    start = file.read(_CHUNK_BYTES)
     for magic, description in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise BenchError(f"{name} is {description}")
-    encoding = _unicode_encoding(start)
-    bad_line = _first_undecodable_line(file, encoding)
-    if bad_line is None:
-        return encoding
-    may_be_legacy = encoding == "utf-8-sig" and not start.startswith(codecs.BOM_UTF8)
-    if may_be_legacy and not any(map(_NOT_WINDOWS_1252.search, _chunks(file))):
-        return "cp1252"
-    raise BenchError(
-        f"{name}, line {bad_line}: not valid {encoding.removesuffix('-sig').upper()}. The file is "
-        "damaged, or in an encoding that can't be told for sure. Save it as UTF-8 "
-        '(in Excel, "CSV UTF-8").'
-    )
+    encoding = _known_encoding(given or _UTF_8)
+    fault = _first_fault(file, encoding)
+    # The zero bytes of UTF-16 are valid UTF-8 too, though no text is full of them.
+    if not given and (fault or start.count(0) * 8 > len(start)):
+        sample = fault.chunk if fault else start
+        detected = chardet.detect(sample, max_bytes=len(sample), prefer_superset=True)["encoding"]
+        if detected is None:
+            raise BenchError(f"{name} is not a text file. Give CSV, xlsx or JSON Lines.")
+        encoding = _known_encoding(detected)
+        fault = _first_fault(file, encoding)
+    if fault:
+        raise BenchError(
+            f"{name}, line {fault.line}: not valid {encoding}. Name its encoding with --encoding, "
+            'or save it as UTF-8 (in Excel, "CSV UTF-8").'
+        )
+    return encoding
 
 
-def _unicode_encoding(start: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if abs(even - odd) * 8 > len(start):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
-
-
-def _first_undecodable_line(file: IO[bytes], encoding: str) -> int | None:
-    decoder = codecs.getincrementaldecoder(encoding.removesuffix("-sig"))()
-    line = 1
+def _known_encoding(name: str) -> str:
     try:
-        for chunk in _chunks(file):
+        io.TextIOWrapper(io.BytesIO(), name)  # which also refuses codecs such as base64
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise BenchError(f"--encoding: there is no encoding {name!r}. Try cp1252.") from None
+
+
+class _Undecodable(NamedTuple):
+    line: int
+    chunk: bytes
+
+
+def _first_fault(file: IO[bytes], encoding: str) -> _Undecodable | None:
+    decoder = codecs.getincrementaldecoder(encoding)()
+    file.seek(0)
+    line, chunk = 1, b""
+    try:
+        for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
             line += decoder.decode(chunk).count("\n")
         decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        return line + error.object.count(b"\n", 0, error.start)
+        return _Undecodable(line + error.object.count(b"\n", 0, error.start), chunk)
+    except UnicodeError:  # UTF-16 was named, and the file has no byte-order mark
+        return _Undecodable(line, chunk)
     return None
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    return iter(partial(file.read, _CHUNK_BYTES), b"")

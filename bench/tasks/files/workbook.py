@@ -1,49 +1,49 @@
-"""Which sheet of an xlsx file holds the cases."""
+"""Which sheet of an xlsx file holds the cases, and its cells as the text that they show."""
 
+import datetime
+import posixpath
+import re
 import zipfile
-import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import IO
-from xml.etree.ElementTree import ParseError
+from xml.etree import ElementTree
+
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bench.errors import BenchError
 from bench.tasks.faults import listed, quoted, suggestion
-from bench.tasks.files.header import Cells, Table, find_table
 from bench.tasks.files.spelling import folded
-from bench.tasks.limits import MAX_WORKBOOK_BYTES
+from bench.tasks.files.tables import UNCALCULATED, Cells, Table, find_table
+from bench.tasks.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
 
 ZIP_MAGIC = b"PK\x03\x04"
 
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),  # to the archive
-    *(ParseError, LookupError, ValueError),  # to what it holds
-)
+_FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
+_CELL = re.compile(rb"<(?:\w+:)?c ([^>]*)(?<!/)>(.*?)</(?:\w+:)?c>", re.DOTALL)
+_ATTRIBUTE = re.compile(rb'(\w+)="([^"]*)"')
+_VALUE = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 
 
 def workbook_table(
     file: IO[bytes], file_name: str, wanted_sheet: str | None, known_names: Collection[str]
 ) -> tuple[Table | None, list[str]]:
     """The table, and a note on where it was found."""
-    from bench.tasks.files.xlsx import Workbook  # openpyxl is slow to import
-
     with _reporting_damage(file_name):
-        archive = zipfile.ZipFile(file)
-        if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
-            limit = f"{MAX_WORKBOOK_BYTES >> 20} MiB"
-            raise BenchError(f"{file_name} unzips to over the limit of {limit}. Save it as CSV.")
-        workbook = Workbook(archive)
+        workbook = _Workbook(file, file_name)
     if wanted_sheet is None:
-        sheets = [sheet for sheet in workbook.sheets if sheet.is_visible]
+        titles = [title for title, is_visible in workbook.sheets.items() if is_visible]
     else:
-        sheets = [it for it in workbook.sheets if folded(it.title) == folded(wanted_sheet)]
-        if not sheets:
-            hint = suggestion(wanted_sheet, [sheet.title for sheet in workbook.sheets])
+        titles = [title for title in workbook.sheets if folded(title) == folded(wanted_sheet)]
+        if not titles:
+            hint = suggestion(wanted_sheet, workbook.sheets)
             raise BenchError(f"--sheet: {file_name} has no sheet {quoted(wanted_sheet)}. {hint}")
     tables = {
-        sheet.title: table
-        for sheet in sheets
-        if (table := find_table(_guarded(workbook.rows(sheet), file_name), known_names, file_name))
+        title: table
+        for title in titles
+        if (table := find_table(workbook.rows(title), known_names, file_name))
     }
     if not tables:
         return None, []
@@ -56,16 +56,134 @@ def workbook_table(
     return tables[best[0]], [f"Sheet: {quoted(best[0])}.{passed_over}"]
 
 
-def _guarded(rows: Iterator[Cells], file_name: str) -> Iterator[Cells]:
-    with _reporting_damage(file_name):
-        yield from rows
+class _Workbook:
+    """calamine gives the values. Three things that it drops are looked up in the file's XML.
+
+    An error such as #REF!, or a formula with no saved result, must not pass for unlabelled gold.
+    And an id that shows as 007 is not the id 7.
+    """
+
+    def __init__(self, file: IO[bytes], file_name: str) -> None:
+        self._name = file_name
+        self._archive = zipfile.ZipFile(file)
+        if sum(part.file_size for part in self._archive.infolist()) > MAX_WORKBOOK_BYTES:
+            limit = f"{MAX_WORKBOOK_BYTES >> 20} MiB"
+            raise BenchError(f"{file_name} unzips to over the limit of {limit}. Save it as CSV.")
+        file.seek(0)
+        self._values = CalamineWorkbook.from_filelike(file)
+        self.sheets = {
+            sheet.name: sheet.visible == SheetVisibleEnum.Visible
+            for sheet in self._values.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+        }
+        links = self._elements("xl/_rels/workbook.xml.rels", "Relationship")
+        paths = {it["Id"]: posixpath.normpath(posixpath.join("/xl", it["Target"])) for it in links}
+        self._parts = {
+            sheet["name"]: paths[link].lstrip("/")
+            for sheet in self._elements("xl/workbook.xml", "sheet")
+            for key, link in sheet.items()
+            if key.endswith("}id")
+        }
+        self._padded_widths = self._zero_padded_styles()
+
+    def rows(self, title: str) -> Iterator[Cells]:
+        """A cell that is merged downwards shows in each of its rows."""
+        with _reporting_damage(self._name):
+            xml = self._archive.read(self._parts[title])
+            self._refuse_too_large(xml)
+            dropped = self._dropped_cells(xml)
+            del xml
+            sheet = self._values.get_sheet_by_name(title)
+            grid = sheet.to_python(skip_empty_area=False)
+            merges = sheet.merged_cell_ranges or []
+        for (row, column), text in dropped.items():
+            grid += [[] for _ in range(len(grid), row + 1)]
+            grid[row] += [""] * (column + 1 - len(grid[row]))
+            grid[row][column] = text
+        for (top, column), (bottom, _) in merges:
+            for below in grid[top + 1 : bottom + 1]:
+                below[column : column + 1] = grid[top][column : column + 1]
+        for number, values in enumerate(grid, 1):
+            yield number, [_shown(value) for value in values]
+
+    def _refuse_too_large(self, xml: bytes) -> None:
+        """calamine takes memory for every cell up to the furthest, and aborts if it gets none."""
+        last_rows: defaultdict[bytes, int] = defaultdict(int)
+        for letters, row in map(re.Match.groups, _FILLED.finditer(xml)):
+            last_rows[letters] = max(last_rows[letters], int(row))
+        columns = max(map(_column, last_rows), default=0) + 1
+        if columns * max(last_rows.values(), default=0) > MAX_SHEET_CELLS:
+            raise BenchError(
+                f"{self._name} has a sheet that spans over the limit of {MAX_SHEET_CELLS:,} cells. "
+                "Clear any stray cell far from the table, or save the sheet as CSV."
+            )
+
+    def _dropped_cells(self, xml: bytes) -> dict[tuple[int, int], str]:
+        if not (self._padded_widths or b't="e"' in xml or _FORMULA.search(xml)):
+            return {}
+        dropped = {}
+        for attributes, body in map(re.Match.groups, _CELL.finditer(xml)):
+            cell, value = dict(_ATTRIBUTE.findall(attributes)), _VALUE.search(body)
+            kind, width = cell.get(b"t", b"n"), self._padded_widths.get(int(cell.get(b"s", 0)))
+            if not value and kind not in (b"str", b"inlineStr") and _FORMULA.search(body):
+                text = UNCALCULATED
+            elif value and kind == b"e":
+                text = value[1].decode()
+            elif value and kind == b"n" and width:
+                text = _shown(float(value[1])).zfill(width)
+            else:
+                continue
+            if place := re.fullmatch(rb"([A-Z]+)(\d+)", cell.get(b"r", b"")):
+                dropped[int(place[2]) - 1, _column(place[1])] = text
+        return dropped
+
+    def _zero_padded_styles(self) -> dict[int, int]:
+        """The width of each style whose number format is like `000`."""
+        if "xl/styles.xml" not in self._archive.namelist():
+            return {}
+        formats = self._elements("xl/styles.xml", "numFmt")
+        codes = {each["numFmtId"]: each["formatCode"] for each in formats}
+        return {
+            number: len(code)
+            for number, style in enumerate(self._elements("xl/styles.xml", "cellXfs/{*}xf"))
+            if set(code := codes.get(style.get("numFmtId", ""), "")) == {"0"}
+        }
+
+    def _elements(self, part: str, path: str) -> list[dict[str, str]]:
+        root = ElementTree.fromstring(self._archive.read(part))
+        return [element.attrib for element in root.iterfind(f".//{{*}}{path}")]
+
+
+def _column(letters: bytes) -> int:
+    """From 0."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number - 1
+
+
+def _shown(value: object) -> str:
+    match value:
+        case str():
+            return value.replace("\r\n", "\n")
+        case bool():
+            return str(value).upper()
+        case float() if value.is_integer() and abs(value) < 2**63:
+            return str(int(value))
+        case float():
+            return f"{value:.15g}"
+        case datetime.datetime() if value.time() == datetime.time():
+            return str(value.date())
+    return str(value)
 
 
 @contextmanager
 def _reporting_damage(file_name: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE:
+    except (BenchError, KeyboardInterrupt):
+        raise
+    except BaseException:  # a panic in calamine is no Exception
         raise BenchError(
             f"{file_name} is damaged, or is not an xlsx workbook. Save it again as xlsx or CSV."
         ) from None

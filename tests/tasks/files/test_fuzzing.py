@@ -1,7 +1,8 @@
-"""Whatever a file holds, loading gives sound cases or our own error."""
+"""A sound file gives its own cases, and any other gives sound cases or our own error."""
 
 import contextlib
 import copy
+import csv
 import io
 import json
 import zipfile
@@ -9,7 +10,7 @@ import zipfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from task_files import QUESTIONS, QUESTIONS_YAML, TaskFiles, workbook
+from task_files import QUESTIONS, QUESTIONS_YAML, TaskFiles, parts, workbook
 
 from bench.errors import BenchError
 from bench.questions import Regex, gold_option
@@ -127,3 +128,47 @@ def test_damaged_workbooks(files, xlsx, splices, part):
         for name in old.namelist():
             new.writestr(name, spliced(old.read(name), splices if name == part else []))
     check(files.source("t.xlsx", changed.getvalue() if part else spliced(xlsx, splices)))
+
+
+TEXTS = st.text(st.sampled_from([*"ab é退,;\t|\"'\n{["]), max_size=12).map(lambda text: f"x{text}x")
+GOLDS = st.fixed_dictionaries(
+    {},
+    optional={
+        "queue": st.sampled_from(["billing", "technical"]),
+        "refund": st.booleans(),
+        "anger": st.integers(0, 2),
+    },
+)
+
+
+def as_table(cases):
+    golds = ("queue", "refund", "anger")
+    rows = [[name, text, *(gold.get(it) for it in golds)] for name, text, gold in cases]
+    return [["id", "text", *golds], *rows]
+
+
+def as_csv(cases, separator):
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator).writerows(as_table(cases))
+    return out.getvalue()
+
+
+def as_objects(cases):
+    return [{"id": name, "state": text, "gold": gold} for name, text, gold in cases]
+
+
+WRITERS = {
+    "t.csv": lambda cases: as_csv(cases, ","),
+    "semicolons.csv": lambda cases: as_csv(cases, ";").encode("utf-8-sig"),
+    "t.tsv": lambda cases: as_csv(cases, "\t").encode("utf-16"),
+    "t.xlsx": lambda cases: {"One": as_table(cases)},
+    "t.jsonl": as_objects,
+    "t.json": lambda cases: json.dumps(as_objects(cases), indent=2, ensure_ascii=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@given(rows=st.lists(st.tuples(TEXTS, GOLDS), min_size=1, max_size=4))
+def test_a_sound_file_gives_exactly_its_cases(files, name, rows):
+    cases = [(f"c{number}", *row) for number, row in enumerate(rows)]
+    assert parts(files.load(name, WRITERS[name](cases))) == cases

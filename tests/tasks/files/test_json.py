@@ -3,7 +3,8 @@ import json
 import pytest
 from task_files import QUESTIONS, parts
 
-from bench.tasks.files import json_values, rows, text
+from bench.tasks import limits
+from bench.tasks.files import json_values, text
 
 GOLD = {"queue": "billing", "refund": True, "anger": 1}
 FIRST = {"id": "t1", "state": " Pay\u2028me ", "questions": QUESTIONS, "gold": GOLD}
@@ -27,7 +28,10 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in (FIRST, SECOND)]
 )
 def test_every_layout_gives_the_same_cases(files, content):
     task = files.load("t.json", content, None)
-    assert (parts(task), task.notes, task.name) == (EXPECTED, (), "t.json")
+    assert (parts(task), task.name) == (EXPECTED, "t.json")
+    assert [note.split(".")[0] for note in task.notes] == ["Read as utf-16"] * isinstance(
+        content, bytes
+    )
 
 
 def test_a_single_request_is_one_case(files):
@@ -118,7 +122,7 @@ def test_what_json_cannot_carry_is_refused_without_quoting_the_state(files, cont
 
 
 def test_size_limits(files, monkeypatch):
-    for module in (rows, json_values):
+    for module in (limits, json_values):
         monkeypatch.setattr(module, "MAX_CASES", 2)
     monkeypatch.setattr(text, "MAX_LINE_CHARS", 100)
     three = [{"state": "a"}] * 3

@@ -1,7 +1,8 @@
 import pytest
 from task_files import parts
 
-from bench.tasks.files import delimited, rows
+from bench.tasks import limits
+from bench.tasks.files import tables
 
 CLEAN = """\
 id,text,queue,refund,anger
@@ -49,6 +50,41 @@ AS_SAVED = {
 @pytest.mark.parametrize("name", ["t.CSV", "no-suffix"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(files, name, saved):
     assert parts(files.load(name, AS_SAVED[saved])) == EXPECTED
+
+
+OLDER_ENCODINGS = {
+    "cp1252": ["A FATURA NÃO CHEGOU…", "A ligação à conta está muito lenta.", "Já não é possível."],
+    "cp1250": [
+        "Pobraliście opłatę dwa razy.",
+        "Proszę zwrócić pieniądze.",
+        "Nie mogę się zalogować.",
+    ],
+    "cp1251": ["С меня списали деньги дважды.", "Приложение не запускается.", "Верните оплату."],
+    "cp1254": ["Faturamı göremiyorum.", "Şifremi değiştirmek istiyorum.", "Ödeme başarısız oldu."],
+    "gbk": ["我的订单还没有发货。", "无法登录我的账户。", "请把发票寄给我。"],
+    "shift_jis": ["請求書が届きません。", "パスワードを忘れました。", "注文を取り消したいです。"],
+    "mac_roman": [
+        "Je n’ai pas reçu ma facture.",
+        "Le paiement a été refusé.",
+        "Où est mon colis ?",
+    ],
+}
+
+
+@pytest.mark.parametrize(("encoding", "states"), OLDER_ENCODINGS.items())
+def test_an_older_encoding_is_detected_and_named(files, encoding, states):
+    task = files.load("t.csv", "\n".join(["text", *states]).encode(encoding))
+    assert [case.request.state for case in task.cases] == states
+    assert "If the text looks wrong, give --encoding" in task.notes[0]
+
+
+def test_the_encoding_can_be_named(files):
+    content = "text\nł\n".encode("cp1250")
+    assert parts(files.load("t.csv", content, encoding="windows-1250")) == [("1", "ł", {})]
+    assert "line 2: not valid utf-8" in files.refusal("t.csv", content, encoding="utf8")
+    assert "not valid utf-16" in files.refusal("t.csv", content + b"a", encoding="utf-16")
+    for wrong in ("klingon", "base64"):
+        assert f"there is no encoding '{wrong}'" in files.refusal("t.csv", content, encoding=wrong)
 
 
 def test_the_mapping_is_noted(files):
@@ -109,12 +145,9 @@ def test_the_state_column_is_found(files, content, states):
         ("text" + ",a" * 2000 + "\nb\n", "over the limit of 2,000 columns"),
         (b"\xd0\xcf\x11\xe0....", "old or password-protected Excel file"),
         (bytes(100), "not a text file"),
-        ("text\nok\nБилд ждёт\n".encode("cp1251"), "line 3: not valid UTF-8"),
-        ("text\n請求が二重です\n".encode("shift_jis"), "Save it as UTF-8"),
-        ("text\ncafé\n".encode("mac_roman"), "Save it as UTF-8"),
-        ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid UTF-8"),
+        ("\ufefftext\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
     ],
-    ids=range(20),
+    ids=range(17),
 )
 def test_what_is_wrong_or_ambiguous_is_named(files, content, message):
     assert message in files.refusal("t.csv", content)
@@ -147,8 +180,8 @@ def test_a_hopeless_file_is_given_up_on(files):
 
 
 def test_the_limits_hold_exactly(files, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_CASES", 3)
-    monkeypatch.setattr(delimited, "MAX_LINE_CHARS", 30)
+    monkeypatch.setattr(limits, "MAX_CASES", 3)
+    monkeypatch.setattr(tables, "MAX_LINE_CHARS", 30)
     assert len(files.load("t.csv", "text\n" + "a\n\n" * 3).cases) == 3
     assert "more than the limit of 3 cases" in files.refusal("t.csv", "text\n" + "a\n" * 4)
     assert "line 2: the row is longer" in files.refusal("t.csv", 'text\n"' + "a\n" * 20 + '"')

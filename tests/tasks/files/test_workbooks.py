@@ -87,3 +87,14 @@ def test_a_sheet_that_is_cut_off_is_refused(files):
 def test_a_workbook_is_sized_before_it_is_unzipped(files, monkeypatch):
     monkeypatch.setattr(workbook_module, "MAX_WORKBOOK_BYTES", 1000)
     assert "unzips to over the limit" in files.refusal("t.xlsx", {"One": [HEADER, ROW]})
+
+
+def test_an_error_in_a_cell_is_not_taken_for_unlabelled(files):
+    refusal = files.refusal("t.xlsx", {"One": [["text", "queue"], ["a", "#REF!"]]})
+    assert "row 2: gold.queue: '#REF!' is not an option" in refusal
+
+
+def test_a_stray_cell_far_from_the_table_is_refused_before_it_fills_the_memory(files):
+    book = workbook({"One": [HEADER, ROW]})
+    book.active["XFD1048576"] = "stray"
+    assert "spans over the limit" in files.refusal("t.xlsx", book)

@@ -1,0 +1,278 @@
+"""A CSV file or a sheet as cases: its header under any title, its separator, and its rows."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal
+
+from bench.errors import BenchError
+from bench.settings import TaskSettings
+from bench.tasks.faults import Fault, FaultList, listed, quoted
+from bench.tasks.files.cases import RawCase
+from bench.tasks.files.columns import (
+    ID_NAMES,
+    find_column,
+    find_state_column,
+    gold_column_names,
+    mapping_note,
+    require_column,
+)
+from bench.tasks.files.spelling import folded
+from bench.tasks.files.text import Text
+from bench.tasks.limits import MAX_COLUMNS, MAX_LINE_CHARS, refuse_too_many
+
+Cells = tuple[int, list[str]]
+"""A row's number as the user's program shows it, and its cells."""
+
+UNCALCULATED = "#UNCALCULATED!"
+"""The cell of a formula that was saved without its result, as libraries save them."""
+
+SAMPLE_ROWS = 50
+_LONGEST_NAME_CHARS = 500
+
+
+@dataclass(frozen=True)
+class Table:
+    header_number: int
+    columns: list[str]
+    known_columns: int
+    """How many bear a name that was looked for."""
+    rows_above: int
+    sample: list[Cells]
+    """The first rows under the header."""
+    rest: Iterator[Cells]
+
+    def rows(self) -> Iterator[Cells]:
+        return chain(self.sample, self.rest)
+
+
+def find_table(rows: Iterable[Cells], known_names: Collection[str], file_name: str) -> Table | None:
+    """None if every row is blank. `known_names` are folded."""
+    filled = _filled(rows, file_name)
+    start = list(islice(filled, SAMPLE_ROWS))
+    if not start:
+        return None
+    grid = [cells for _, cells in start]
+    known = [_count_known(cells, known_names) for cells in grid]
+    index = _known_header(grid, known)
+    if index is None:
+        index = _first_full_row(grid)
+    return Table(start[index][0], grid[index], known[index], index, start[index + 1 :], filled)
+
+
+def refuse_too_wide(number: int, cells: list[str], file_name: str) -> None:
+    if len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:]):
+        raise BenchError(f"{file_name}, row {number}: over the limit of {MAX_COLUMNS:,} columns")
+
+
+def _filled(rows: Iterable[Cells], file_name: str) -> Iterator[Cells]:
+    for number, cells in rows:
+        refuse_too_wide(number, cells, file_name)
+        tidy = [unicodedata.normalize("NFC", cell.strip()) for cell in cells[:MAX_COLUMNS]]
+        if any(tidy):
+            yield number, tidy
+
+
+def _count_known(cells: list[str], known_names: Collection[str]) -> int:
+    return len({folded(cell) for cell in cells if len(cell) < _LONGEST_NAME_CHARS} & {*known_names})
+
+
+def _known_header(grid: list[list[str]], known: list[int]) -> int | None:
+    """One known name is weak evidence, as a row of data may hold the word "refund" too."""
+    widths = [sum(map(bool, cells)) for cells in grid]
+
+    def is_header(index: int) -> bool:
+        is_first_so_wide = widths[index] > max(widths[:index], default=0)
+        is_lone_column = set(widths[index:]) == {1}
+        return known[index] > 1 or (known[index] == 1 and (is_first_so_wide or is_lone_column))
+
+    return max(filter(is_header, range(len(grid))), key=known.__getitem__, default=None)
+
+
+def _first_full_row(grid: list[list[str]]) -> int:
+    widths = [sum(map(bool, cells)) for cells in grid]
+    [(usual, _)] = Counter(widths).most_common(1)
+    least = min(usual, max(2, usual - 1))
+    # pandas leaves the first column, its index, unnamed.
+    has_index = all(cells[0].isdigit() for cells in grid[1:]) and not grid[0][0]
+    return 0 if has_index else next(index for index, width in enumerate(widths) if width >= least)
+
+
+_SEPARATORS = ",;\t|"
+_EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?\n')
+_Quoting = Literal["strict", "lenient", "none"]
+
+
+class _BrokenQuotesError(BenchError):
+    pass
+
+
+def delimited_table(text: Text, known_names: Collection[str]) -> Table | None:
+    hint = _EXCEL_HINT.match(text.start)
+    separator = hint[1] if hint else max(_SEPARATORS, key=lambda it: _fit(text, it, known_names))
+    quoting: _Quoting = "strict"
+    try:
+        rows = (cells for _, cells in _rows(text, separator, quoting) if any(cells))
+        refuse_too_many(islice(rows, 1, None), text.name)
+    except _BrokenQuotesError:
+        if separator != "\t":
+            raise
+        # Most programs write TSV with no quoting at all.
+        quoting = "none"
+        text.notes.append("Quotes are read as text, since they don't pair up round cells.")
+    return find_table(_rows(text, separator, quoting), known_names, text.name)
+
+
+def _fit(text: Text, separator: str, known_names: Collection[str]) -> tuple[int, bool, float]:
+    """Greater is likelier: the header's names show, and the rows below are as wide as it."""
+    try:
+        start = islice(_rows(text, separator, "lenient"), SAMPLE_ROWS * 10)
+        table = find_table(start, known_names, text.name)
+    except BenchError:
+        # Any other separator would hide this fault by reading each line as one cell.
+        return 0, separator in text.start.partition("\n")[0], 0
+    if table is None:
+        return 0, False, 0
+    width = len(table.columns)
+    even = sum(len(cells) == width for _, cells in table.sample) / max(1, len(table.sample))
+    is_table = width > 1 and (not table.rows_above or even > 0.8)
+    return table.known_columns, is_table, even
+
+
+def _rows(text: Text, separator: str, quoting: _Quoting) -> Iterator[Cells]:
+    line, row_chars = 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal row_chars
+        for each in text.lines():
+            row_chars += len(each)
+            if row_chars > MAX_LINE_CHARS + 1:
+                raise BenchError(
+                    f"{text.name}, line {line}: the row is longer than the limit of "
+                    f"{MAX_LINE_CHARS:,} characters. Is a quote left open?"
+                )
+            yield each
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    reader = csv.reader(
+        lines(),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if quoting == "none" else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=quoting == "strict",
+    )
+    try:
+        for cells in reader:
+            refuse_too_wide(line, cells, text.name)
+            if line > 1 or not _EXCEL_HINT.match(text.start):
+                yield line, cells
+            line, row_chars = reader.line_num + 1, 0
+    except csv.Error:
+        raise _BrokenQuotesError(
+            f"{text.name}, line {line}: a quote opens a cell, but none closes it at its end. "
+            "Put quotes round the whole cell, and double those inside it."
+        ) from None
+
+
+_SENTENCE = re.compile(r"\S+ \S+.*[.!?]$|(\S+ ){6}|.*\n")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!)")
+_TOTALS = ("total", "totals", "grand total", "total:")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each part's column, by name."""
+
+    state: list[str]
+    id: str | None
+    gold: dict[str, str]
+    unused: list[str]
+
+
+def find_layout(
+    table: Table, source: TaskSettings, question_ids: Collection[str], name: str
+) -> Layout:
+    columns = table.columns
+    gold = {}
+    for question_id, wanted in gold_column_names(source, question_ids).items():
+        if question_id in source.gold_columns:
+            gold[question_id] = require_column("--gold", wanted, columns, name)
+        elif column := find_column(wanted, columns, name):
+            gold[question_id] = column
+    state = [require_column("--state-column", it, columns, name) for it in source.state_columns]
+    named = source.id_column and require_column("--id-column", source.id_column, columns, name)
+    ids = (find_column(wanted, columns, name) for wanted in ID_NAMES)
+    case_id = named or next(
+        (column for column in ids if column and column not in gold.values()), None
+    )
+    free = [column for column in columns if column not in ("", case_id, *state, *gold.values())]
+    if not state:
+        samples = {column: _sample(table, columns.index(column)) for column in free}
+        state = [require_column("state", find_state_column(samples, name), columns, name)]
+        if not table.known_columns and _SENTENCE.match(state[0][:200]):
+            raise BenchError(
+                f"{name}: the table seems to have no header. Add a first row that names the "
+                "columns, or if there is one, name the state's column with --state-column."
+            )
+    return Layout(state, case_id, gold, [column for column in free if column not in state])
+
+
+def _sample(table: Table, index: int) -> list[str]:
+    return [cells[index] for _, cells in table.sample if index < len(cells)]
+
+
+class TableRows:
+    """`notes` is complete once the rows have been read."""
+
+    def __init__(self, table: Table, layout: Layout, faults: FaultList, is_sheet: bool) -> None:
+        self._table, self._layout, self._faults, self._is_sheet = table, layout, faults, is_sheet
+        self._unit = "row" if is_sheet else "line"
+        self.notes = mapping_note(layout.state, layout.id, layout.gold, layout.unused)
+        if table.rows_above:
+            place = f"{self._unit} {table.header_number}"
+            self.notes.insert(0, f"The header is {place}. What stands above it is skipped.")
+
+    def __iter__(self) -> Iterator[RawCase]:
+        layout = self._layout
+        for place, cells in self.records():
+            state = {column: cells.get(column, "") for column in layout.state}
+            gold = {name: cells.get(column) for name, column in layout.gold.items()}
+            case_id = cells.get(layout.id) if layout.id else None
+            if not any(state.values()):
+                message = f"{listed(state)} is empty. Fill it in, or delete the {self._unit}"
+                self._faults.add(place, Fault(("state",), message))
+            elif UNCALCULATED in (case_id, *state.values(), *gold.values()):
+                message = (
+                    "a formula has no saved result. Open the file in a spreadsheet and save it"
+                )
+                self._faults.add(place, Fault((), message))
+            elif error := next(filter(_SPREADSHEET_ERROR.fullmatch, state.values()), None):
+                message = f"holds the spreadsheet error {error}. Mend its formula"
+                self._faults.add(place, Fault(("state",), message))
+            else:
+                whole = state if len(state) > 1 else state[layout.state[0]]
+                yield RawCase(place, whole, case_id, gold={**gold})
+
+    def records(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each row of data by column name, with its place."""
+        columns = self._table.columns
+        width = max(index for index, name in enumerate(columns, 1) if name)
+        rows = self._table.rows()
+        upcoming = next(rows, None)
+        while upcoming:
+            (number, cells), upcoming = upcoming, next(rows, None)
+            place = f"{self._unit} {number}"
+            first = next(filter(None, cells))
+            if upcoming is None and first.casefold() in _TOTALS:
+                self.notes.append(f"Skipped {place}, the {quoted(first)} at the end.")
+            elif cells == columns:
+                self.notes.append("Skipped a repeat of the header.")
+            elif not self._is_sheet and any(cells[width:]):
+                message = f"has more cells than the header's {width}. Put quotes round its text"
+                self._faults.add(place, Fault((), f"{message}, or name the column"))
+            else:
+                yield place, dict(zip(columns, cells, strict=False))
