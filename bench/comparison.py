@@ -49,6 +49,7 @@ def compare_arms(
     sweep: dict[str, Any] | None = None,
     transcript: Path | None = None,
     progress: bool = True,
+    evidence: bool = True,
     resume: Sequence[RunRow] = (),
 ) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
@@ -67,7 +68,7 @@ def compare_arms(
             return _summarise(*_load(group, results, earlier))
         group.open(transcript)
         log.info("Measuring as %s", group.id)
-        return _measure(group, results, earlier, progress)
+        return _measure(group, results, earlier, progress, evidence)
 
 
 def answerable(task: Task, arms: Sequence[Arm]) -> Task:
@@ -80,13 +81,13 @@ def answerable(task: Task, arms: Sequence[Arm]) -> Task:
 
 
 def _measure(
-    group: Group, results: Results, earlier: list[LatencyRow], progress: bool
+    group: Group, results: Results, earlier: list[LatencyRow], progress: bool, evidence: bool
 ) -> Measurement:
     loaded, interrupted, fatal = None, False, None
     try:
         group.measure(bar=progress)
         loaded = _load(group, results, earlier)
-        if group.can_diagnose and (disputed := _disputed(*loaded)):
+        if evidence and group.can_diagnose and (disputed := _disputed(*loaded)):
             log.info(
                 "Gathering evidence on %d disputed questions", sum(map(len, disputed.values()))
             )

@@ -76,7 +76,7 @@ def main() -> None:
             parallel=parallel,
         )
         task, arms = task_and_arms(settings)
-        measurement = compare_arms(task, arms, Results(flags.results), settings)
+        measurement = compare_arms(task, arms, Results(flags.results), settings, evidence=False)
         if measurement.failed or measurement.interrupted:
             raise SystemExit(f"{point} did not finish cleanly: see {flags.results}")
         ours, *opponents, matrix = measurement.runs
