@@ -16,6 +16,12 @@ from bench.errors import BenchError
 from bench.tasks.limits import MAX_FILE_BYTES, MAX_LINE_CHARS
 
 _UTF_8 = "utf-8"
+# Among all that chardet knows, a short file is too often taken for one of DOS or a mainframe.
+_SAVED_TODAY = [
+    *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
+    *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
+    *("utf-8", "gb18030", "big5", "euc-jp", "koi8-r", "mac-roman"),
+]
 _CHUNK_BYTES = 2**20
 _START_CHARS = 4_096
 _OTHER_FORMATS = {
@@ -97,10 +103,14 @@ def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
             raise BenchError(f"{name} is {description}")
     encoding = _known_encoding(given or _UTF_8)
     fault = _first_fault(file, encoding)
+    is_declared = given or start.startswith(codecs.BOM_UTF8)
     # The zero bytes of UTF-16 are valid UTF-8 too, though no text is full of them.
-    if not given and (fault or start.count(0) * 8 > len(start)):
+    is_other = not _is_damaged_utf_8(fault.chunk) if fault else start.count(0) * 8 > len(start)
+    if is_other and not is_declared:
         sample = fault.chunk if fault else start
-        detected = chardet.detect(sample, max_bytes=len(sample), prefer_superset=True)["encoding"]
+        detected = chardet.detect(
+            sample, max_bytes=len(sample), include_encodings=_SAVED_TODAY, no_match_encoding=None
+        )["encoding"]
         if detected is None:
             raise BenchError(f"{name} is not a text file. Give CSV, xlsx or JSON Lines.")
         encoding = _known_encoding(detected)
@@ -111,6 +121,13 @@ def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
             'or save it as UTF-8 (in Excel, "CSV UTF-8").'
         )
     return encoding
+
+
+def _is_damaged_utf_8(content: bytes) -> bool:
+    """For the sake of one bad byte, any other encoding would garble every sound character."""
+    text = content.decode(errors="replace")
+    bad = text.count("\N{REPLACEMENT CHARACTER}")
+    return len(text) - len(text.encode("ascii", "ignore")) - bad >= bad
 
 
 def _known_encoding(name: str) -> str:

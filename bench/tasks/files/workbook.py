@@ -168,7 +168,7 @@ def _shown(value: object) -> str:
             return value.replace("\r\n", "\n")
         case bool():
             return str(value).upper()
-        case float() if value.is_integer() and abs(value) < 2**63:
+        case float() if value.is_integer() and abs(value) < 2**53:
             return str(int(value))
         case float():
             return f"{value:.15g}"

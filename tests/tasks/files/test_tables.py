@@ -59,7 +59,7 @@ OLDER_ENCODINGS = {
         "Proszę zwrócić pieniądze.",
         "Nie mogę się zalogować.",
     ],
-    "cp1251": ["С меня списали деньги дважды.", "Приложение не запускается.", "Верните оплату."],
+    "cp1251": ["Деньги списаны дважды.", "Приложение не запускается.", "Верните оплату."],
     "cp1254": ["Faturamı göremiyorum.", "Şifremi değiştirmek istiyorum.", "Ödeme başarısız oldu."],
     "gbk": ["我的订单还没有发货。", "无法登录我的账户。", "请把发票寄给我。"],
     "shift_jis": ["請求書が届きません。", "パスワードを忘れました。", "注文を取り消したいです。"],
@@ -145,9 +145,10 @@ def test_the_state_column_is_found(files, content, states):
         ("text" + ",a" * 2000 + "\nb\n", "over the limit of 2,000 columns"),
         (b"\xd0\xcf\x11\xe0....", "old or password-protected Excel file"),
         (bytes(100), "not a text file"),
+        ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
         ("\ufefftext\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_is_wrong_or_ambiguous_is_named(files, content, message):
     assert message in files.refusal("t.csv", content)

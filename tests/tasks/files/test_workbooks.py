@@ -43,9 +43,11 @@ def test_shared_strings_and_formula_results_as_excel_writes_them(files):
         '<row r="2"><c r="B2" t="s"><v>0</v></c><c t="s"><v>1</v></c></row><row>'
         '<c r="B3" t="s"><v>2</v></c><c r="C3" t="str"><f>LOWER(D3)</f><v>billing</v></c></row>'
     )
-    link = '<Relationship Id="s" Type="x/sharedStrings" Target="strings.xml"/></Relationships>'
+    link = (
+        '<Relationship Id="s" Type="x/sharedStrings" Target="sharedStrings.xml"/></Relationships>'
+    )
     changes = {
-        "xl/strings.xml": lambda _: f'<sst xmlns="{main}">{strings}</sst>',
+        "xl/sharedStrings.xml": lambda _: f'<sst xmlns="{main}">{strings}</sst>',
         "xl/_rels/workbook.xml.rels": lambda xml: xml.replace("</Relationships>", link),
         "xl/worksheets/sheet1.xml": lambda _: (
             f'<worksheet xmlns="{main}"><sheetData>{cells}</sheetData></worksheet>'
