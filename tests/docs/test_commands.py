@@ -5,6 +5,7 @@ A `bench.toml` there makes a tiny model and three cases the default, so most run
 
 import csv
 import json
+import math
 import os
 import re
 import shlex
@@ -24,6 +25,7 @@ from typer.testing import CliRunner
 import bench
 from bench.backend import DEFAULT_MODEL
 from bench.cli import app
+from bench.tasks import public
 
 NOT_RUN = {
     r"pip install|python3 -m venv|^source |^hf download": "it installs or downloads",
@@ -44,7 +46,6 @@ def stand_ins(tiny_model):
         DEFAULT_MODEL: tiny_model,
         SMALL_MODEL: tiny_model,
         "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
-        "--task snips": "--task tickets",
         "--limit 100": "--limit 3",
         "results/study/": f"{ROOT}/results/study/",
         "$API": "http://127.0.0.1:8000/v1",
@@ -59,7 +60,9 @@ def project(tmp_path, monkeypatch, tiny_model):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder / "examples"))
     monkeypatch.syspath_prepend(folder / "examples")
-    monkeypatch.setenv("BENCH_DATA_DIR", "none")  # so that no command downloads a public set
+    queries = {"PlayMusic": [{"data": [{"text": f"play song {row}"}]} for row in range(5)]}
+    snips = {"music.json": json.dumps(queries).encode()}
+    monkeypatch.setattr(public, "upstream_files", lambda folder: {"snips": snips}[folder.name])
     (tmp_path / "main").mkdir()
     tickets = (ROOT / "datasets/tickets/cases.jsonl").read_text("utf-8").splitlines()[:6]
     with Path("tickets.csv").open("w", newline="", encoding="utf-8") as file:
@@ -96,16 +99,26 @@ def run_bench(arguments):
     done = CliRunner().invoke(
         app, arguments[:-2] if redirect else arguments, input=piped, catch_exceptions=False
     )
-    # On so few cases, a check may reach any of its verdicts.
-    assert done.exit_code in ((0, 1, 3) if arguments[0] == "check" else (0,)), done.output
+    assert done.exit_code == (expected_status(arguments) if arguments[0] == "check" else 0)
     assert done.stdout or Path(arguments[arguments.index("--output") + 1]).stat().st_size
     if redirect == ">":
         Path(file).write_text(done.stdout, "utf-8")
     return done.stdout
 
 
+def expected_status(arguments):
+    """What a check's own figures call for. Timing is noise here, so they can't be foretold."""
+    report = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
+    checks, limit = report["checks"], 1 + report["tolerance"]
+    assert all(check["baseline_runs"] for check in checks), "it had nothing to check against"
+    assert all(finding["verdict"] != "regressed" for it in checks for finding in it["findings"])
+    lows, highs = zip(*(check["interval"] or (0, math.inf) for check in checks), strict=True)
+    return 1 if max(lows) > limit else 0 if max(highs) < limit else 3
+
+
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 def test_a_pages_commands_run(page, stand_ins):
+    last_run = None
     with ExitStack() as servers:
         for command in commands(page):
             if any(re.search(pattern, command) for pattern in NOT_RUN):
@@ -120,6 +133,7 @@ def test_a_pages_commands_run(page, stand_ins):
                     assert "requests to http://127.0.0.1" in run_bench([*arguments, "--dry-run"])
                 case ["bench", *arguments]:
                     run_bench(arguments)
+                    last_run = arguments if arguments[0] == "run" else last_run
                 case ["curl", *flags]:
                     reply = subprocess.check_output(["curl", "--fail", "--noproxy", "*", *flags])
                     assert list(json.loads(reply)["answers"]) == ["queue", "refund", "anger"]
@@ -127,6 +141,7 @@ def test_a_pages_commands_run(page, stand_ins):
                     subprocess.run(["make", "--just-print", *targets], cwd=ROOT, check=True)
                 case ["cp", source, target]:
                     shutil.copy(source, target)
+                    run_bench(last_run)  # a pinned baseline is for later runs
                 case _:
                     pytest.fail(f"Run this command here, or say in NOT_RUN why not: {command}")
 

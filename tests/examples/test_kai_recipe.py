@@ -1,5 +1,6 @@
-"""The docs' file for Decision-1.0-Kai, against a stand-in: the real runtime needs macOS."""
+"""The docs' file for Decision-1.0-Kai: what it gives the runtime, which itself needs macOS."""
 
+import json
 import re
 from pathlib import Path
 
@@ -9,18 +10,16 @@ import bench
 
 PAGE = Path(__file__).parents[2] / "docs" / "trained-models.md"
 QUESTIONS = {"refund": bench.Noul(instructions="Is money owed back?")}
-STAND_IN = """
+RECORDER = """
+import json, pathlib
+
 class CoreMLSystemOne:
     def __init__(self, repo_root):
-        assert (repo_root / "conversion").is_dir()
+        self.root = repo_root
 
     def evaluate(self, request):
-        if request.get("model") != "Decision-1.0-Kai":
-            raise ValueError("another model")
-        if len(request["state"]) > 128:
-            raise ValueError("it does not fit")
-        answers = {name: {"type": "noul", "noul": 0.75} for name in request["questions"]}
-        return {"answers": answers, "usage": {"input_tokens": 9, "output_tokens": 0}}
+        pathlib.Path("given.json").write_text(json.dumps([str(self.root.resolve()), request]))
+        raise ValueError("it does not fit")
 """
 
 
@@ -30,17 +29,17 @@ def test_the_recipe_passes_the_models_name_and_refuses_what_does_not_fit(tmp_pat
     ).groups()
     folder = tmp_path / "kai" / "conversion"
     folder.mkdir(parents=True)
-    (folder / "run_coreml.py").write_text(STAND_IN)
+    (folder / "run_coreml.py").write_text(RECORDER)
     (folder / "arm.py").write_text(recipe)
     monkeypatch.chdir(tmp_path)
 
-    with bench.load(arm) as kai:
-        reply = kai.ask("I was charged twice.", QUESTIONS)
-        with pytest.raises(bench.RequestRefusedError, match="does not fit"):
-            kai.ask("long " * 100, QUESTIONS)
+    with bench.load(arm) as kai, pytest.raises(bench.RequestRefusedError, match="does not fit"):
+        kai.ask("I was charged twice.", QUESTIONS)
 
-    assert reply == {
+    root, request = json.loads((tmp_path / "given.json").read_text())
+    assert Path(root) == (tmp_path / "kai").resolve()
+    assert request == {
         "model": "Decision-1.0-Kai",
-        "answers": {"refund": {"type": "noul", "noul": 0.75}},
-        "usage": {"input_tokens": 9, "output_tokens": 0},
+        "state": "I was charged twice.",
+        "questions": {"refund": {"type": "noul", "instructions": "Is money owed back?"}},
     }
