@@ -90,7 +90,7 @@ def load(path: Path, capped: bool) -> str:
         resource.setrlimit(resource.RLIMIT_DATA, (REFUSAL_MEMORY_CAP_BYTES,) * 2)
     start = time.perf_counter()
     try:
-        task = load_task(TaskSettings(task=str(path), questions=QUESTIONS))
+        task = load_task(TaskSettings(task=str(path), questions=Path(QUESTIONS)))
         outcome = f"{len(task.cases):,} cases, hash {task.hash}"
     except BenchError as error:
         outcome = str(error).replace(f"{path.parent}/", "")

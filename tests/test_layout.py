@@ -78,3 +78,13 @@ def test_an_install_leaves_common_names_to_others():
         "from importlib.util import find_spec; print(find_spec('backends'), find_spec('scripts'))"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "None None\n"
+
+
+@pytest.mark.parametrize("folder", ["shared", "local", "remote"])
+def test_what_backends_share_keeps_to_its_side(folder):
+    siblings = {
+        node.module.partition(".")[0]
+        for _, node in nodes(f"../backends/{folder}")
+        if isinstance(node, ast.ImportFrom) and node.level == 2
+    }
+    assert siblings <= {"shared"}

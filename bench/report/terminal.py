@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from rich import box
 from rich.cells import cell_len
@@ -41,7 +40,7 @@ def print_document(sections: Sequence[Section]) -> None:
             out.print()
         if one.title:
             out.rule(Text(printable(one.title), "bold"), align="left", style="dim")
-        for before, part in pairwise([None, *one.parts]):
+        for before, part in zip([None, *one.parts], one.parts, strict=False):
             follows_text = isinstance(before, str | Lead | Heading | Lines)
             if before and not (follows_text and isinstance(part, Notes | Warnings)):
                 out.print()

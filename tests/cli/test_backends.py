@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 from bench.backend import Plugin, backend_names, find_plugin
 from bench.cli import app
 from bench.errors import BenchError
-from bench.report import backends
+from bench.report import listings
 
 
 def printed(*arguments):
@@ -33,7 +33,7 @@ def test_what_is_not_ready_comes_with_its_fix(monkeypatch):
         missing = Plugin(summary="", methods={}, open=print, modules=("absent",), install="get it")
         return missing if name == "sglang" else find_plugin(name)
 
-    monkeypatch.setattr(backends, "find_plugin", find)
+    monkeypatch.setattr(listings, "find_plugin", find)
     text = printed()
     assert "- sglang: get it" in text
     assert "- vllm: It failed to load." in text

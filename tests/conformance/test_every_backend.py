@@ -8,10 +8,9 @@ import pytest
 from conformance_arms import SUBJECTS, over
 
 from bench.answers import picked, probabilities_of
-from bench.backend import backend_names, find_plugin
+from bench.backend import backend_names, checked_reply, find_plugin
 from bench.errors import RequestRefusedError
 from bench.questions import Choice, Noul, Regex, Request
-from bench.runner.replies import checked_answers
 from bench.settings import TaskSettings
 from bench.tasks import load_task
 
@@ -19,8 +18,9 @@ NEAR_TIE = 1e-3
 HALF_PRECISION_NEAR_TIE = 0.01
 """llama.cpp keeps its attention cache in f16, whatever the weights are in."""
 
-# `joint` and `mean` also score the end of the turn, so they may prefer another letter.
-CONTROLLED = [s for s in SUBJECTS if s.same_prompt and not s.name.endswith((":joint", ":mean"))]
+# These also score the end of the turn, or a letter's other spellings, so they may prefer another.
+OTHER_RULES = (":joint", ":mean", ":spellings")
+CONTROLLED = [s for s in SUBJECTS if s.same_prompt and not s.name.endswith(OTHER_RULES)]
 GENERATORS = [
     subject
     for subject in SUBJECTS
@@ -48,7 +48,7 @@ def test_awkward_options_are_answered(subject, request):
                 with pytest.raises(RequestRefusedError):
                     backend.answer(asked)
                 continue
-            answers = checked_answers(asked, backend.answer(asked))
+            answers = checked_reply(asked, backend.answer(asked)).answers
             for name, question in asked.questions.items():
                 assert picked(answers[name]) in question.options, case.id
                 assert sum(answers[name].get("probabilities", {"": 1}).values()) == pytest.approx(1)

@@ -144,8 +144,11 @@ def test_a_reply_that_does_not_answer_the_question_fails_its_case(probe):
         ({"queue": good["yes"]}, "'queue' is not a choice"),
         ({"queue": "billing"}, "'queue' is not a choice"),
         ({"queue": {"type": "choice", "choice": "sales"}}, "not one of the options"),
-        ({"queue": {**billing, "probabilities": {"sales": 1}}}, "no option"),
-        ({"queue": {**billing, "probabilities": {"billing": float("nan")}}}, "outside 0 to 1"),
+        ({"queue": {**billing, "probabilities": {"sales": 1}}}, "exactly the question's options"),
+        (
+            {"queue": {**billing, "probabilities": {"billing": float("nan"), "technical": 0}}},
+            "not all numbers from 0 to 1",
+        ),
         ({"queue": {**billing, "confidence": float("inf")}}, "not a number"),
         ({"queue": {**billing, "extra": object()}}, "wrong type"),
         ({"yes": {"type": "noul", "noul": 1.5}}, "from 0 to 1"),

@@ -29,7 +29,7 @@ def test_a_reply_is_read_with_or_without_a_wrapper(sent):
         ({"success": False, "errors": [{"message": "no credit"}], "result": REPLY}, "no credit"),
         ({"success": False, "answers": ANSWERS}, "success: false"),
         ({"error": "busy"}, "busy"),
-        ({"answers": {"queue": ANSWERS["queue"]}}, "'refund': the reply has no answer"),
+        ({"answers": {"queue": ANSWERS["queue"]}}, "'refund' is missing"),
         ([], "holds no answers"),
     ],
 )
