@@ -17,13 +17,13 @@ _NAMES_OR_PATHS = ("task", "model", "baseline")
 
 
 @dataclass(frozen=True)
-class Flag:
+class FlagKind:
     repeatable: bool = False
     is_path: bool = False
 
 
 class Config:
-    def __init__(self, path: Path, flags: Mapping[str, Mapping[str, Flag]]) -> None:
+    def __init__(self, path: Path, flags: Mapping[str, Mapping[str, FlagKind]]) -> None:
         """`flags` holds each command's flags, by their names without the leading dashes."""
         self._path = path
         self._flags = flags
@@ -50,7 +50,7 @@ class Config:
                 values[name] = anchored if flag.repeatable else anchored[0]
             elif flag and (name != "backend" or name in own):
                 raise self._error(f"{name} takes one value for `bench {command}`.")
-        if self._specs and flags.get("backend", Flag()).repeatable:
+        if self._specs and flags.get("backend", FlagKind()).repeatable:
             values.setdefault("backend", list(self._specs))
         return values
 
@@ -63,7 +63,7 @@ class Config:
         return join_spec(head, keys | split_spec(f"{head},{rest}")[1])
 
     def _settings(
-        self, table: dict[str, Any], flags: Mapping[str, Flag], place: str
+        self, table: dict[str, Any], flags: Mapping[str, FlagKind], place: str
     ) -> dict[str, list[str]]:
         settings = {}
         for key, value in table.items():
@@ -100,7 +100,7 @@ class Config:
                     "that variable's name as key_env."
                 )
 
-    def _anchored_setting(self, name: str, flag: Flag, value: str) -> str:
+    def _anchored_setting(self, name: str, flag: FlagKind, value: str) -> str:
         if name == "backend":
             if value.partition(",")[0].strip() in self._specs:
                 return value

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from bench.cli import app
-from bench.config import Config, Flag
+from bench.config import Config, FlagKind
 from bench.errors import BenchError
 
 TEAM = """
@@ -107,6 +107,6 @@ values = st.recursive(st.text() | st.integers() | st.booleans(), st.lists, max_l
 def test_only_clear_errors_come_out(team, document, start):
     lines = [start, *(f"{name} = {json.dumps(value)}" for name, value in document.items())]
     (team / "bench.toml").write_text("\n".join(lines))
-    flags = {"run": {"task": Flag(), "backend": Flag(repeatable=True)}}
+    flags = {"run": {"task": FlagKind(), "backend": FlagKind(repeatable=True)}}
     with suppress(BenchError):
         assert Config(team / "bench.toml", flags).values("run").keys() <= flags["run"].keys()

@@ -40,16 +40,16 @@ class _Forks:
         self.least_needed = min(MAX_ERROR, 1 / len(options.option_ids))
         depths = np.array([len(path) for path in paths])
         self._tokens = depths - (np.triu(self.reads_below, 1) * depths[:, None]).max(axis=0)
-        self.history: deque[Mask] = deque(maxlen=_REMEMBERED_CASES)
+        self.recent: deque[Mask] = deque(maxlen=_REMEMBERED_CASES)
 
     def guess(self) -> Mask:
         """The forks most often needed, as many as would have made the recent cases cheapest."""
-        if not self.history:
+        if not self.recent:
             return np.ones(len(self.widths), np.bool_)
-        history = np.array(self.history)
-        order = np.argsort(-history.sum(axis=0), kind="stable")  # a parent before its children
+        recent = np.array(self.recent)
+        order = np.argsort(-recent.sum(axis=0), kind="stable")  # a parent before its children
         ranks = np.argsort(order)
-        last_needed = (history * ranks).max(axis=1)
+        last_needed = (recent * ranks).max(axis=1)
         missed = (last_needed[:, None] > np.arange(len(order))).mean(axis=0)
         costs = np.cumsum(self._tokens[order]) + _SECOND_PASS_TOKENS * missed
         guessed: Mask = ranks <= costs.argmin()
@@ -81,7 +81,7 @@ class _Search:
 
     def finish(self) -> NDArray[np.float32]:
         needed = self._needed()
-        self._forks.history.append(needed)
+        self._forks.recent.append(needed)
         return np.where(np.repeat(needed, self._forks.widths), self._logprobs, np.float32(0))
 
     def _needed(self) -> Mask:

@@ -23,13 +23,13 @@ from bench.questions import Request
 from ..remote.endpoint import Endpoint
 from ..remote.jobs import (
     Job,
+    JobMaker,
     Outcome,
     Part,
-    Planner,
     Prefill,
-    plan_generation,
-    plan_readout,
-    plan_record,
+    generation_jobs,
+    readout_jobs,
+    record_jobs,
     shared_start,
 )
 from ..remote.token_server import TokenServerBackend, Work
@@ -72,10 +72,10 @@ _REPLAYED = "the server reused work that was not this arm's. Start it with --cac
 class LlamaServerBackend(TokenServerBackend):
     """Slots share no cache, so a case's jobs go in turn to one slot, which keeps its state."""
 
-    planners: ClassVar[Mapping[str, Planner]] = {
-        "select": plan_generation,
-        "json": plan_record,
-        "readout": partial(plan_readout, mass=False),
+    job_makers: ClassVar[Mapping[str, JobMaker]] = {
+        "select": generation_jobs,
+        "json": record_jobs,
+        "readout": partial(readout_jobs, mass=False),
     }
     idle_path = "/health"
 
@@ -162,7 +162,7 @@ class LlamaServerBackend(TokenServerBackend):
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
     endpoint, renderer = Endpoint.for_arm(arm), Renderer.for_arm(arm)
-    parts = LlamaServerBackend.planners[arm.method](arm, renderer, request)
+    parts = LlamaServerBackend.job_makers[arm.method](arm, renderer, request)
     bodies = (
         wire.body(job, renderer.tokenizer, slot=0, reuse=index > 0 or arm.cache == "shared")
         for index, job in enumerate(_jobs(parts))

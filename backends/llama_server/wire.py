@@ -9,7 +9,7 @@ from ..remote.jobs import (
     Generate,
     Job,
     Outcome,
-    Read,
+    ReadNext,
     generated_text,
     numbers_for,
     token_ids,
@@ -51,7 +51,7 @@ def body(job: Job, tokenizer: Tokenizer, *, slot: int, reuse: bool) -> dict[str,
     if isinstance(job, Generate):
         grammar = to_gbnf(job.language)
         fields |= {"grammar": grammar, "n_predict": job.max_tokens, "return_tokens": True}
-    elif isinstance(job, Read):
+    elif isinstance(job, ReadNext):
         biases = [[token, _WANTED_BIAS] for token in job.tokens]
         biases.append([_decoy(tokenizer, job.tokens), _DECOY_BIAS])
         fields |= {
@@ -73,7 +73,7 @@ def outcome(job: Job, reply: object) -> Outcome:
     if isinstance(job, Generate):
         text = generated_text(dig(reply, "content"))
         ids = token_ids(dig(reply, "tokens"))
-    elif isinstance(job, Read):
+    elif isinstance(job, ReadNext):
         entries = items(reply, "completion_probabilities", 0, "top_probs")
         shares = numbers_for(job.tokens, [(dig(e, "id"), dig(e, "prob")) for e in entries])
         logprobs = [_TEMPERATURE * math.log(share) if share > 0 else -math.inf for share in shares]

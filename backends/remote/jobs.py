@@ -28,7 +28,7 @@ class Prefill:
 
 
 @dataclass(frozen=True)
-class Read:
+class ReadNext:
     """The log-probability of each of `tokens` as the next after `ids`."""
 
     ids: list[int]
@@ -54,7 +54,7 @@ class Generate:
     """The language as a plain list, where the engine's own select should be used."""
 
 
-Job = Prefill | Read | ReadTail | Generate
+Job = Prefill | ReadNext | ReadTail | Generate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,10 +107,10 @@ class Part:
     """Its id, unless the prompt asks them all."""
 
 
-Planner = Callable[[Arm, Renderer, Request], list[Part]]
+JobMaker = Callable[[Arm, Renderer, Request], list[Part]]
 
 
-def plan_readout(
+def readout_jobs(
     arm: Arm, renderer: Renderer, request: Request, *, mass: bool = True
 ) -> list[Part]:
     """The `branch` rule: a read at each fork. `mass` is whether reads are over all tokens."""
@@ -127,13 +127,15 @@ def plan_readout(
             option_mass = tree.option_mass(logprobs) if mass else None
             return {name: from_probabilities(question, probabilities, option_mass)}
 
-        reads: list[Job] = [Read([*prompt.ids, *read.path], read.children) for read in tree.reads]
+        reads: list[Job] = [
+            ReadNext([*prompt.ids, *read.path], read.children) for read in tree.reads
+        ]
         return Part(prompt, reads, finish, name)
 
     return [part(name, prompt) for name, prompt in renderer.render(request).items()]
 
 
-def plan_mean_select(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
+def mean_select_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     """SGLang's select: the mean log-probability of the prompt's last token and the option's."""
 
     questions = closed_questions(request)
@@ -152,7 +154,7 @@ def plan_mean_select(arm: Arm, renderer: Renderer, request: Request) -> list[Par
     return [part(name, prompt) for name, prompt in renderer.render(request).items()]
 
 
-def plan_generation(
+def generation_jobs(
     arm: Arm, renderer: Renderer, request: Request, *, as_choices: bool = False
 ) -> list[Part]:
     def part(name: str, prompt: Prompt) -> Part:
@@ -167,7 +169,7 @@ def plan_generation(
     return [part(name, prompt) for name, prompt in renderer.render(request).items()]
 
 
-def plan_record(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
+def record_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     prompt = renderer.chat(record_message(request, arm.order))
     job = Generate(prompt.ids, record_language(request), record_max_tokens(request))
     return [Part(prompt, [job], lambda outcomes: parse_record(request, outcomes[0].text))]

@@ -17,7 +17,7 @@ from ..shared.json_fields import started_cold, total
 from ..shared.language import one_of
 from .client import Client, NoSuchRouteError
 from .endpoint import Endpoint
-from .jobs import Generate, Job, Outcome, Part, Planner, Prefill, Read, token_ids
+from .jobs import Generate, Job, JobMaker, Outcome, Part, Prefill, ReadNext, token_ids
 from .opening import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
 
 # No white space before a digit, which tokenizers of one vocabulary may split differently.
@@ -36,7 +36,7 @@ class Work:
 
 
 class TokenServerBackend(ABC):
-    planners: ClassVar[Mapping[str, Planner]]
+    job_makers: ClassVar[Mapping[str, JobMaker]]
     """By method."""
     idle_path: ClassVar[str]
 
@@ -77,7 +77,7 @@ class TokenServerBackend(ABC):
         )
 
     def answer(self, request: Request) -> Reply:
-        parts = self.planners[self._arm.method](self._arm, self._renderer, request)
+        parts = self.job_makers[self._arm.method](self._arm, self._renderer, request)
         work = Work(request.state)
         outcomes = self._outcomes(parts, work)
         every = [outcome for _, outcome in work.done]
@@ -154,14 +154,14 @@ class TokenServerBackend(ABC):
 
     def _check_method(self) -> None:
         """Some servers answer 200 and free text to a constraint that they do not know."""
-        [part] = self.planners[self._arm.method](self._arm, self._renderer, PROBE)
+        [part] = self.job_makers[self._arm.method](self._arm, self._renderer, PROBE)
         prompt = self._renderer.chat(Message(user=PROBE_MESSAGE, spellings=PROBE_OPTIONS))
         job = part.jobs[0]
         if isinstance(job, Generate):
             choices = PROBE_OPTIONS if job.choices else ()
             job = Generate(prompt.ids, one_of(PROBE_OPTIONS), _PROBE_TOKENS, choices)
         else:
-            job = Read(prompt.ids, tuple(ids[0] for ids in prompt.option_ids))
+            job = ReadNext(prompt.ids, tuple(ids[0] for ids in prompt.option_ids))
         [[outcome]] = self._outcomes([replace(part, prompt=prompt, jobs=[job])], Work())
         if isinstance(job, Generate) and outcome.text not in PROBE_OPTIONS:
             raise ignored_constraint(self._client.endpoint)

@@ -9,12 +9,12 @@ from bench.questions import Request
 
 from ..remote.endpoint import Endpoint
 from ..remote.jobs import (
+    JobMaker,
     Part,
-    Planner,
-    plan_generation,
-    plan_mean_select,
-    plan_readout,
-    plan_record,
+    generation_jobs,
+    mean_select_jobs,
+    readout_jobs,
+    record_jobs,
 )
 from ..remote.token_server import SaltedBackend, Work, new_salt
 from ..shared.json_fields import dig
@@ -22,11 +22,11 @@ from . import wire
 
 
 class SglangBackend(SaltedBackend):
-    planners: ClassVar[Mapping[str, Planner]] = {
-        "regex": plan_generation,
-        "json": plan_record,
-        "select": plan_mean_select,
-        "readout": plan_readout,
+    job_makers: ClassVar[Mapping[str, JobMaker]] = {
+        "regex": generation_jobs,
+        "json": record_jobs,
+        "select": mean_select_jobs,
+        "readout": readout_jobs,
     }
     idle_path = "/model_info"  # `/health` would generate a token
 
@@ -56,6 +56,6 @@ class SglangBackend(SaltedBackend):
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
     endpoint, salt = Endpoint.for_arm(arm), new_salt()
-    parts = SglangBackend.planners[arm.method](arm, Renderer.for_arm(arm), request)
+    parts = SglangBackend.job_makers[arm.method](arm, Renderer.for_arm(arm), request)
     path = f"{endpoint.root}/generate"
     return [endpoint.preview(path, wire.body(batch, salt)) for batch in wire.batches(parts)]

@@ -11,7 +11,7 @@ from ..remote.jobs import (
     Outcome,
     Part,
     Prefill,
-    Read,
+    ReadNext,
     ReadTail,
     generated_text,
     numbers_for,
@@ -47,7 +47,7 @@ def body(batch: Sequence[Job], salt: str) -> dict[str, object]:
         "sampling_params": [_sampling(job) for job in batch],
         "cache_salt": salt,
     }
-    if tokens := [list(job.tokens) for job in batch if isinstance(job, Read)]:
+    if tokens := [list(job.tokens) for job in batch if isinstance(job, ReadNext)]:
         fields |= {"return_logprob": True, "token_ids_logprob": tokens}
     # The token at `logprob_start_len` itself gets no log-probability.
     if starts := [len(job.ids) - job.length - 1 for job in batch if isinstance(job, ReadTail)]:
@@ -81,7 +81,7 @@ def _outcome(job: Job, result: object) -> Outcome:
     if isinstance(job, Generate):
         text = generated_text(dig(result, "text"))
         ids = token_ids(dig(result, "output_ids"))
-    elif isinstance(job, Read):
+    elif isinstance(job, ReadNext):
         entries = items(meta, "output_token_ids_logprobs", 0)
         logprobs = numbers_for(job.tokens, [(dig(entry, 1), dig(entry, 0)) for entry in entries])
     elif isinstance(job, ReadTail):

@@ -11,10 +11,10 @@ from bench.questions import Question, Regex, Request
 from .language import (
     LAST_CHAR,
     Chars,
+    Concatenation,
     Either,
     Language,
     Repeat,
-    Series,
     inside_json_string,
     one_of,
     parse_pattern,
@@ -46,7 +46,7 @@ def record_language(request: Request) -> Language:
             parts += ['"', inside_json_string(parse_pattern(question.pattern)), '"']
         else:
             parts.append(_one_of(tuple(map(to_json, record_values(question)))))
-    return Series((*parts, "}"))
+    return Concatenation((*parts, "}"))
 
 
 @lru_cache(maxsize=1024)
@@ -67,7 +67,7 @@ def _write(language: Language, literal: Callable[[str], str], space: str) -> str
             return literal(language)
         case Chars():
             return _char_class(language)
-        case Series():
+        case Concatenation():
             return space.join(_write(part, literal, space) for part in language.parts or ("",))
         case Either():
             parts = (_write(part, literal, space) for part in language.parts)

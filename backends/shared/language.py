@@ -37,7 +37,7 @@ class Chars:
 
 
 @dataclass(frozen=True)
-class Series:
+class Concatenation:
     parts: tuple["Language", ...]
 
 
@@ -53,7 +53,7 @@ class Repeat:
     most: int | None
 
 
-Language = str | Chars | Series | Either | Repeat
+Language = str | Chars | Concatenation | Either | Repeat
 
 
 def one_of(texts: Iterable[str]) -> Language:
@@ -62,7 +62,7 @@ def one_of(texts: Iterable[str]) -> Language:
     if len(unique) == 1:
         return unique[0]
     if start := commonprefix(unique):  # noqa: RUF071 (these are no paths)
-        return Series((start, one_of(text.removeprefix(start) for text in unique)))
+        return Concatenation((start, one_of(text.removeprefix(start) for text in unique)))
     if unique[0] == "":
         return Repeat(one_of(unique[1:]), 0, 1)
     return Either(tuple(one_of(group) for _, group in groupby(unique, lambda text: text[0])))
@@ -78,7 +78,7 @@ def inside_json_string(language: Language) -> Language:
             return parts[0] if len(parts) == 1 else Either(parts)
         case Repeat():
             return Repeat(inside_json_string(language.part), language.least, language.most)
-        case Series() | Either():
+        case Concatenation() | Either():
             return type(language)(tuple(map(inside_json_string, language.parts)))
 
 
@@ -109,7 +109,7 @@ def parse_pattern(pattern: str) -> Language:
 
 def _series(items: Any, flags: int) -> Language:
     parts = tuple(_item(code, value, flags) for code, value in items)
-    return parts[0] if len(parts) == 1 else Series(parts)
+    return parts[0] if len(parts) == 1 else Concatenation(parts)
 
 
 def _item(code: Any, value: Any, flags: int) -> Language:

@@ -9,7 +9,7 @@ from bench.prompt import Renderer
 from bench.questions import Request
 
 from ..remote.endpoint import Endpoint
-from ..remote.jobs import Part, Planner, plan_generation, plan_readout, plan_record
+from ..remote.jobs import JobMaker, Part, generation_jobs, readout_jobs, record_jobs
 from ..remote.opening import choose_model
 from ..remote.token_server import SaltedBackend, Work, new_salt
 from ..shared.json_fields import dig
@@ -19,11 +19,11 @@ _PATH = "/v1/completions"
 
 
 class VllmBackend(SaltedBackend):
-    planners: ClassVar[Mapping[str, Planner]] = {
-        "select": partial(plan_generation, as_choices=True),
-        "regex": plan_generation,
-        "json": plan_record,
-        "readout": plan_readout,
+    job_makers: ClassVar[Mapping[str, JobMaker]] = {
+        "select": partial(generation_jobs, as_choices=True),
+        "regex": generation_jobs,
+        "json": record_jobs,
+        "readout": readout_jobs,
     }
     idle_path = "/version"
 
@@ -55,6 +55,6 @@ def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
     model = arm.keys.get("served_model", arm.model)
     return [
         endpoint.preview(endpoint.root + _PATH, wire.body(job, model, salt))
-        for part in VllmBackend.planners[arm.method](arm, Renderer.for_arm(arm), request)
+        for part in VllmBackend.job_makers[arm.method](arm, Renderer.for_arm(arm), request)
         for job in part.jobs
     ]

@@ -4,7 +4,7 @@ from ..remote.jobs import (
     Generate,
     Job,
     Outcome,
-    Read,
+    ReadNext,
     generated_text,
     numbers_for,
     token_ids,
@@ -31,7 +31,7 @@ def body(job: Job, model: str | None, salt: str) -> dict[str, object]:
             ),
             "return_token_ids": True,
         }
-    elif isinstance(job, Read):
+    elif isinstance(job, ReadNext):
         fields |= {
             "logprobs": len(job.tokens),
             "logprob_token_ids": list(job.tokens),
@@ -46,7 +46,7 @@ def outcome(job: Job, reply: object) -> Outcome:
     if isinstance(job, Generate):
         text = generated_text(dig(choice, "text"))
         ids = token_ids(dig(choice, "token_ids"))
-    elif isinstance(job, Read):
+    elif isinstance(job, ReadNext):
         top = dig(choice, "logprobs", "top_logprobs", 0)
         pairs = [(token, dig(top, f"token_id:{token}")) for token in job.tokens]
         logprobs = numbers_for(job.tokens, pairs)

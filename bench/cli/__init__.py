@@ -10,7 +10,7 @@ import typer
 from bench.cli.ask import ask
 from bench.cli.check import check, export, history
 from bench.cli.compare import compare, explain, report
-from bench.cli.group import Command, ConfiguredGroup
+from bench.cli.group import ConfiguredGroup, TidyCommand
 from bench.cli.listings import backends, prompt, tasks
 from bench.cli.messages import show, show_log
 from bench.cli.run import run
@@ -31,7 +31,7 @@ for _command in (
     *(run, compare, explain, report, check, history, export, sweep),
     *(serve, ask, backends, tasks, prompt),
 ):
-    app.command(cls=Command)(_command)
+    app.command(cls=TidyCommand)(_command)
 
 
 @app.callback()

@@ -9,12 +9,12 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from bench.errors import BenchError
 
 
-class Command(TyperCommand):
+class TidyCommand(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_switches(super().get_params(ctx))
 
 
-class Group(TyperGroup):
+class TidyGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_switches(super().get_params(ctx))
 
@@ -30,7 +30,7 @@ def _with_bare_switches(params: list[Any]) -> list[Any]:
 DEFAULT_CONFIG = Path("bench.toml")
 
 
-class ConfiguredGroup(Group):
+class ConfiguredGroup(TidyGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         option = _config_option()
@@ -43,11 +43,11 @@ class ConfiguredGroup(Group):
     def _configure(self, context: Any, _option: object, path: Path | None) -> None:
         if path is None and not DEFAULT_CONFIG.is_file():
             return
-        from bench.config import Config, Flag
+        from bench.config import Config, FlagKind
 
         flags = {
             name: {
-                flag: Flag(option.multiple, option.type_descriptor.is_path)
+                flag: FlagKind(option.multiple, option.type_descriptor.is_path)
                 for flag, option in _options(command).items()
             }
             for name, command in self.commands.items()

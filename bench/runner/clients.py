@@ -25,7 +25,7 @@ _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TimedCall:
     started: float
     ended: float
     """Both on the clock of `time.perf_counter`."""
@@ -85,7 +85,7 @@ class Clients:
         due: float = 0.0,
         deadline: float = math.inf,
         on_send: Callable[[], None] = lambda: None,
-    ) -> Outcome | None:
+    ) -> TimedCall | None:
         """None if the deadline or the end of the run came first, and nothing was sent."""
         if not self._wait_until(due, deadline):
             return None
@@ -100,8 +100,8 @@ class Clients:
         # Ctrl-C also reaches what a backend has started, and that is not the case's failure.
         return None if outcome.error and self._stopped.is_set() else outcome
 
-    def warm_up(self, requests: Iterable[Request]) -> list[Outcome]:
-        outcomes: list[Outcome | None] = []
+    def warm_up(self, requests: Iterable[Request]) -> list[TimedCall]:
+        outcomes: list[TimedCall | None] = []
         self.run(lambda request: outcomes.append(self.ask(request)), list(requests))
         return list(filter(None, outcomes))
 
@@ -131,7 +131,7 @@ class Clients:
             return False
         return not (self._stopped.wait(moment - now) if moment > now else self._stopped.is_set())
 
-    def _timed(self, request: Request) -> Outcome:
+    def _timed(self, request: Request) -> TimedCall:
         started = time.perf_counter()
         try:
             reply = self.backend.answer(request)
@@ -140,12 +140,12 @@ class Clients:
             ended = time.perf_counter()
             if isinstance(error, BenchError) and not isinstance(error, CaseError):
                 raise
-            return Outcome(started, ended, Reply(answers={}), failure(error, request))
+            return TimedCall(started, ended, Reply(answers={}), failure(error, request))
         try:
-            return Outcome(started, ended, checked_reply(request, reply))
+            return TimedCall(started, ended, checked_reply(request, reply))
         except CaseError as error:
             counted = replace(reply, answers={}) if isinstance(reply, Reply) else Reply(answers={})
-            return Outcome(started, ended, counted, str(error))
+            return TimedCall(started, ended, counted, str(error))
 
 
 class Throttle:

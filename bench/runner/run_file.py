@@ -7,7 +7,7 @@ from bench.backend import Reply
 from bench.questions import Case
 from bench.results.jsonl import Appender, encode
 from bench.results.rows import CaseRow, EvidenceRow, RunRow, SentRow
-from bench.runner.clients import Outcome
+from bench.runner.clients import TimedCall
 
 _REPORTED = (
     *("answers", "prompt_hash", "generated_ids", "forward_passes", "requests", "cold"),
@@ -27,7 +27,7 @@ class RunFile:
         self._file.write(encode(SentRow(id=case.id, repeat=repeat)))
 
     def ended(
-        self, case: Case, outcome: Outcome, *, due: float | None, origin: float, **place: Any
+        self, case: Case, outcome: TimedCall, *, due: float | None, origin: float, **place: Any
     ) -> str | None:
         """Returns the case's error. With a `due` time, the wait from then on counts as latency."""
         started = outcome.started if due is None else min(due, outcome.started)

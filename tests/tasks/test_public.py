@@ -16,7 +16,7 @@ from bench.errors import BenchError
 from bench.settings import TaskSettings
 from bench.tasks import load_task, public
 from bench.tasks.catalog import catalog
-from bench.tasks.downloads import upstream_files
+from bench.tasks.public import upstream_files
 
 
 @pytest.fixture

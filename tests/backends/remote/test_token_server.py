@@ -16,7 +16,7 @@ from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench.prompt import load_tokenizer
 from bench.questions import Regex, Request
 from bench_backends.llama_server import wire as llama_server
-from bench_backends.remote.jobs import Generate, Read, ReadTail
+from bench_backends.remote.jobs import Generate, ReadNext, ReadTail
 from bench_backends.sglang import wire as sglang
 from bench_backends.vllm import wire as vllm
 
@@ -162,7 +162,7 @@ assert not {"torch", "transformers"} & set(sys.modules)
     assert "vllm:readout" in done.stdout
 
 
-READ, GENERATE, TAIL = Read([1, 5], (7, 8)), Generate([1, 5], "a", 2), ReadTail([1, 5, 7], 2)
+READ, GENERATE, TAIL = ReadNext([1, 5], (7, 8)), Generate([1, 5], "a", 2), ReadTail([1, 5, 7], 2)
 LLAMA_REPLY = {
     "content": "a",
     "tokens": [7, 2],
