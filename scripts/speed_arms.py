@@ -30,7 +30,7 @@ def multiply(request: dict[str, Any]) -> dict[str, Any]:
     """One large float32 product for each case, so that the rate drifts as the arms do."""
     model_thread.submit(torch.mm, _matrices[0], _matrices[1], out=_matrices[2]).result()
     return {
-        name: next(iter(question["criteria"])) if question["type"] == "choice" else True
+        name: next(iter(question["criteria"])) if question["type"] == "choice" else 0
         for name, question in request["questions"].items()
     }
 
