@@ -16,7 +16,7 @@ _CONDITIONS: dict[str, tuple[Callable[[RunRow], object], str]] = {
     "Threads differ": (lambda row: row.engine.threads, "Give both the same thread count."),
     "Kernels differ": (
         lambda row: row.engine.kernel,
-        "The ratio shows that as well as the method.",
+        "So the ratio shows more than the method.",
     ),
     "Caching differs": (lambda row: row.settings.cache, "Give both the same --cache."),
     "Load differs": (lambda row: _load(row), _SAME_RUN),

@@ -56,8 +56,11 @@ def work() -> str:
 
 
 def same_engine() -> str:
+    engines = {run.header.label: run.header.engine for run in finding(steps.TASKS[0]).runs}
+    # Rows that name no kernel are from a release whose generators ran on transformers' own layers.
+    alike = "decision" if engines["guidance"].kernel else "decision-plain"
     pairs = {
-        "on transformers: `decision-plain` against guidance": ("decision-plain", "guidance"),
+        f"on transformers: `{alike}` against guidance": (alike, "guidance"),
         "on llama.cpp: its readout against its grammar": ("llamacpp:readout", "llamacpp"),
         "our layers: `decision` against `decision-plain`": ("decision", "decision-plain"),
     }
