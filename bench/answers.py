@@ -135,7 +135,7 @@ def checked_answers(request: Request, answers: Mapping[str, object]) -> dict[str
 
 def finite(value: object) -> float | None:
     """`value` if it is a finite number and no boolean."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, float | Real):
         return None
     try:
         return float(value) if math.isfinite(value) else None
