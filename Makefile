@@ -22,7 +22,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 run: install
-	$(BIN)/bench run --backend decision:spellings --backend guidance --limit 12
+	$(BIN)/bench run --backend decision:spellings,label=readout --backend guidance --limit 12
 
 lint: install
 	$(BIN)/ruff check .
