@@ -15,11 +15,11 @@ CITY = Choice(instructions="Where?", criteria={"Zürich": None, "São Paulo": No
 ASKED = Request(state=STATE, questions={**TICKET.questions, "city": CITY})
 
 CAUSES = {
-    "boolean-type": "type is not noul",
-    "choice-key-case": "exactly the question's options",
+    "boolean-type": "is not a noul",
+    "choice-key-case": "not one of the options",
     "choice-second": "not its likeliest option",
     "choice-sum": "sum to 1.",
-    "first-question-only": "has no answer",
+    "first-question-only": "is missing",
     "nfd-keys": "exactly the question's options",
     "no-null-description": "HTTP 422",
     "noul-range": "from 0 to 1",
@@ -50,4 +50,4 @@ def test_each_fault():
             assert probabilities_of(answer) == pytest.approx(probabilities_of(truth[name])), fault
 
     assert causes.keys() == CAUSES.keys()
-    assert [fault for fault, cause in CAUSES.items() if cause not in causes[fault]] == []
+    assert {fault: causes[fault] for fault in CAUSES if CAUSES[fault] not in causes[fault]} == {}
