@@ -92,7 +92,14 @@ def test_a_state_is_replayed_neither_after_forget_nor_by_another_arm(subject, re
         assert stack.enter_context(subject.open(request)).answer(asked).cached_tokens == 0
 
 
-@over(SERVERS)
+# It makes four whole runs, and a cache's counts don't depend on the weights.
+@over(
+    [
+        SERVERS[0],
+        Subject("llama-server:readout,url={tiny_llama_server}", mark="engines"),
+        SERVERS[2],
+    ]
+)
 def test_the_order_of_two_arms_does_not_change_their_cached_tokens(subject, request, tmp_path):
     readout = subject.filled(request)
     specs = [readout, readout.replace(":readout", "")]
