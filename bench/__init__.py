@@ -13,6 +13,7 @@ __all__ = [
     "Backend",
     "BenchError",
     "CaseError",
+    "CheckResult",
     "Choice",
     "Comparison",
     "Decider",
@@ -24,6 +25,8 @@ __all__ = [
     "Request",
     "RequestRefusedError",
     "Score",
+    "check",
+    "compare",
     "from_option",
     "from_probabilities",
     "load",
@@ -32,14 +35,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from bench.answers import Answer, from_option, from_probabilities
-    from bench.api import Comparison, Decider, load, run
+    from bench.api import Decider, check, compare, load, run
     from bench.backend import Arm, Backend, Description, Plugin, Reply
     from bench.errors import BenchError, CaseError, RequestRefusedError
+    from bench.outcomes import CheckResult, Comparison
     from bench.questions import Choice, Noul, Regex, Request, Score
 else:
     _NAMES_BY_MODULE = {
         "answers": ("Answer", "from_option", "from_probabilities"),
-        "api": ("Comparison", "Decider", "load", "run"),
+        "api": ("Decider", "check", "compare", "load", "run"),
+        "outcomes": ("CheckResult", "Comparison"),
         "backend": ("Arm", "Backend", "Description", "Plugin", "Reply"),
         "errors": ("BenchError", "CaseError", "RequestRefusedError"),
         "questions": ("Choice", "Noul", "Regex", "Request", "Score"),

@@ -1,24 +1,30 @@
 """The functions of the public API. Users import them from `bench` itself."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from bench.analysis.verdict import PairFigures, judge, line_up
-from bench.arms import parse_arms
+from bench.analysis.summary import latency_row
+from bench.analysis.verdict import judge, line_up
+from bench.arms import join_spec, parse_arms, split_spec
 from bench.asking import SystemOneReply, ask_backend, open_to_answer, text_request
 from bench.backend import Arm
+from bench.budgets import DEFAULT_DISAGREEMENT, parse_accuracy_drop, parse_budget
+from bench.checking import check_results
 from bench.comparison import compare_arms
 from bench.errors import BenchError
+from bench.outcomes import CheckResult, Comparison, check_result_of, comparison_of
 from bench.questions import Content, Question
-from bench.report.sentences import advice, headline
-from bench.results.rows import LatencyRow
 from bench.results.store import Results
 from bench.runner.plan import resumed_settings, task_and_arms
 from bench.settings import DEFAULT_RESULTS, ModelSettings, Settings
+from bench.stored import read_lineup
 
 
 class Decider:
@@ -66,38 +72,15 @@ def load(
     return Decider(arm)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pair:
-    """One arm against another. Intervals are 95%."""
+Function = Callable[[dict[str, Any]], object]
+"""An arm that takes a System One request and returns answers, as `python,target=` does."""
 
-    label: str
-    against_label: str
-    speedup: float | None
-    """Above 1 when `label` is the faster."""
-    speedup_interval: tuple[float, float] | None
-    agreement: float
-    agreement_interval: tuple[float, float]
-    caveats: list[str]
-    """How the two differed in more than their method, which qualifies `speedup`."""
-    summary: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    group: str
-    """Names these runs to `bench compare`, `bench explain` and `bench report`."""
-    arms: dict[str, LatencyRow]
-    """Each arm's `latency` row, by label."""
-    pairs: list[Pair]
-    warnings: list[str]
-
-    def __str__(self) -> str:
-        lines = [line for pair in self.pairs for line in (pair.summary, *pair.caveats)]
-        return "\n".join([*lines, *self.warnings])
+functions = SimpleNamespace()
+"""Where `target=` finds the functions that were given as arms."""
 
 
 def run(
-    backends: Sequence[str] = (),
+    backends: Sequence[str | Function] | Mapping[str, str | Function] = (),
     *,
     results: str | Path = DEFAULT_RESULTS,
     resume: str | None = None,
@@ -105,39 +88,115 @@ def run(
     **settings: Any,
 ) -> Comparison:
     """`bench run` and then `bench compare`. The arguments are named after their flags."""
-    if backends:
-        settings["backend"] = [backends] if isinstance(backends, str) else list(backends)
-    elif not resume:
-        raise BenchError("Give at least one backend.")
-    store = Results(results)
-    stored = store.group_headers(resume) if resume else []
-    given = resumed_settings(stored[0], settings) if stored else Settings.of(**settings)
-    measured = compare_arms(
-        *task_and_arms(given),
-        store,
-        given,
-        transcript=Path(transcript) if transcript else None,
-        resume=stored,
-    )
+    in_code = _take_objects(settings)
+    with _as_specs(backends) as (specs, has_functions):
+        if specs:
+            settings["backend"] = specs
+        elif not resume:
+            raise BenchError("Give at least one backend.")
+        store = Results(results)
+        stored = store.group_headers(resume) if resume else []
+        given = resumed_settings(stored[0], settings) if stored else Settings.of(**settings)
+        task, arms = task_and_arms(given, **in_code)
+        measured = compare_arms(
+            task,
+            arms,
+            store,
+            given,
+            transcript=Path(transcript) if transcript else None,
+            resume=stored,
+            made_in_code=has_functions or bool(in_code),
+        )
     if measured.interrupted:
         raise KeyboardInterrupt
-    verdict = judge(line_up([*measured.runs, *measured.stored]))
-    return Comparison(
-        group=measured.summaries[0].group,
-        arms={row.label: row for row in measured.summaries},
-        pairs=[_pair(figures) for figures in verdict.pairs],
-        warnings=advice(verdict),
-    )
+    lineup = line_up([*measured.runs, *measured.stored])
+    return comparison_of(lineup, judge(lineup), store, measured.summaries, task)
 
 
-def _pair(figures: PairFigures) -> Pair:
-    return Pair(
-        label=figures.label,
-        against_label=figures.against_label,
-        speedup=figures.speed.ratio,
-        speedup_interval=figures.speed.interval,
-        agreement=figures.overall.agreement,
-        agreement_interval=figures.overall.agreement_interval,
-        caveats=figures.caveats,
-        summary=headline(figures),
+def _take_objects(settings: dict[str, Any]) -> dict[str, object]:
+    """The cases and questions, if they are given themselves and not by a file's name."""
+    taken = {
+        argument: settings.pop(name)
+        for name, argument in (("task", "cases"), ("questions", "questions"))
+        if not isinstance(settings.get(name), str | PathLike | None)
+    }
+    if "cases" in taken:
+        settings["task"] = ""
+    return taken
+
+
+@contextmanager
+def _as_specs(backends: Any) -> Iterator[tuple[list[str], bool]]:
+    """Each arm as `--backend` would give it, and whether any is a function."""
+    arms = [backends] if isinstance(backends, str) or callable(backends) else backends
+    labelled = arms.items() if isinstance(arms, Mapping) else ((None, arm) for arm in arms)
+    specs, names = [], []
+    try:
+        for label, arm in labelled:
+            if isinstance(arm, str):
+                head, keys = split_spec(arm)
+            else:
+                own_name = getattr(arm, "__name__", type(arm).__name__).strip("<>")
+                name = re.sub(r"\W", "_", own_name)
+                while hasattr(functions, name):
+                    name += "_"
+                setattr(functions, name, arm)
+                names.append(name)
+                head, keys = "python", {"target": f"{__name__}:functions.{name}", "label": own_name}
+            specs.append(join_spec(head, keys | {"label": str(label)} if label else keys))
+        yield specs, bool(names)
+    finally:
+        for name in names:
+            delattr(functions, name)
+
+
+def compare(
+    runs: Sequence[str] = (),
+    *,
+    results: str | Path = DEFAULT_RESULTS,
+    baseline: str | None = None,
+    max_accuracy_drop: float | None = None,
+    disagreement_budget: str = DEFAULT_DISAGREEMENT,
+) -> Comparison:
+    """`bench compare`, on stored runs. The drop is in points."""
+    drop, budget = (
+        parse_accuracy_drop(max_accuracy_drop, baseline),
+        parse_budget(disagreement_budget),
     )
+    store = Results(results)
+    lineup = read_lineup(store, _listed(runs), baseline, evidence=True)
+    verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)
+    return comparison_of(lineup, verdict, store, list(map(latency_row, lineup.runs)))
+
+
+def check(
+    runs: Sequence[str] = (),
+    *,
+    results: str | Path = DEFAULT_RESULTS,
+    baseline: str | Path | None = None,
+    tolerance: str | float | None = None,
+    metric: Sequence[str] = (),
+    max_latency: Sequence[str] = (),
+    max_accuracy_drop: float | None = None,
+    max_agreement_drop: float | None = None,
+    allow_inconclusive: bool = False,
+    accept: bool = False,
+) -> CheckResult:
+    """`bench check`, on stored runs. A regression is returned, not raised."""
+    store = Results(results)
+    checks = check_results(
+        store,
+        _listed(runs),
+        baseline=None if baseline is None else str(baseline),
+        tolerance=tolerance,
+        metrics=_listed(metric),
+        max_accuracy_drop=max_accuracy_drop,
+        max_agreement_drop=max_agreement_drop,
+        max_latency=_listed(max_latency),
+        accept=accept,
+    )
+    return check_result_of(checks, store, allow_inconclusive=allow_inconclusive)
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -8,9 +8,9 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
+from bench.advice import advised
 from bench.analysis.history import earlier_rivals
 from bench.analysis.summary import agreement_row, disagreements, latency_row
 from bench.backend import Arm, find_plugin
@@ -51,12 +51,14 @@ def compare_arms(
     progress: bool = True,
     evidence: bool = True,
     resume: Sequence[RunRow] = (),
+    made_in_code: bool = False,
 ) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
     plan = Plan(
         task=answerable(task, arms),
         arms=[replace(arm, transcript=True) for arm in arms] if transcript else arms,
         given=settings,
+        made_in_code=made_in_code,
         sweep=sweep,
     )
     plan.check()
@@ -64,8 +66,10 @@ def compare_arms(
     # Standard output is for data, and a user's function may print.
     with redirect_stdout(sys.stderr), Group(plan, results, resume) as group:
         if {row.run for row in earlier if row.complete} >= {row.run for row in group.headers}:
-            log.info("%s is already complete.", group.id)
-            return _summarise(*_load(group, results, earlier))
+            runs, stored = _load(group, results, earlier)
+            if all(run.complete for run in runs):  # or a file has lost cases since
+                log.info("%s is already complete.", group.id)
+                return _summarise(runs, stored)
         group.open(transcript)
         log.info("Measuring as %s", group.id)
         return _measure(group, results, earlier, progress, evidence)
@@ -102,8 +106,8 @@ def _measure(
     except BenchError as error:
         fatal = fatal or error
     if fatal:
-        resume = f"bench run --resume {group.id} --results {quote(str(results.path))}"
-        raise BenchError(f"{fatal} To finish the run: {resume}") from fatal
+        resume = results.commands.resume(group.headers[0].run)
+        raise BenchError(advised(str(fatal), "To finish the run:", resume)) from fatal
     return replace(measurement, interrupted=interrupted)
 
 

@@ -10,6 +10,7 @@ MAX_OPTIONS = 255
 MAX_LEVELS = 10
 MAX_PATTERN_CHARS = 2_000
 MAX_REGEX_TOKENS = 4_096
+_MAX_LEVEL_NAME_CHARS = 32
 
 Content = str | dict[str, Any] | list[Any]
 """A state, instructions or a description: text, or JSON that is shown to the model as JSON."""
@@ -56,6 +57,13 @@ class Score(_Shape):
     @property
     def options(self) -> tuple[str, ...]:
         return tuple(str(level) for level in range(len(self.criteria)))
+
+    @property
+    def level_names(self) -> list[str]:
+        """Empty unless the levels are distinct, and short enough to answer with."""
+        names = [level for level in self.criteria if isinstance(level, str)]
+        usable = len(set(names)) == len(self.criteria)
+        return names if usable and max(map(len, names)) <= _MAX_LEVEL_NAME_CHARS else []
 
 
 class Regex(_Shape):

@@ -5,7 +5,7 @@ The command line makes its options from the fields, so a new flag is one more fi
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -32,6 +32,11 @@ class Flag:
     least: int | None = None
     name: str | None = None
     """Where it is not the field's."""
+
+
+def flag_of(field: str) -> Flag:
+    (flag,) = (each for each in Settings.model_fields[field].metadata if isinstance(each, Flag))
+    return replace(flag, name=flag.name or f"--{field.replace('_', '-')}")
 
 
 class _Group(BaseModel):
@@ -153,3 +158,17 @@ class Settings(LoadSettings, TaskSettings, ModelSettings):
 
     def changed(self, **values: Any) -> Self:
         return self.of(**self.model_dump(exclude_unset=True) | values)
+
+    def as_flags(self) -> list[str]:
+        """The words that would give these settings on a command line."""
+        words = []
+        for field, value in self.model_dump(mode="json", exclude_unset=True).items():
+            for item in value if isinstance(value, list) else [value] * (value is not False):
+                words += [str(flag_of(field).name), *([] if item is True else [str(item)])]
+        return words
+
+
+NOT_IN_A_PROMPT = {
+    *LoadSettings.model_fields,
+    *("limit", "seed", "device", "dtype", "threads", "cache", "trust_remote_code"),
+}

@@ -3,28 +3,34 @@
 import gc
 import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
+from bench.analysis.explanation import Explanation
 from bench.analysis.history import (
-    Match,
-    against_history,
-    against_named,
+    Figure,
+    Series,
+    Track,
+    agreement_tracks,
+    all_series,
+    metric_value,
     named_runs,
-    newest_group,
-    newest_of_each_arm,
 )
-from bench.analysis.regression import Check, Gate, check
-from bench.analysis.verdict import Explanation, Lineup, line_up
+from bench.analysis.summary import agreement_row
+from bench.analysis.verdict import Lineup, line_up
 from bench.errors import BenchError
-from bench.report.text import printable
+from bench.prompt import as_text
+from bench.questions import Case
 from bench.results.rows import LatencyRow, Run
-from bench.results.store import WHERE_RUNS_ARE, Results
+from bench.results.store import Results, write_output
 from bench.settings import TaskSettings
-from bench.tasks import case_hash, load_task, without_regex
+from bench.tasks import Task, case_hash, load_task, without_regex
 from bench.tasks.catalog import catalog
+from bench.tasks.files.labelling import Dispute, labelling_sheet, questions_file
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +47,17 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 def read_lineup(
-    results: Results, names: Sequence[str], baseline: str | None = None, *, evidence: bool = False
+    results: Results,
+    names: Sequence[str],
+    baseline: str | None = None,
+    *,
+    evidence: bool = False,
+    to_switch: bool = False,
 ) -> Lineup:
     """A lone run is joined by those in its agreement rows.
 
-    With `evidence`, the other readouts of the runs' groups are read for their evidence rows.
+    With `evidence`, the other readouts of the runs' groups are read for their evidence rows. With
+    `to_switch` and no baseline, the first arm is the baseline unless it is a readout.
     """
     runs = results.select(names)
     if len(runs) == 1:
@@ -62,6 +74,8 @@ def read_lineup(
         for row in (results.summaries() if evidence else ())
         if row.group in groups and row.run not in chosen and row.method_kind == "readout"
     ]
+    if to_switch and baseline is None and runs[0].header.method_kind != "readout":
+        baseline = runs[0].header.run
     return line_up(runs, baseline, _readable(results, others))
 
 
@@ -78,99 +92,128 @@ def _readable(results: Results, run_ids: Sequence[str]) -> list[Run]:
 def stored_summaries(results: Results) -> list[LatencyRow]:
     if rows := results.summaries():
         return rows
-    raise BenchError(f"There are no runs in {results.path}. `bench run` makes some.")
+    raise results.no_runs()
 
 
-def chosen(rows: Sequence[LatencyRow], names: Sequence[str]) -> list[LatencyRow]:
+def chosen(results: Results, rows: Sequence[LatencyRow], names: Sequence[str]) -> list[LatencyRow]:
     """The runs that any of `names` stands for. With no name, all of them."""
     ids = set()
     for name in names:
         if not (named := named_runs(rows, name)):
-            raise BenchError(f"There is no run, group or label {name!r}. {WHERE_RUNS_ARE}")
+            fix = results.no_such_run(name, rows)
+            raise BenchError(f"There is no run, group or label {name!r}. {fix}")
         ids |= {row.run for row in named}
     return [row for row in rows if not names or row.run in ids]
 
 
-def check_results(
-    results: Results, gate: Gate, baseline: str | None = None, names: Sequence[str] = ()
-) -> list[Check]:
-    """`names` choose the runs to check; with none, each arm's newest is checked."""
+def read_tracks(results: Results, names: Sequence[str], figure: Figure, last: int) -> list[Track]:
+    """The `last` runs of each series that holds a named run."""
     rows = stored_summaries(results)
-    each_arm = newest_of_each_arm(chosen(rows, names))
-    latest = each_arm if names else newest_group(rows)
-    stores = [results]
-    if baseline is None:
-        matches = against_history(each_arm, rows)
-    elif named := named_runs(rows, baseline):
-        matches = against_named(latest, rows, named)
-    elif os.path.isfile(baseline):  # noqa: PTH113  (Path.is_file raises on a very long name)
-        stores.append(Results(baseline))
-        matches = against_named(each_arm, rows, stored_summaries(stores[-1]))
-    else:
-        raise BenchError(
-            f"--baseline {baseline!r} is not a file, nor a run, group or label in {results.path}. "
-            + WHERE_RUNS_ARE
-        )
-    return [check(match, gate, _cases(match, gate, stores)) for match in _current(matches, latest)]
+    wanted = {row.run for row in chosen(results, rows, names)}
+    histories = [
+        Series(series.rows[-last:])
+        for series in all_series(rows)
+        if any(row.run in wanted for row in series.rows)
+    ]
+    if not histories:
+        raise BenchError("No such run is complete, and only complete runs have a history.")
+    if figure != "agreement":
+        return [Track(it, [metric_value(row, figure) for row in it.rows]) for it in histories]
+    agreements = results.agreements()
+    return [
+        track
+        for series in histories
+        for track in agreement_tracks(series, agreements) or [_with_itself(results, series)]
+    ]
 
 
-def _current(matches: Sequence[Match], latest: Sequence[LatencyRow]) -> list[Match]:
-    """An arm that was tried once, long ago, must not make every later check inconclusive."""
-    latest_ids = {row.run for row in latest}
-    current, passed_over = [], []
-    for match in matches:
-        row = match.candidate
-        if row.run in latest_ids or (row.complete and match.baselines):
-            current.append(match)
-        else:
-            passed_over.append(f"{row.label} on {row.task}")
-    if passed_over:
-        listed = ", ".join(passed_over[-3:]) + ", and more" * (len(passed_over) > 3)
-        log.warning("Older runs with no baseline were not checked: %s.", printable(listed))
-    return current
+def _with_itself(results: Results, series: Series) -> Track:
+    kept = (results.run_path(row.run).exists() and results.load(row.run) for row in series.rows)
+    shares = [
+        agreement_row(run, before).agreement if run and before else None
+        for before, run in pairwise(kept)
+    ]
+    return Track(series, [None, *shares])
 
 
-def _cases(match: Match, gate: Gate, stores: Sequence[Results]) -> tuple[Run, Run] | None:
-    if not match.baselines or (match.mode != "paired" and gate.max_agreement_drop is None):
-        return None
-    candidate, baseline = match.candidate.run, match.baselines[-1].run
-    holders = [store for store in stores if store.run_path(baseline).exists()]
-    if match.mode != "paired" and not (holders and stores[0].run_path(candidate).exists()):
-        return None
-    return stores[0].load(candidate), (holders or stores)[0].load(baseline)
-
-
-def read_states(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dict[str, str]:
-    """States by case hash, so that a case that was edited since the run is never shown."""
+def read_cases(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dict[str, Case]:
+    """The disputed cases by hash, so that one that was edited since the run is never shown."""
     wanted = {found.case_hash for one in explanations for found in one.disagreements}
-    states: dict[str, str] = {}
+    cases: dict[str, Case] = {}
     sources = {json.dumps(run.header.task_source): run.header.task_source for run in runs}
     for source in sources.values():
-        if not wanted <= states.keys():
-            states |= _states_of(source)
-    if missing := len(wanted - states.keys()):
+        if not wanted <= cases.keys():
+            cases |= _cases_of(source)
+    if missing := len(wanted - cases.keys()):
         log.warning(
             "The states of %s cases can't be shown: their task is not at hand, or has changed.",
             f"{missing:,}",
         )
-    return states
+    return cases
 
 
-def _states_of(stored_source: dict[str, object]) -> dict[str, str]:
+def write_for_labelling(
+    path: Path, explanations: Sequence[Explanation], cases: Mapping[str, Case]
+) -> str:
+    """The sheet, with its questions beside it. Returns what to tell the user."""
+    remarks: defaultdict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    for one in explanations:
+        for found in one.disagreements:
+            answers = {one.ours.label: found.answer, one.theirs.label: found.against_answer}
+            named = {
+                heading: one.ours.option_name(found.question, option)
+                for heading, option in (answers | {"gold so far": found.gold}).items()
+                if option is not None
+            }
+            remarks[found.case_hash].setdefault(found.question, {}).update(named)
+    if not remarks:
+        return f"There is no disagreement to label, so {path} was not written."
+    if not remarks.keys() <= cases.keys():
+        raise BenchError("--csv needs the states: put the task's file back as it was measured.")
+    if _holds_labels(path):
+        raise BenchError(f"{path} holds labels or other data, which would be lost. Name another.")
+    disputes = [Dispute(cases[digest], by_question) for digest, by_question in remarks.items()]
+    write_output(path, labelling_sheet(disputes))
+    wrote = (
+        f"Wrote {len(disputes):,} cases to {path}. Fill in the column named after each question."
+    )
+    if not (questions := questions_file(disputes)):
+        return f"{wrote} Its cases ask unlike questions under one id, so it is no task as it is."
+    write_output(beside := path.with_suffix(".questions.json"), questions)
+    command = shlex.join(["bench", "tasks", str(path), "--questions", str(beside)])
+    return f"{wrote} It then reads as a task: {command}"
+
+
+def _holds_labels(path: Path) -> bool:
+    """Only a sheet of ours that nobody has filled in may be overwritten."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    source = TaskSettings(task=str(path), questions=path.with_suffix(".questions.json"))
+    try:
+        return any(case.gold for case in load_task(source).cases)
+    except BenchError:
+        return True
+
+
+def states_of(cases: Mapping[str, Case]) -> dict[str, str]:
+    return {digest: as_text(case.request.state) for digest, case in cases.items()}
+
+
+def _cases_of(stored_source: dict[str, object]) -> dict[str, Case]:
     try:
         # The whole task, since a seeded sample changes when a row is added to its file.
         source = TaskSettings.from_task_source(stored_source | {"limit": None})
         if not stored_source or not (source.task in catalog() or Path(source.task).is_file()):
             return {}
-        task = load_task(source)
-        cases = task.cases
-        if any(q.type != "regex" for case in cases for q in case.request.questions.values()):
-            closed = without_regex(task)
-            cases = cases if closed is task else [*cases, *closed.cases]
+        return by_hash(load_task(source))
     except (BenchError, OSError):
         return {}
-    return {
-        case_hash(case): state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
-        for case in cases
-        for state in [case.request.state]
-    }
+
+
+def by_hash(task: Task) -> dict[str, Case]:
+    """Each case as it is, and as a readout was asked it."""
+    cases = task.cases
+    if any(q.type != "regex" for case in cases for q in case.request.questions.values()):
+        closed = without_regex(task)
+        cases = cases if closed is task else [*cases, *closed.cases]
+    return {case_hash(case): case for case in cases}

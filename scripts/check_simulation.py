@@ -2,57 +2,107 @@
 
 import argparse
 from collections import Counter
+from itertools import product
+from typing import Any
 
 import numpy as np
 from harness import print_row
 from scipy.signal import lfilter
 
-from bench.analysis.history import Metric
+from bench.analysis.history import Match, Metric, against_history, against_named
 from bench.analysis.intervals import Floats
-from bench.analysis.regression import Verdict, estimate_noise, history_slowdown, paired_slowdown
+from bench.analysis.regression import Check, Gate, Speed, check
+from bench.analysis.slowdown import Verdict, paired_slowdown
 from bench.analysis.speed import PairedBlocks
+from bench.results.rows import LatencyRow
 
-TOLERANCE = 0.1
 DRIFT = 0.17
 CASE_SPREAD = 0.3
 PAIRS = 240
+OWN_SPREAD = (0.03, 0.08, 0.02)
+"""How far a run's p50, p95 and throughput each stray from the drift that they share."""
+
+SLOWDOWNS = (1, 1.7, 3)
+HISTORIES: list[tuple[str, dict[str, Any]]] = [
+    ("1", {"runs": 1}),
+    ("3", {"runs": 3}),
+    ("10", {"runs": 10}),
+    ("20", {"runs": 20}),
+    ("10, the first pinned", {"runs": 10, "pinned": True}),
+    ("10", {"runs": 10, "spread": 0.04}),
+    ("10, one a 3× spike", {"runs": 10, "spread": 0.04, "spike": 3}),
+    ("10, then 5 more as slow", {"runs": 10, "spread": 0.04, "lasting": 6}),
+]
+
+_NAMES = ("run", "group", "time", "task", "task_hash", "backend", "method", "label")
+_ROW = LatencyRow.model_validate(
+    dict.fromkeys(_NAMES, "")
+    | {"latency": 1, "complete": True, "cases": PAIRS, "questions": PAIRS, "failed": 0}
+)
 
 
-def drift(random: np.random.Generator, steps: int, correlation: float) -> Floats:
+def drift(
+    random: np.random.Generator, steps: int, correlation: float, spread: float = DRIFT
+) -> Floats:
     """The machine's slowness at each step. `correlation` ties each step to the one before."""
-    shocks = random.normal(0, DRIFT, steps)
+    shocks = random.normal(0, spread, steps)
     shocks[1:] *= np.sqrt(1 - correlation**2)
     return np.exp(np.asarray(lfilter([1.0], [1.0, -correlation], shocks), dtype=np.float64))
 
 
 def paired_verdicts(
-    slowdown: float, metric: Metric, correlation: float, trials: int, pairs: int = PAIRS
+    slowdown: float, correlation: float, trials: int, pairs: int = PAIRS, every: int = 1
 ) -> Counter[Verdict]:
-    random = np.random.default_rng(1)
+    """One case in `every` is slowed down."""
+    random, gate = np.random.default_rng(1), Gate()
+    match = Match(_ROW.model_copy(update={"cases": pairs}), "paired", [_ROW])
     verdicts: Counter[Verdict] = Counter()
     for _ in range(trials):
         slowness = drift(random, 2 * pairs, correlation).reshape(pairs, 2)
         slowness[1::2] = slowness[1::2, ::-1].copy()  # the arms swap places in every second pair
         work_ms = random.lognormal(np.log(100), CASE_SPREAD, pairs)
-        before, after = work_ms * slowness[:, 0], work_ms * slowness[:, 1] * slowdown
+        before, after = work_ms * slowness[:, 0], work_ms * slowness[:, 1]
+        after[::every] *= slowdown
         blocks = PairedBlocks(np.arange(pairs), after, before, after / 1000, before / 1000)
-        measured = paired_slowdown(blocks, metric)
-        verdicts[measured.verdict(TOLERANCE) if measured else "inconclusive"] += 1
+        speeds: dict[Metric, Speed | None] = {}
+        for metric in gate.metrics:
+            found = paired_slowdown(blocks, metric)
+            speeds[metric] = Speed(1, found.ratio, found, pairs, None) if found else None
+        verdicts[Check(match, gate, speeds).verdict] += 1
     return verdicts
 
 
 def history_verdicts(
-    slowdown: float, runs: int, correlation: float, trials: int, pinned: bool = False
+    slowdown: float,
+    runs: int,
+    correlation: float,
+    trials: int,
+    *,
+    spread: float = DRIFT,
+    pinned: bool = False,
+    spike: float = 1,
+    lasting: int = 1,
 ) -> Counter[Verdict]:
-    """With `pinned`, the first run is the baseline and the others only show the noise."""
+    """The second run is `spike` times slower, and the last `lasting` runs `slowdown` times."""
     random = np.random.default_rng(2)
     verdicts: Counter[Verdict] = Counter()
     for _ in range(trials):
-        *earlier, newest = drift(random, runs + 1, correlation).tolist()
-        noise = estimate_noise(earlier, detrend=pinned)
-        measured = history_slowdown(newest * slowdown, earlier[:1] if pinned else earlier, noise)
-        verdicts[measured.verdict(TOLERANCE)] += 1
+        slowness = drift(random, runs + lasting, correlation, spread)
+        slowness[1] *= spike
+        slowness[runs:] *= slowdown
+        own = random.lognormal(0, np.array(OWN_SPREAD) * spread / DRIFT, (len(slowness), 3))
+        rows = [_row(day, *costs) for day, costs in enumerate(slowness[:, None] * own)]
+        matches = (
+            against_named(rows[-1:], rows, rows[:1]) if pinned else against_history(rows[-1:], rows)
+        )
+        verdicts[check(matches[0], Gate()).verdict] += 1
     return verdicts
+
+
+def _row(day: int, p50_ms: float, p95_ms: float, cost: float) -> LatencyRow:
+    names = dict.fromkeys(("run", "group", "time"), f"{day:03}")
+    figures = {"p50_ms": p50_ms, "p95_ms": p95_ms, "questions_per_s": 1 / cost}
+    return _ROW.model_copy(update=names | figures)
 
 
 def _share(verdicts: Counter[Verdict], verdict: Verdict = "regressed") -> str:
@@ -63,21 +113,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1_000)
     trials = parser.parse_args().trials
-    print_row(
-        "metric", "correlation", "unchanged: regressed", "unchanged: pass", "1.25×: regressed"
-    )
-    metrics: tuple[Metric, ...] = ("p50", "throughput", "p95")
-    for metric in metrics:
-        for correlation in (0, 0.8):
-            same, slower = (paired_verdicts(by, metric, correlation, trials) for by in (1, 1.25))
-            print_row(metric, correlation, _share(same), _share(same, "pass"), _share(slower))
+    _print_paired(trials)
     print()
-    print_row("baseline", "correlation", "unchanged: regressed", "2×: regressed", "3×: regressed")
-    for runs, pinned in ((1, False), (3, False), (10, False), (20, False), (10, True)):
-        name = f"the first of {runs} runs, pinned" if pinned else f"{runs} run{'s' * (runs > 1)}"
-        for correlation in (0, 0.8):
-            found = (history_verdicts(by, runs, correlation, trials, pinned) for by in (1, 2, 3))
-            print_row(name, correlation, *map(_share, found))
+    _print_history(trials)
+
+
+def _print_paired(trials: int) -> None:
+    slower = "1.25×: regressed", "1 case in 6 is 6×: regressed"
+    print_row("pairs", "correlation", "unchanged: regressed", "unchanged: pass", *slower)
+    for pairs, correlation in product((60, PAIRS), (0, 0.8)):
+        same, evenly = (paired_verdicts(by, correlation, trials, pairs) for by in (1, 1.25))
+        tail = paired_verdicts(6, correlation, trials, pairs, every=6)
+        print_row(
+            pairs, correlation, _share(same), _share(same, "pass"), *map(_share, (evenly, tail))
+        )
+
+
+def _print_history(trials: int) -> None:
+    slower = (f"{by}×: regressed" for by in SLOWDOWNS[1:])
+    print_row("earlier runs", "spread", "correlation", "unchanged: regressed", *slower)
+    for (name, settings), correlation in product(HISTORIES, (0, 0.8)):
+        found = (
+            history_verdicts(by, correlation=correlation, trials=trials, **settings)
+            for by in SLOWDOWNS
+        )
+        print_row(name, f"{settings.get('spread', DRIFT):.0%}", correlation, *map(_share, found))
 
 
 if __name__ == "__main__":

@@ -17,15 +17,14 @@ from typing import Any
 from harness import install_backend
 
 from bench import Arm, Description, Reply, Request
-from bench.analysis.regression import Gate
 from bench.backend import find_plugin, open_backend
+from bench.checking import check_results
 from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json
 from bench.report.text import ratio_range, times
 from bench.results.store import Results
 from bench.runner.plan import task_and_arms
 from bench.settings import Settings, TaskSettings
-from bench.stored import check_results
 from bench.tasks import load_task
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -83,7 +82,9 @@ def call_seconds(measurement: Measurement) -> float:
 
 def judged(measurement: Measurement, results: Results) -> dict[str, Any]:
     group = measurement.summaries[0].group
-    [check] = checks_json(check_results(results, Gate(), "old", [group]))["checks"]
+    [check] = checks_json(check_results(results, [group], baseline="old"), results.commands)[
+        "checks"
+    ]
     return {
         **{key: check[key] for key in ("verdict", "ratio", "interval")},
         "pairs": check["samples"],

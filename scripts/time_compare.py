@@ -1,11 +1,10 @@
-"""The time and memory that `bench compare` takes on two invented runs of 100,000 questions."""
+"""The time and memory that `bench compare` takes on two invented runs."""
 
 import argparse
 import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,12 +18,10 @@ from bench.results.jsonl import Appender, encode
 from bench.results.rows import CaseRow, Row, RunRow, SentRow
 from bench.results.store import Results
 
-QUESTIONS = 100_000
 
-
-def invented_rows(label: str, per_case: int, options: int) -> Iterator[Row]:
+def invented_rows(label: str, cases: int, per_case: int, options: int) -> Iterator[Row]:
     question = Choice(criteria=dict.fromkeys(f"option {at}" for at in range(options)))
-    names, cases = [f"q{at}" for at in range(per_case)], QUESTIONS // per_case
+    names = [f"q{at}" for at in range(per_case)]
     yield RunRow(
         run=label,
         group="group",
@@ -64,26 +61,34 @@ def invented_rows(label: str, per_case: int, options: int) -> Iterator[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions-per-case", type=int, default=1)
+    parser.add_argument("--cases", type=int, default=20_000)
+    parser.add_argument("--questions-per-case", type=int, default=3)
     parser.add_argument("--options", type=int, default=7)
     shape = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         results = Results(Path(folder, "results.jsonl"))
         for label in ("readout", "generator"):
             file = Appender(results.run_path(label))
-            for row in invented_rows(label, shape.questions_per_case, shape.options):
+            for row in invented_rows(label, shape.cases, shape.questions_per_case, shape.options):
                 file.write(encode(row))
             file.close()
         bench = Path(sys.executable).with_name("bench")
-        started = time.perf_counter()
+        flags = (
+            "--baseline",
+            "generator",
+            "--max-accuracy-drop",
+            "1",
+            "--results",
+            str(results.path),
+        )
         subprocess.run(
-            [bench, "compare", "readout", "generator", "--results", results.path],
+            [bench, "compare", "readout", "generator", *flags],
             stdout=subprocess.DEVNULL,
             check=True,
         )
-        elapsed_s = time.perf_counter() - started
     peak = peak_mb(resource.RUSAGE_CHILDREN)
-    print(f"{QUESTIONS:,} questions in each run: {elapsed_s:.1f} s, {peak:.0f} MB at the peak")
+    cpu_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    print(f"{shape.cases:,} cases in each run: {cpu_s:.1f} CPU-seconds, {peak:.0f} MB at the peak")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
+import pandas
 import pytest
 from serving import QUESTIONS
 
@@ -35,11 +37,7 @@ def arm(name):
 
 
 def test_the_promised_names_exist():
-    assert dir(bench) == [
-        *("Answer", "Arm", "Backend", "BenchError", "CaseError", "Choice", "Comparison"),
-        *("Decider", "Description", "Noul", "Plugin", "Regex", "Reply", "Request"),
-        *("RequestRefusedError", "Score", "from_option", "from_probabilities", "load", "run"),
-    ]
+    assert dir(bench) == sorted(bench.__all__)
     assert [getattr(bench, name).__name__ for name in bench.__all__] == bench.__all__
     assert not hasattr(bench, "nothing")
 
@@ -122,3 +120,60 @@ def test_run_takes_every_setting_that_the_command_takes(project):
     assert (row.group, row.cases, row.accuracy, row.settings.cache) == (stopped.group, 2, 1, "cold")
     with pytest.raises(bench.BenchError, match=r"no setting 'paralel'\. Did you mean 'parallel'"):
         bench.run(arm("keyword"), paralel=2)
+
+
+def keyword(request):
+    return {"refund": "twice" in request["state"]}
+
+
+ROWS = [
+    {"text": f"{text} {at}", "refund": at < 4} for at, text in enumerate(["twice", "thanks"] * 4)
+]
+
+
+@pytest.mark.parametrize("given", [list, iter, pandas.DataFrame])
+def test_cases_questions_and_arms_may_be_objects(project, given):
+    arms = [keyword, lambda request: {"refund": True}]
+    result = bench.run(arms, task=given(ROWS), questions={"refund": bench.Noul()})
+
+    answers, disputed = result.cases(), result.disagreements()
+    assert answers.groupby("label")["right"].mean().to_dict() == {"keyword": 0.5, "lambda": 0.5}
+    assert list(disputed["state"]) == [f"thanks {at}" for at in (1, 3, 5, 7)]
+    assert set(disputed["answer"]) == {"false"}
+    with pytest.raises(bench.BenchError, match="in code"):
+        bench.run(resume="last")
+
+
+def test_whole_requests_need_no_questions_and_faults_name_their_place(project):
+    case = {
+        "state": "twice",
+        "questions": {"refund": bench.Noul()},
+        "gold": {"refund": numpy.True_},
+    }
+    assert bench.run({"mine": keyword}, task=[case]).arms["mine"].accuracy == 1
+    with pytest.raises(bench.BenchError, match=r"line 2: gold\.refund"):
+        bench.run(keyword, task=[case, case | {"gold": {"refund": "maybe"}}])
+    for task in (7, [object()], []):
+        with pytest.raises(bench.BenchError):
+            bench.run(keyword, task=task)
+
+
+def test_stored_runs_are_compared_and_checked(project):
+    bench.run({"<old>": arm("keyword"), "new": arm("always")}, task="cases.jsonl")
+
+    compared = bench.compare(baseline="<old>", max_accuracy_drop=1)
+    assert [(pair.label, pair.agreement) for pair in compared.pairs] == [("new", 0.5)]
+    assert compared.pairs[0].switch == compared.figures["pairs"][0]["switch"]["answer"] != "yes"
+    assert compared.disagreements()["state"][0] == "thanks 0"
+    checked = bench.check(baseline="<old>", max_accuracy_drop=1)
+    assert (checked.verdict, checked.exit_status, bool(checked)) == ("regressed", 1, False)
+    assert bench.check(max_latency="p50=10s")
+    for html in (compared._repr_html_(), checked._repr_html_()):
+        assert "<table>" in html and "&lt;old&gt;" in html and "<old>" not in html
+
+
+def test_pandas_is_needed_only_for_frames(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    result = bench.run(keyword, task="cases.jsonl")
+    with pytest.raises(bench.BenchError, match="pip install pandas"):
+        result.cases()

@@ -14,6 +14,9 @@ import bench
 
 RELEASED = Path(__file__).with_name("released")
 DIALOGUE = [json.loads(line) for line in (RELEASED / "0.1.0-worker.jsonl").read_text().splitlines()]
+CORRECTED = {
+    "bench check --metric is p50 by default",  # a slow tail passed; it now watches all three
+}
 ROUTER = """
 import bench
 
@@ -37,7 +40,7 @@ for number, name, argument in map(json.loads, sys.stdin):
 def test_nothing_that_was_released_has_gone_or_changed(tmp_path):
     promised = {fact for file in RELEASED.glob("*.txt") for fact in file.read_text().splitlines()}
     assert len(promised) > 500
-    assert sorted(promised - surface(tmp_path)) == []
+    assert sorted(promised - CORRECTED - surface(tmp_path)) == []
 
 
 def test_the_routes_answer():

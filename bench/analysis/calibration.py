@@ -88,7 +88,7 @@ def calibration(picks: Sequence[Pick], temperature: float = 1) -> Calibration | 
     gaps = (one.questions * abs(one.probability - one.accuracy) for one in bins)
     return Calibration(
         questions=len(rows),
-        brier=float(forecasts.shares @ forecasts.shares - 2 * forecasts.gold.sum()) / len(rows) + 1,
+        brier=float(np.square(forecasts.shares).sum() - 2 * forecasts.gold.sum()) / len(rows) + 1,
         log_loss=forecasts.log_loss(),
         calibration_error=sum(gaps) / len(rows),
         bins=bins,
@@ -164,7 +164,7 @@ def _choose_and_check(
     taken = list(compress(pairs, ~choosing & (sureness >= threshold))) if threshold else []
     if not taken:
         return Fallback(label, budget, threshold, held_out, 0.0)
-    misses, sizes = sum_by_case((p.case.id for p in taken), [not p.agrees for p in taken])
+    misses, sizes = sum_by_case([p.number for p in taken], [not p.agrees for p in taken])
     missed = float(misses.sum()) / len(taken)
     share = len(taken) / held_out
     return Fallback(

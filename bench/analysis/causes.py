@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from bench.analysis.matching import AnswerPair, grouped
+from bench.analysis.matching import AnswerPair, per_question
 from bench.answers import probabilities_of
 from bench.results.rows import CaseRow, EvidenceRow, Run, RunRow
 
@@ -310,7 +310,7 @@ def letters_control(
     ]
     questions = sum(
         len(some)
-        for some in grouped(alike, lambda pair: pair.question).values()
+        for some in per_question(alike).values()
         if len({pair.option for pair in some}) > 1
     )
     misses = [pair for pair in alike if not pair.agrees]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from bench.analysis.matching import CasePair, both_answered, same_prompt
 from bench.results.rows import Run, RunRow
 
-_SAME_RUN = "Measure both in one `bench run`."
+_SAME_RUN = "Measure both in one run."
 
 # What may differ, how to read it from a run, and how to make it equal.
 _CONDITIONS: dict[str, tuple[Callable[[RunRow], object], str]] = {
@@ -70,14 +70,14 @@ def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[str
     if 0 < answered < len(cases):
         yield (
             f"The speed ratio covers only the {answered:,} of {len(cases):,} cases that both "
-            "answered. `bench explain` lists the failures."
+            "answered."
         )
 
 
 def _prompt_caveat(cases: Sequence[CasePair]) -> Iterator[str]:
     same = same_prompt(cases)
     if same is False:
-        yield "Prompts differ, so wording is compared along with method. See `bench prompt`."
+        yield "Prompts differ, so wording is compared along with method."
     elif same is None and both_answered(cases):
         yield "Prompts may differ: an arm does not report the token ids that its model saw."
 

@@ -1,14 +1,17 @@
 """Runs over time: which may be compared, which is checked against which, and what changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
-from bench.results.rows import Identity, LatencyRow
+from bench.analysis.speed import cases_to_carry
+from bench.results.rows import AgreementRow, Identity, LatencyRow
 
 Metric = Literal["p50", "p95", "throughput"]
+"""A measure of speed."""
+Figure = Literal["p50", "p95", "throughput", "accuracy", "agreement"]
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,38 @@ class Series:
         return [[], *(suspects(before, after) for before, after in pairwise(self.rows))]
 
 
-def metric_value(row: LatencyRow, metric: Metric) -> float | None:
-    """Milliseconds, or questions a second. None when the run can't give the figure."""
-    values = {"p50": row.p50_ms, "p95": row.p95_ms, "throughput": row.questions_per_s}
+@dataclass(frozen=True)
+class Track:
+    """One figure along a series."""
+
+    series: Series
+    values: list[float | None]
+    against: str | None = None
+    """For agreement: the other arm's label, or None for the arm's own run before."""
+
+
+def metric_value(row: LatencyRow, metric: Metric | Literal["accuracy"]) -> float | None:
+    """Milliseconds, questions a second or a share. None when the run can't give the figure."""
+    if metric == "accuracy":
+        return row.accuracy
+    p95_ms = row.p95_ms if row.cases >= cases_to_carry("p95") else None  # older rows hold any
+    values = {"p50": row.p50_ms, "p95": p95_ms, "throughput": row.questions_per_s}
     return values[metric] or None
+
+
+def agreement_tracks(series: Series, agreements: Iterable[AgreementRow]) -> list[Track]:
+    """One for each arm that the series' runs were compared with."""
+    own = {row.run for row in series.rows}
+    by_rival: defaultdict[str, dict[str, float | None]] = defaultdict(dict)
+    for row in agreements:
+        if row.run in own:
+            by_rival[row.against_label][row.run] = row.agreement
+        elif row.against_run in own:
+            by_rival[row.label].setdefault(row.against_run, row.agreement)
+    return [
+        Track(series, [shares.get(row.run) for row in series.rows], rival)
+        for rival, shares in by_rival.items()
+    ]
 
 
 def arm_of(row: Identity) -> tuple[str | None, ...]:
@@ -132,9 +163,8 @@ def _differences(
     ]
 
 
-Mode = Literal["paired", "history", "pinned"]
+Mode = Literal["paired", "history", "pinned", "absolute"]
 
-WINDOW_RUNS = 20
 _SELF_SUFFICIENT_RUNS = 3
 
 
@@ -148,6 +178,10 @@ class Match:
     """The runs whose spread is the noise, where the arms did not take turns."""
     refused: LatencyRow | None = None
     """With no baseline: the run that came nearest to being one."""
+    accepted: Collection[str] = ()
+    """The ids of the runs from which the user has started the baseline afresh."""
+    unaccepted: list[LatencyRow] = field(default_factory=list)
+    """The runs just before the candidate that regressed, and so are no part of the baseline."""
 
 
 def newest_group(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
@@ -171,14 +205,16 @@ def named_runs(rows: Sequence[LatencyRow], name: str) -> list[LatencyRow]:
     return exact or (started if len({row.group for row in started}) == 1 else [])
 
 
-def against_history(candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow]) -> list[Match]:
+def against_history(
+    candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow], accepted: Collection[str] = ()
+) -> list[Match]:
     matches = []
     for candidate in candidates:
         earlier = _before(candidate, rows)
         baselines = _usable(candidate, _same_arm(candidate, earlier))
         namesakes = [row for row in earlier if row.label == candidate.label]
         refused = None if baselines else _nearest(candidate, namesakes)
-        matches.append(Match(candidate, "history", baselines, baselines, refused))
+        matches.append(Match(candidate, "history", baselines, baselines, refused, accepted))
     return matches
 
 
@@ -231,12 +267,11 @@ def _same_arm(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> list[Latency
 
 
 def _usable(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> list[LatencyRow]:
-    comparable = [
+    return [
         row
         for row in rows
         if row.complete and row.run != candidate.run and not obstacles(row, candidate)
     ]
-    return comparable[-WINDOW_RUNS:]
 
 
 def _nearest(candidate: LatencyRow, rows: Sequence[LatencyRow]) -> LatencyRow | None:

@@ -1,10 +1,11 @@
 """95% intervals whose unit is the case or the block, never the single question or request.
 
 Each rests on the jackknife: the figure is worked out again with one unit left out at a time.
+`tests` widens an interval, so that so many of them all hold at once (Bonferroni's correction).
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +14,14 @@ from scipy.special import ndtri, stdtrit
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
 
-_UPPER_TAIL = 0.975
-Z = float(ndtri(_UPPER_TAIL))
+_TAIL = 0.025
 
 
-def sum_by_case(case_ids: Iterable[str], *columns: Sequence[bool]) -> list[Floats]:
-    """Each column's sum by case, and then the cases' sizes. Repeats of a case count as one case."""
-    numbers: dict[str, int] = {}
-    case = np.array([numbers.setdefault(name, len(numbers)) for name in case_ids], dtype=np.intp)
-    return [np.bincount(case, weights).astype(float) for weights in (*columns, None)]
+def sum_by_case(case_numbers: Sequence[int], *columns: Sequence[bool]) -> list[Floats]:
+    """Each column's sum by case, and then the cases' sizes. Repeats of a case share its number."""
+    case = np.array(case_numbers, dtype=np.intp)
+    sums = [np.bincount(case, weights).astype(float) for weights in (*columns, None)]
+    return [each[sums[-1] > 0] for each in sums]
 
 
 def ratio_interval(numerators: Floats, denominators: Floats) -> Interval:
@@ -34,7 +34,7 @@ def ratio_interval(numerators: Floats, denominators: Floats) -> Interval:
     return ratio / reach, ratio * reach
 
 
-def share_interval(hits: Floats, sizes: Floats) -> Interval:
+def share_interval(hits: Floats, sizes: Floats, tests: int = 1) -> Interval:
     """For the share of hits among questions, given hits and questions by case.
 
     This is Wilson's interval on the number of independent questions that the sample is worth.
@@ -44,27 +44,27 @@ def share_interval(hits: Floats, sizes: Floats) -> Interval:
     observed = _jackknife_variance(_left_out(hits, sizes)) * total**2 if len(sizes) > 1 else 0.0
     independent = total * share * (1 - share)
     clumping = _clumping(observed, independent, sizes) if len(sizes) > 1 else total
-    return wilson_interval(share, total / clumping)
+    return wilson_interval(share, total / clumping, tests)
 
 
-def wilson_interval(share: float, trials: float) -> Interval:
-    pull = Z**2 / trials
+def wilson_interval(share: float, trials: float, tests: int = 1) -> Interval:
+    pull = float(ndtri(_TAIL / tests)) ** 2 / trials
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return (0.0 if share == 0 else centre - reach), (1.0 if share == 1 else centre + reach)
 
 
-def difference_interval(wins: Floats, losses: Floats, sizes: Floats) -> Interval:
+def difference_interval(wins: Floats, losses: Floats, sizes: Floats, tests: int = 1) -> Interval:
     """For a paired difference of shares, given by case how often only one arm was right.
 
     As in Bonett and Price's interval, one made-up win and one made-up loss join the sample, so
     that two arms that never differed are not declared equal.
     """
     net = wins - losses
-    made_up = _clumping(float(net @ net), float(wins.sum() + losses.sum()), sizes)
+    made_up = _clumping(float(np.square(net).sum()), float(wins.sum() + losses.sum()), sizes)
     net, padded = np.append(net, [made_up, -made_up]), np.append(sizes, [made_up, made_up])
     centre = float(net.sum() / padded.sum())
-    reach = _student(len(net)) * math.sqrt(_jackknife_variance(_left_out(net, padded)))
+    reach = _student(len(net), tests) * math.sqrt(_jackknife_variance(_left_out(net, padded)))
     return max(-1.0, centre - reach), min(1.0, centre + reach)
 
 
@@ -73,7 +73,7 @@ def _clumping(observed: float, independent: float, sizes: Floats) -> float:
 
     Until the sample shows otherwise, all the questions of a case are taken to move together.
     """
-    case_size = float(sizes @ sizes / sizes.sum())
+    case_size = float(np.square(sizes).sum() / sizes.sum())
     return min(case_size, max(1.0, (observed + case_size) / (independent + 1)))
 
 
@@ -86,5 +86,5 @@ def _jackknife_variance(left_out: Floats) -> float:
     return float((len(left_out) - 1) * left_out.var())
 
 
-def _student(units: int) -> float:
-    return float(stdtrit(units - 1, _UPPER_TAIL))
+def _student(units: int, tests: int = 1) -> float:
+    return float(stdtrit(units - 1, 1 - _TAIL / tests))

@@ -12,6 +12,7 @@ CasePair = tuple[CaseRow, CaseRow]
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
+_Answered = TypeVar("_Answered", "Pick", "AnswerPair")
 
 
 class AnswerPair(NamedTuple):
@@ -24,10 +25,9 @@ class AnswerPair(NamedTuple):
     option: str | None
     against_option: str | None
     gold: str | None
-
-    @property
-    def agrees(self) -> bool:
-        return self.option is not None and self.option == self.against_option
+    agrees: bool
+    number: int
+    """The case's, which its repeats share."""
 
 
 class Pick(NamedTuple):
@@ -35,16 +35,22 @@ class Pick(NamedTuple):
 
     case: CaseRow
     question: str
+    type: QuestionType
     option: str | None
     gold: str | None
+    number: int
 
 
 def picks(cases: Iterable[CaseRow]) -> list[Pick]:
-    return [
-        Pick(case, question, option_of(case, question), gold_of(case, question))
-        for case in cases
-        for question in case.types
-    ]
+    numbers: dict[str, int] = {}
+    found = []
+    for case in cases:
+        number, answers, gold = numbers.setdefault(case.id, len(numbers)), case.answers, case.gold
+        for question, kind in case.types.items():
+            option = picked(answers[question]) if question in answers else None
+            truth = gold_option(gold[question]) if question in gold else None
+            found.append(Pick(case, question, kind, option, truth, number))
+    return found
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
@@ -54,19 +60,16 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     return dict(groups)
 
 
+def per_question(items: Iterable[_Answered]) -> dict[str, list[_Answered]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.question].append(item)
+    return dict(groups)
+
+
 def first_half(cases: Iterable[CaseRow]) -> set[str]:
     """The hashes of half of the cases. Copies of a case never land in both halves."""
     return set(sorted({case.case_hash for case in cases})[::2])
-
-
-def option_of(case: CaseRow, question: str) -> str | None:
-    answer = case.answers.get(question)
-    return None if answer is None else picked(answer)
-
-
-def gold_of(case: CaseRow, question: str) -> str | None:
-    gold = case.gold.get(question)
-    return None if gold is None else gold_option(gold)
 
 
 def shared_cases(run: Run, against: Run) -> list[CasePair]:
@@ -92,11 +95,16 @@ def both_answered(cases: Iterable[CasePair]) -> list[CasePair]:
 
 
 def answer_pairs(cases: Iterable[CasePair]) -> Iterator[AnswerPair]:
+    numbers: dict[str, int] = {}
     for case, twin in cases:
+        number, gold = numbers.setdefault(case.id, len(numbers)), twin.gold | case.gold
+        ours, theirs = case.answers, twin.answers
         for question, kind in case.types.items():
-            gold = gold_of(case if question in case.gold else twin, question)
-            options = option_of(case, question), option_of(twin, question)
-            yield AnswerPair(case, twin, question, kind, *options, gold)
+            option = picked(ours[question]) if question in ours else None
+            other = picked(theirs[question]) if question in theirs else None
+            truth = gold_option(gold[question]) if question in gold else None
+            agrees = option is not None and option == other
+            yield AnswerPair(case, twin, question, kind, option, other, truth, agrees, number)
 
 
 def same_prompt(cases: Sequence[CasePair]) -> bool | None:

@@ -1,15 +1,13 @@
-"""Answers against gold and against each other, and whether a switch would cost too many."""
+"""Answers against gold and against each other."""
 
-from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from operator import attrgetter
 from statistics import fmean
-from typing import Literal
 
-import numpy as np
-
+from bench.analysis.confusion import Counts, confusion, margins
 from bench.analysis.intervals import (
     Floats,
     Interval,
@@ -17,7 +15,7 @@ from bench.analysis.intervals import (
     share_interval,
     sum_by_case,
 )
-from bench.analysis.matching import AnswerPair, Pick, answer_pairs, grouped
+from bench.analysis.matching import AnswerPair, Pick, answer_pairs, grouped, per_question
 from bench.results.rows import CaseRow
 
 
@@ -30,6 +28,8 @@ class Accuracy:
     """Each question's mean recall over its gold answers, weighted by its labelled count."""
     floor: float
     """The accuracy of always giving each question's commonest gold answer."""
+    yes_f1: float | None
+    """Over all nouls. Where yes is rare, accuracy can't tell an arm from one that says only no."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,14 @@ def accuracy(picks: Sequence[Pick]) -> Accuracy | None:
     if not labelled:
         return None
     hits, sizes = sum_by_case(
-        (pick.case.id for pick in labelled), [pick.option == pick.gold for pick in labelled]
+        [pick.number for pick in labelled], [pick.option == pick.gold for pick in labelled]
     )
+    nouls = [pick for pick in labelled if pick.type == "noul"]
     balanced, commonest = 0.0, 0
-    for some in grouped(labelled, lambda pick: pick.question).values():
-        golds = Counter(pick.gold for pick in some)
-        right = Counter(pick.gold for pick in some if pick.option == pick.gold)
-        balanced += len(some) * fmean(right[gold] / times for gold, times in golds.items())
+    for some in per_question(labelled).values():
+        counts: Counts = Counter([(pick.gold, pick.option) for pick in some])
+        golds, _ = margins(counts)
+        balanced += len(some) * fmean(counts[gold, gold] / times for gold, times in golds.items())
         commonest += max(golds.values())
     return Accuracy(
         labelled=len(labelled),
@@ -62,39 +63,67 @@ def accuracy(picks: Sequence[Pick]) -> Accuracy | None:
         accuracy_interval=share_interval(hits, sizes),
         balanced_accuracy=balanced / len(labelled),
         floor=commonest / len(labelled),
+        yes_f1=confusion(((pick.gold, pick.option) for pick in nouls), "noul").f1,
     )
 
 
 def accuracy_by_question(picks: Sequence[Pick]) -> dict[str, Accuracy]:
     """For the labelled questions that were asked more than once."""
-    groups = grouped(picks, lambda pick: pick.question).items()
+    groups = per_question(picks).items()
     return {name: found for name, some in groups if len(some) > 1 and (found := accuracy(some))}
 
 
-def difference(pairs: Sequence[AnswerPair]) -> Difference | None:
+def difference(pairs: Sequence[AnswerPair], tests: int = 1) -> Difference | None:
     wins, losses, sizes = wins_and_losses(pairs)
     if not len(sizes):
         return None
     return Difference(
         labelled=int(sizes.sum()),
         difference=float((wins.sum() - losses.sum()) / sizes.sum()),
-        interval=difference_interval(wins, losses, sizes),
+        interval=difference_interval(wins, losses, sizes, tests),
         only_right=int(wins.sum()),
         against_only_right=int(losses.sum()),
     )
+
+
+def difference_by_question(pairs: Sequence[AnswerPair]) -> dict[str, Difference]:
+    """The intervals allow for the number of questions. Empty unless there are several."""
+    groups = _recurring_questions([pair for pair in pairs if pair.gold is not None])
+    found = {name: difference(some, len(groups)) for name, some in groups.items()}
+    return {name: each for name, each in found.items() if each}
+
+
+def changes_by_question(pairs: Sequence[AnswerPair]) -> dict[str, tuple[float, Interval]]:
+    """The share of each question's answers that differ, in the manner of the function above."""
+    groups, changes = _recurring_questions(pairs), {}
+    for name, some in groups.items():
+        changed, sizes = changes_by_case(some)
+        share = float(changed.sum() / sizes.sum())
+        changes[name] = share, share_interval(changed, sizes, len(groups))
+    return changes
+
+
+def _recurring_questions(pairs: Sequence[AnswerPair]) -> dict[str, list[AnswerPair]]:
+    groups = per_question(pairs)
+    return {name: some for name, some in groups.items() if len(some) > 1 and len(groups) > 1}
+
+
+def changes_by_case(pairs: Sequence[AnswerPair]) -> list[Floats]:
+    return sum_by_case([pair.number for pair in pairs], [not pair.agrees for pair in pairs])
 
 
 def wins_and_losses(pairs: Sequence[AnswerPair]) -> list[Floats]:
     """By labelled case: where only the first arm is right, where only the other is, and size."""
     labelled = [pair for pair in pairs if pair.gold is not None]
     return sum_by_case(
-        (pair.case.id for pair in labelled),
+        [pair.number for pair in labelled],
         [pair.option == pair.gold != pair.against_option for pair in labelled],
         [pair.against_option == pair.gold != pair.option for pair in labelled],
     )
 
 
-_Confusion = Counter[tuple[str | None, str | None]]
+MIN_PICKS_TO_TELL = 5
+"""If either arm were as likely to make a pick, one would make all of these 1 time in 32."""
 
 
 @dataclass(frozen=True)
@@ -122,14 +151,14 @@ class OptionAgreement:
 
 
 def agreement(pairs: Sequence[AnswerPair]) -> Agreement:
-    hits, sizes = sum_by_case((pair.case.id for pair in pairs), [pair.agrees for pair in pairs])
+    hits, sizes = sum_by_case([pair.number for pair in pairs], [pair.agrees for pair in pairs])
     share = float(hits.sum()) / len(pairs)
-    chance = sum(map(_agreed_by_chance, _confusions(pairs).values())) / len(pairs)
+    chance = sum(map(_agreed_by_chance, _counts_by_question(pairs).values())) / len(pairs)
     scores = [
         pair for pair in pairs if pair.type == "score" and pair.option and pair.against_option
     ]
     distances = [_distance(pair.option, pair.against_option) for pair in scores]
-    expected = sum(map(_squares_by_chance, _confusions(scores).values()))
+    expected = sum(map(_squares_by_chance, _counts_by_question(scores).values()))
     return Agreement(
         questions=len(pairs),
         agreement=share,
@@ -150,7 +179,7 @@ def breakdown(
         return overall if len(some) == len(pairs) else agreement(some)
 
     types = grouped(pairs, lambda pair: pair.type).items()
-    questions = grouped(pairs, lambda pair: pair.question).items()
+    questions = per_question(pairs).items()
     by_question = {question: of(some) for question, some in questions if len(some) > 1}
     return overall, {kind: of(some) for kind, some in types}, by_question
 
@@ -158,14 +187,31 @@ def breakdown(
 def by_option(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
     """The worst first, and of those the commonest."""
     found = []
-    for question, confusion in _confusions([p for p in pairs if p.type != "regex"]).items():
-        ours, theirs = _margins(confusion)
+    for question, counts in _counts_by_question([p for p in pairs if p.type != "regex"]).items():
+        ours, theirs = margins(counts)
         for option in ours | theirs:
-            if option is not None and confusion.total() > 1:
-                counts = ours[option], theirs[option], confusion[option, option]
-                share = 2 * confusion[option, option] / (ours[option] + theirs[option])
-                found.append(OptionAgreement(question, option, *counts, share))
+            if option is not None and counts.total() > 1:
+                picks = ours[option], theirs[option], counts[option, option]
+                share = 2 * counts[option, option] / (ours[option] + theirs[option])
+                found.append(OptionAgreement(question, option, *picks, share))
     return sorted(found, key=lambda one: (one.agreement, -one.picked - one.against_picked))
+
+
+def never_picked(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
+    """Options that one arm never picks, though the other does too often for that to be chance."""
+    answered = [it for it in pairs if it.option is not None and it.against_option is not None]
+    found = [one for one in by_option(answered) if not (one.picked and one.against_picked)]
+    if not found:
+        return []
+    cases = Counter(  # the repeats of a case are no further evidence
+        (question, option)
+        for _, question, option in {
+            (pair.number, pair.question, option)
+            for pair in answered
+            for option in (pair.option, pair.against_option)
+        }
+    )
+    return [one for one in found if cases[one.question, one.option] >= MIN_PICKS_TO_TELL]
 
 
 def self_agreement(cases: Sequence[CaseRow]) -> Agreement | None:
@@ -175,76 +221,25 @@ def self_agreement(cases: Sequence[CaseRow]) -> Agreement | None:
     return agreement(pairs) if pairs else None
 
 
-def _confusions(pairs: Sequence[AnswerPair]) -> dict[str, _Confusion]:
-    return {
-        question: Counter((pair.option, pair.against_option) for pair in some)
-        for question, some in grouped(pairs, lambda pair: pair.question).items()
-    }
+def _counts_by_question(pairs: Sequence[AnswerPair]) -> dict[str, Counts]:
+    found: defaultdict[str, Counts] = defaultdict(Counter)
+    counted = Counter(map(attrgetter("question", "option", "against_option"), pairs))
+    for (question, option, against_option), times in counted.items():
+        found[question][option, against_option] = times
+    return found
 
 
-def _margins(confusion: _Confusion) -> tuple[Counter[str | None], Counter[str | None]]:
-    ours: Counter[str | None] = Counter()
-    theirs: Counter[str | None] = Counter()
-    for (option, against_option), times in confusion.items():
-        ours[option] += times
-        theirs[against_option] += times
-    return ours, theirs
-
-
-def _agreed_by_chance(confusion: _Confusion) -> float:
-    ours, theirs = _margins(confusion)
+def _agreed_by_chance(counts: Counts) -> float:
+    ours, theirs = margins(counts)
     products = (ours[option] * theirs[option] for option in ours if option is not None)
-    return sum(products) / confusion.total()
+    return sum(products) / counts.total()
 
 
-def _squares_by_chance(confusion: _Confusion) -> float:
-    ours, theirs = _margins(confusion)
+def _squares_by_chance(counts: Counts) -> float:
+    ours, theirs = margins(counts)
     squares = (ours[a] * theirs[b] * _distance(a, b) ** 2 for a, b in product(ours, theirs))
-    return sum(squares) / confusion.total()
+    return sum(squares) / counts.total()
 
 
 def _distance(level: str | None, other: str | None) -> int:
     return abs(int(level or 0) - int(other or 0))
-
-
-MAX_CASES_TO_SUGGEST = 200_000
-
-Outcome = Literal["yes", "no", "not enough data"]
-
-
-@dataclass(frozen=True)
-class Switch:
-    answer: Outcome
-    max_accuracy_drop: float
-    """A share: 0.01 is one point."""
-    basis: Literal["gold", "agreement"]
-    cases_needed: int | None = None
-    """How many labelled cases would settle it, if they went as these did."""
-
-
-def may_switch(pairs: Sequence[AnswerPair], max_drop: float) -> Switch:
-    """From the second arm of `pairs` to the first."""
-    by_case = wins_and_losses(pairs)
-    cases = len(by_case[0])
-    if not cases:
-        # Without gold, accuracy can fall by no more than the share of answers that change.
-        changed = sum_by_case((pair.case.id for pair in pairs), [not p.agrees for p in pairs])
-        safe = share_interval(*changed)[1] <= max_drop
-        return Switch("yes" if safe else "not enough data", max_drop, "agreement")
-    answer = _outcome(by_case, max_drop)
-    if answer != "not enough data":
-        return Switch(answer, max_drop, "gold")
-    multiples = range(2, MAX_CASES_TO_SUGGEST // cases + 1)
-    at = bisect_left(
-        multiples,
-        True,
-        key=lambda times: _outcome([np.tile(c, times) for c in by_case], max_drop) != answer,
-    )
-    return Switch(answer, max_drop, "gold", multiples[at] * cases if at < len(multiples) else None)
-
-
-def _outcome(by_case: Sequence[Floats], max_drop: float) -> Outcome:
-    low, high = difference_interval(*by_case)
-    if low >= -max_drop:
-        return "yes"
-    return "no" if high < -max_drop else "not enough data"

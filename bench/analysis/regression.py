@@ -1,218 +1,61 @@
-"""Whether latency regressed: a slowdown with its interval, and the rules of `bench check`.
-
-The interval comes from paired blocks if the arms took turns, and else from the spread between runs.
-"""
+"""The rules of `bench check`: what is measured against which budget, and the verdict on it all."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from statistics import geometric_mean
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import get_args
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
+from scipy.special import bdtr, bdtrc
 
-from bench.analysis.history import WINDOW_RUNS, Match, Metric, metric_value
-from bench.analysis.intervals import Floats, Interval, ratio_interval
-from bench.analysis.matching import both_answered, shared_cases
-from bench.analysis.speed import MIN_PAIRED_BLOCKS, PairedBlocks, paired_blocks
-from bench.analysis.summary import agreement_row
+from bench.analysis.history import Match, Metric, metric_value
+from bench.analysis.matching import answer_pairs, both_answered, shared_cases
+from bench.analysis.quality import changes_by_question, difference_by_question
+from bench.analysis.slowdown import (
+    ENOUGH_RUNS,
+    WINDOW_RUNS,
+    Noise,
+    Slowdown,
+    Verdict,
+    centre,
+    estimate_noise,
+    history_slowdown,
+    paired_costs,
+    paired_slowdown,
+    pairs_to_settle,
+    runs_to_settle,
+    without_spikes,
+)
+from bench.analysis.speed import (
+    QUANTILES,
+    Percentile,
+    cases_to_carry,
+    paired_blocks,
+    percentile_ms,
+)
 from bench.results.rows import LatencyRow, Run
 
-Verdict = Literal["pass", "regressed", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Slowdown:
-    """The candidate's cost over the baseline's. Above 1 is slower, for throughput too."""
-
-    ratio: float
-    interval: tuple[float, float] | None
-    confidence: float
-
-    def verdict(self, tolerance: float) -> Verdict:
-        if self.interval and self.interval[1] < 1 + tolerance:
-            return "pass"
-        if self.interval and self.interval[0] > 1 + tolerance:
-            return "regressed"
-        return "inconclusive"
-
-
-PAIRED_CONFIDENCE = 0.95
-MIN_P95_CASES = 100
-_QUANTILES = {"p50": 0.5, "p95": 0.95}
-_RESAMPLES = 1_000
-_CELLS_AT_ONCE = 50_000
-_MOST_GROWTH = 100
-
-
-def paired_costs(blocks: PairedBlocks, metric: Metric) -> tuple[float, float]:
-    """The baseline's and the candidate's: milliseconds, or wall seconds for throughput."""
-    if metric == "throughput":
-        return float(blocks.against_share_s.sum()), float(blocks.share_s.sum())
-    before, after = (
-        float(np.quantile(latency_ms, _QUANTILES[metric]))
-        for latency_ms in (blocks.against_latency_ms, blocks.latency_ms)
-    )
-    return before, after
-
-
-def paired_slowdown(blocks: PairedBlocks, metric: Metric) -> Slowdown | None:
-    """None if the arms answered no case in common, or took no measurable time."""
-    if not len(blocks.block):
-        return None
-    before, after = paired_costs(blocks, metric)
-    if not (before > 0 and after > 0):
-        return None
-    ratio = after / before
-    if len(blocks.seconds) < _least_pairs(blocks, metric):
-        return Slowdown(ratio, None, PAIRED_CONFIDENCE)
-    if metric == "throughput":
-        return Slowdown(
-            ratio, ratio_interval(blocks.seconds, blocks.against_seconds), PAIRED_CONFIDENCE
-        )
-    low, high = _bootstrap(blocks, _QUANTILES[metric])
-    return Slowdown(ratio, (min(low, ratio), max(high, ratio)), PAIRED_CONFIDENCE)
-
-
-def pairs_to_settle(
-    blocks: PairedBlocks, metric: Metric, slowdown: Slowdown, tolerance: float
-) -> int | None:
-    """How many pairs of blocks would decide this ratio. None if it is too near the tolerance."""
-    if slowdown.interval is None:
-        return _least_pairs(blocks, metric)
-    distance = math.log((1 + tolerance) / slowdown.ratio)
-    reach = math.log(slowdown.interval[distance > 0] / slowdown.ratio)
-    if 2 * reach**2 >= _MOST_GROWTH * distance**2:
-        return None
-    # An interval that only just clears the limit would do so half the time. Twice the pairs: 80%.
-    return math.ceil(2 * len(blocks.seconds) * (reach / distance) ** 2)
-
-
-def _least_pairs(blocks: PairedBlocks, metric: Metric) -> int:
-    if metric != "p95":
-        return MIN_PAIRED_BLOCKS
-    carrying_p95 = math.ceil(MIN_P95_CASES * len(blocks.seconds) / len(blocks.block))
-    return max(MIN_PAIRED_BLOCKS, carrying_p95)
-
-
-def _bootstrap(blocks: PairedBlocks, quantile: float) -> Interval:
-    """Whole pairs of blocks are resampled, since the cases of a block share its drift."""
-    pairs = len(blocks.seconds)
-    random = np.random.default_rng(0)  # the same rows must always get the same verdict
-    rounds = min(_RESAMPLES, math.ceil(_RESAMPLES * len(blocks.block) / _CELLS_AT_ONCE))
-    resamples = math.ceil(_RESAMPLES / rounds)
-    ratios = []
-    for _ in range(rounds):
-        picks = random.integers(pairs, size=(resamples, pairs))
-        picks += pairs * np.arange(resamples)[:, None]
-        times_drawn = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
-        before, after = (
-            _resampled_quantiles(latency_ms, blocks.block, times_drawn, quantile)
-            for latency_ms in (blocks.against_latency_ms, blocks.latency_ms)
-        )
-        ratios.append(after / np.maximum(before, np.finfo(float).eps))
-    # Plain percentiles are too narrow for few pairs. These are Hesterberg's expanded ones.
-    tail = ndtr(stdtrit(pairs - 1, (1 - PAIRED_CONFIDENCE) / 2) * math.sqrt(pairs / (pairs - 1)))
-    low, high = np.quantile(np.concatenate(ratios), [tail, 1 - tail])
-    return float(low), float(high)
-
-
-def _resampled_quantiles(
-    values: Floats, block: NDArray[np.intp], times_drawn: NDArray[np.intp], quantile: float
-) -> Floats:
-    """One for each row of `times_drawn`, which says how often each block counts."""
-    order = np.argsort(values)
-    ranks = np.cumsum(np.take(times_drawn, block[order], axis=1), axis=1)
-    quantiles: Floats = values[order][np.argmax(ranks >= quantile * ranks[:, -1:], axis=1)]
-    return quantiles
-
-
-# Runs made close together share their drift, which hides some noise: hence stricter than 95%.
-HISTORY_CONFIDENCE = 0.99
-# A fitted trend hides still more of it.
-TREND_CONFIDENCE = 0.999
-ENOUGH_RUNS = 10
-ASSUMED_SPREAD = 0.17
-"""What a shared cloud machine shows. It stands in for the runs that are short of `ENOUGH_RUNS`."""
-_LEAST_SPREAD = 0.005
-
-
-@dataclass(frozen=True)
-class Noise:
-    """The standard deviation of a run's log cost."""
-
-    spread: float
-    degrees_of_freedom: float
-    confidence: float = HISTORY_CONFIDENCE
-    assumed: bool = False
-
-    def margin(self, baseline_runs: int) -> float:
-        """Half the prediction interval for one new run, in logs."""
-        quantile = float(stdtrit(self.degrees_of_freedom, (1 + self.confidence) / 2))
-        return quantile * self.spread * math.sqrt(1 + 1 / baseline_runs)
-
-
-def estimate_noise(costs: Sequence[float], detrend: bool = False) -> Noise:
-    """The estimate that gives the narrowest interval.
-
-    `detrend` allows the spread round a straight line, so that a creep is not called noise.
-    """
-    logs = np.log(costs)
-    squares, freedom = float(len(logs) * logs.var()), len(logs) - 1
-    estimates = []
-    if freedom:
-        estimates.append(Noise(_spread(squares, freedom), freedom))
-    if (missing := ENOUGH_RUNS - len(logs)) > 0:
-        padded = _spread(squares + missing * ASSUMED_SPREAD**2, freedom + missing)
-        estimates.append(Noise(padded, freedom + missing, assumed=True))
-    if detrend and len(logs) > 2:
-        estimates.append(_round_trend(logs))
-    return min(estimates, key=lambda noise: noise.margin(1))
-
-
-def _round_trend(logs: Floats) -> Noise:
-    """A line also absorbs slow drift. Neighbours then err alike, and so count as fewer runs."""
-    order = np.arange(len(logs))
-    residuals = logs - np.polyval(np.polyfit(order, logs, 1), order)
-    squares = float(residuals @ residuals)
-    alike = max(0.0, float(residuals[1:] @ residuals[:-1]) / squares) if squares else 0.0
-    freedom = (len(logs) - 2) * (1 - alike) / (1 + alike)
-    return Noise(_spread(squares, freedom), freedom, TREND_CONFIDENCE)
-
-
-def _spread(squares: float, freedom: float) -> float:
-    return max(math.sqrt(squares / freedom), _LEAST_SPREAD)
-
-
-def history_slowdown(cost: float, baseline_costs: Sequence[float], noise: Noise) -> Slowdown:
-    ratio = cost / math.exp(np.log(baseline_costs).mean())
-    factor = math.exp(noise.margin(len(baseline_costs)))
-    return Slowdown(ratio, (ratio / factor, ratio * factor), noise.confidence)
-
-
-def runs_to_settle(ratio: float, tolerance: float, noise: Noise, runs: int) -> int | None:
-    """How many earlier runs as noisy as these would decide this ratio. None if no number would."""
-    distance = abs(math.log(ratio / (1 + tolerance)))
-    enough = (
-        count
-        for count in range(max(runs + 1, 2), WINDOW_RUNS + 1)
-        if Noise(noise.spread, count - 1).margin(count) < distance
-    )
-    return next(enough, None)
-
-
 _ROUNDING = 1e-9
+
+CasesOf = Callable[[LatencyRow], Run | None]
+"""The run behind a summary. None if its file is not at hand."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    metric: Metric = "p50"
+    named_metrics: Sequence[Metric] = ()
     tolerance: float = 0.1
     max_accuracy_drop: float | None = None
     """In points, as is the next."""
     max_agreement_drop: float | None = None
+    max_latency_ms: Mapping[Percentile, float] = field(default_factory=dict)
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        return self.named_metrics or get_args(Metric)
+
+    @property
+    def judges_answers(self) -> bool:
+        return (self.max_accuracy_drop, self.max_agreement_drop) != (None, None)
 
 
 @dataclass(frozen=True)
@@ -235,27 +78,78 @@ class Finding:
     after: float | None
     verdict: Verdict | None
     """None for a figure that is only reported."""
+    question: str | None = None
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """A percentile against the most that `--max-latency` allows."""
+
+    percentile: Percentile
+    most_ms: float
+    ms: float | None
+    cases_over: int
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
 class Check:
     match: Match
     gate: Gate
-    speed: Speed | None = None
+    speeds: dict[Metric, Speed | None] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    ceilings: list[Ceiling] = field(default_factory=list)
+    cut_short: list[tuple[LatencyRow, int]] = field(default_factory=list)
+    """The runs whose files have lost cases, each with how many are left."""
+    by_question: bool = True
+    """False if the budgets for answers could be checked only overall."""
+
+    def speed_verdict(self, metric: Metric) -> Verdict | None:
+        """None for a tail that nobody named, unless it is shown to pass or to be slower."""
+        speed = self.speeds[metric]
+        verdict = speed.slowdown.verdict(self.gate.tolerance) if speed else "inconclusive"
+        if verdict != "inconclusive" or metric != "p95" or self.gate.named_metrics:
+            return verdict
+        if speed is None or speed.slowdown.interval is None:
+            return None
+        looks_over = speed.slowdown.ratio > 1 + self.gate.tolerance
+        return verdict if looks_over and speed.slowdown.interval[0] > 1 else None
 
     @property
-    def speed_verdict(self) -> Verdict:
-        return self.speed.slowdown.verdict(self.gate.tolerance) if self.speed else "inconclusive"
+    def accepted(self) -> bool:
+        return self.match.candidate.run in self.match.accepted
+
+    @property
+    def unfounded(self) -> bool:
+        """Whether a run or a baseline is missing, in whole or in part."""
+        match = self.match
+        has_baseline = match.baselines or match.mode == "absolute" or self.accepted
+        return not (match.candidate.complete and has_baseline) or bool(self.cut_short)
 
     @property
     def verdict(self) -> Verdict:
-        return worst([self.speed_verdict, *(finding.verdict for finding in self.findings)])
+        return worst(
+            [
+                "inconclusive" if self.unfounded else None,
+                *map(self.speed_verdict, self.speeds),
+                *(each.verdict for each in self.findings),
+                *(each.verdict for each in self.ceilings),
+            ]
+        )
 
     @property
     def unchecked(self) -> bool:
-        """Whether something that was asked for had nothing to be compared with."""
-        return not self.speed or any(finding.verdict == "inconclusive" for finding in self.findings)
+        """Whether something that was asked for could not be measured at all."""
+        short_of_tail = self.match.candidate.cases < cases_to_carry("p95")
+        return (
+            self.unfounded
+            or any(
+                speed is None and self.speed_verdict(name) and not (name == "p95" and short_of_tail)
+                for name, speed in self.speeds.items()
+            )
+            or any(each.verdict == "inconclusive" for each in self.findings)
+            or any(each.ms is None for each in self.ceilings)
+        )
 
 
 def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
@@ -265,56 +159,175 @@ def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
     return "inconclusive" if "inconclusive" in found else "pass"
 
 
-def check(match: Match, gate: Gate, runs: tuple[Run, Run] | None = None) -> Check:
-    """`runs` are the candidate and its newest baseline, which pairing and agreement need."""
-    if not match.baselines or not match.candidate.complete:
+def exit_status(checks: Sequence[Check], *, allow_inconclusive: bool = False) -> int:
+    verdict = worst(check.verdict for check in checks)
+    excused = allow_inconclusive and not any(check.unchecked for check in checks)
+    return 1 if verdict == "regressed" else 0 if verdict == "pass" or excused else 3
+
+
+def check(match: Match, gate: Gate, cases_of: CasesOf = lambda _: None) -> Check:
+    candidate = match.candidate
+    if not candidate.complete:
         return Check(match, gate)
-    if match.mode == "paired":
-        speed = _paired_speed(*runs, gate) if runs else None
-    else:
-        speed = _history_speed(match, gate)
+    if match.mode in ("history", "pinned") and match.baselines:
+        match = _without_regressions(match, gate, cases_of)
+    if cut_short := list(_cut_short(match, gate, cases_of)):
+        return Check(match, gate, cut_short=cut_short)
+    run = cases_of(candidate)
+    ceilings = [_ceiling(run, *budget) for budget in gate.max_latency_ms.items()] if run else []
+    if match.mode == "absolute":
+        return Check(match, gate, findings=[_failures(0, candidate)], ceilings=ceilings)
+    if not match.baselines or candidate.run in match.accepted:
+        return Check(match, gate, ceilings=ceilings)
+    return replace(_compared(match, gate, cases_of), ceilings=ceilings)
+
+
+def _cut_short(match: Match, gate: Gate, cases_of: CasesOf) -> Iterator[tuple[LatencyRow, int]]:
+    """A summary may be kept without its file, unless the check needs the cases."""
+    paired = match.mode == "paired"
+    needed = [(match.candidate, paired or bool(gate.max_latency_ms))]
+    if match.baselines and (paired or gate.judges_answers):
+        needed.append((match.baselines[-1], paired))
+    for row, is_needed in needed:
+        run = cases_of(row)
+        left = len(run.cases) if run else 0
+        if left < row.cases and (run or is_needed):
+            yield row, left
+
+
+def _without_regressions(match: Match, gate: Gate, cases_of: CasesOf) -> Match:
+    """Each earlier run is judged as it would have been in its day, and kept only if it held up."""
+
+    def regressed(row: LatencyRow, baselines: list[LatencyRow], noise: list[LatencyRow]) -> bool:
+        then = Match(row, match.mode, baselines[-WINDOW_RUNS:], noise[-WINDOW_RUNS:])
+        return bool(baselines) and _compared(then, gate, cases_of).verdict == "regressed"
+
+    if match.mode == "pinned":
+        pinned, steady = match.baselines[-WINDOW_RUNS:], list[LatencyRow]()
+        pinned_ids = {row.run for row in match.baselines}
+        for row in match.noise_runs:
+            if row.run in pinned_ids or not regressed(row, pinned, steady):
+                steady.append(row)
+        return replace(match, baselines=pinned, noise_runs=steady[-WINDOW_RUNS:])
+
+    sound: list[LatencyRow] = []
+    former: list[LatencyRow] = []
+    unaccepted: list[LatencyRow] = []
+
+    def noise_runs() -> list[LatencyRow]:
+        """A baseline that has just started afresh can't yet show the machine's noise."""
+        return sound if len(sound) >= min(len(former), ENOUGH_RUNS) else former
+
+    for row in match.baselines:
+        if row.run in match.accepted:
+            former, sound, unaccepted = noise_runs(), [row], []
+        elif regressed(row, sound, noise_runs()):
+            unaccepted.append(row)
+        else:
+            sound, unaccepted = [*sound, row][-WINDOW_RUNS:], []
+    return replace(match, baselines=sound, noise_runs=noise_runs(), unaccepted=unaccepted)
+
+
+def _compared(match: Match, gate: Gate, cases_of: CasesOf) -> Check:
     before, after = match.baselines[-1], match.candidate
-    failed: Verdict = "regressed" if after.failed > before.failed else "pass"
-    findings = [
-        Finding("failed_cases", before.failed, after.failed, failed),
-        *_counts(before, after, gate, judged=match.mode != "paired"),
-    ]
+    paired = match.mode == "paired"
+    run, baseline = (
+        cases_of(row) if paired or gate.judges_answers else None for row in (after, before)
+    )
+    if not paired:
+        speeds = {metric: _history_speed(match, metric, gate) for metric in gate.metrics}
+    elif run and baseline:
+        speeds = _paired_speeds(run, baseline, gate)
+    else:
+        speeds = dict.fromkeys(gate.metrics)
+    findings = [_failures(before.failed, after), *_counts(before, after, gate, judged=not paired)]
     if after.accuracy is not None or gate.max_accuracy_drop is not None:
         findings.append(_drop("accuracy", before.accuracy, after.accuracy, gate.max_accuracy_drop))
-    if runs or gate.max_agreement_drop is not None:
-        agreement = agreement_row(*runs).agreement if runs else None
-        findings.append(_drop("agreement", 1.0, agreement, gate.max_agreement_drop))
-    return Check(match, gate, speed, findings)
+    if run and baseline:
+        findings += _answers(run, baseline, gate)
+    elif gate.max_agreement_drop is not None:
+        findings.append(Finding("agreement", 1.0, None, "inconclusive"))
+    by_question = (
+        bool(run and baseline) or not gate.judges_answers or after.questions <= after.cases
+    )
+    return Check(match, gate, speeds, findings, by_question=by_question)
 
 
-def _paired_speed(run: Run, baseline: Run, gate: Gate) -> Speed | None:
+def _paired_speeds(run: Run, baseline: Run, gate: Gate) -> dict[Metric, Speed | None]:
     cases = shared_cases(run, baseline)
     blocks = paired_blocks(run, baseline, cases)
-    slowdown = paired_slowdown(blocks, gate.metric)
-    if slowdown is None:
-        return None
-    before, after = paired_costs(blocks, gate.metric)
-    if gate.metric == "throughput":
-        questions = sum(len(case.types) for case, _ in both_answered(cases))
-        before, after = questions / before, questions / after
-    needed = pairs_to_settle(blocks, gate.metric, slowdown, gate.tolerance)
-    return Speed(before, after, slowdown, len(blocks.seconds), needed)
+    answered = both_answered(cases)
+    speeds: dict[Metric, Speed | None] = dict.fromkeys(gate.metrics)
+    if 2 * len(answered) <= len(cases):  # the few that both answered don't speak for the rest
+        return speeds
+    for metric in gate.metrics:
+        if slowdown := paired_slowdown(blocks, metric):
+            before, after = paired_costs(blocks, metric)
+            if metric == "throughput":
+                questions = sum(len(case.types) for case, _ in answered)
+                before, after = questions / before, questions / after
+            needed = pairs_to_settle(blocks, slowdown, gate.tolerance)
+            speeds[metric] = Speed(before, after, slowdown, len(blocks.seconds), needed)
+    return speeds
 
 
-def _history_speed(match: Match, gate: Gate) -> Speed | None:
-    power = -1 if gate.metric == "throughput" else 1
+def _history_speed(match: Match, metric: Metric, gate: Gate) -> Speed | None:
+    power = -1 if metric == "throughput" else 1
 
     def costs(rows: Sequence[LatencyRow]) -> list[float]:
-        return [value**power for row in rows if (value := metric_value(row, gate.metric))]
+        known = [value**power for row in rows if (value := metric_value(row, metric))]
+        return known and without_spikes(known)
 
-    after, earlier = metric_value(match.candidate, gate.metric), costs(match.baselines)
+    after, earlier = metric_value(match.candidate, metric), costs(match.baselines)
     if not after or not earlier:
         return None
-    since_pinned = match.noise_runs != match.baselines
-    noise = estimate_noise(costs(match.noise_runs) or earlier, detrend=since_pinned)
-    slowdown = history_slowdown(after**power, earlier, noise)
-    needed = runs_to_settle(slowdown.ratio, gate.tolerance, noise, len(earlier))
-    return Speed(geometric_mean(earlier) ** power, after, slowdown, len(earlier), needed, noise)
+    if match.noise_runs == match.baselines:
+        noise = estimate_noise(earlier)
+    else:
+        noise = estimate_noise(costs(match.noise_runs) or earlier, detrend=match.mode == "pinned")
+    slowdown = history_slowdown(after**power, earlier, noise, len(gate.metrics))
+    needed = None
+    if slowdown.verdict(gate.tolerance) == "inconclusive":
+        needed = runs_to_settle(slowdown.ratio, gate.tolerance, noise, len(earlier))
+    return Speed(centre(earlier) ** power, after, slowdown, len(earlier), needed, noise)
+
+
+def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> Ceiling:
+    """A binomial test on the cases over the budget, of which a failed case is one."""
+    cases, allowed = run.cases, 1 - QUANTILES[percentile]
+    over = sum(case.error is not None or case.latency_ms > most_ms for case in cases)
+    verdict: Verdict = "inconclusive"
+    if bdtr(over, len(cases), allowed) <= 0.05:
+        verdict = "pass"
+    elif over and bdtrc(over - 1, len(cases), allowed) <= 0.01:
+        verdict = "regressed"
+    return Ceiling(percentile, most_ms, percentile_ms(cases, percentile), over, verdict)
+
+
+def _failures(before: int, after: LatencyRow) -> Finding:
+    verdict: Verdict = "regressed" if after.failed > before else "pass"
+    return Finding("failed_cases", before, after.failed, verdict)
+
+
+def _answers(run: Run, baseline: Run, gate: Gate) -> Iterator[Finding]:
+    """Agreement, and each question that is proven to be over a budget."""
+    pairs = list(answer_pairs(shared_cases(run, baseline)))
+    if gate.max_accuracy_drop is not None:
+        for name, found in difference_by_question(pairs).items():
+            if 100 * found.interval[1] < -gate.max_accuracy_drop:
+                right = (
+                    p.gold is not None and p.against_option == p.gold
+                    for p in pairs
+                    if p.question == name
+                )
+                before = sum(right) / found.labelled
+                yield Finding("accuracy", before, before + found.difference, "regressed", name)
+    agreement = sum(pair.agrees for pair in pairs) / len(pairs) if pairs else None
+    yield _drop("agreement", 1.0, agreement, gate.max_agreement_drop)
+    if gate.max_agreement_drop is not None:
+        for name, (changed, (least, _)) in changes_by_question(pairs).items():
+            if 100 * least > gate.max_agreement_drop:
+                yield Finding("agreement", 1.0, 1 - changed, "regressed", name)
 
 
 def _counts(before: LatencyRow, after: LatencyRow, gate: Gate, judged: bool) -> Iterator[Finding]:

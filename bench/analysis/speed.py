@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from bench.analysis.matching import CasePair, both_answered
 from bench.results.rows import CaseRow, Run
 
 MIN_PAIRED_BLOCKS = 6
+
+Percentile = Literal["p50", "p95", "p99"]
+QUANTILES: dict[Percentile, float] = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 
 
 @dataclass(frozen=True)
@@ -152,18 +156,16 @@ class Timing:
     cost_per_1000_cases: float | None
 
 
-def cases_to_carry(quantile: float) -> int:
-    """With fewer, the slowest case of all is under the true quantile more than 1 time in 20."""
-    return next(cases for cases in range(1, 10_000) if quantile**cases <= 0.05)
+def cases_to_carry(percentile: Percentile) -> int:
+    """With fewer, the slowest case of all is under the true tail more than 1 time in 20."""
+    quantile = QUANTILES[percentile]
+    return math.ceil(math.log(0.05, quantile)) if quantile > 0.5 else 1
 
 
 def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
     """Over `cases`, which may be a part of the run's."""
     answered = [case for case in cases if case.error is None]
-    p50_ms, p95_ms, p99_ms = (
-        latency_quantile_ms(cases, quantile) if len(cases) >= cases_to_carry(quantile) else None
-        for quantile in (0.5, 0.95, 0.99)
-    )
+    p50_ms, p95_ms, p99_ms = (percentile_ms(cases, name) for name in QUANTILES)
     waits_ms = [case.wait_ms for case in answered if case.wait_ms is not None]
     first_tokens_ms = [case.first_token_ms for case in answered if case.first_token_ms is not None]
     mean_ms = fmean(case.latency_ms for case in answered) if answered else None
@@ -186,10 +188,12 @@ def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
     )
 
 
-def latency_quantile_ms(cases: Sequence[CaseRow], quantile: float) -> float | None:
-    """A failed case ranks as slower than any answer. None if the quantile falls among those."""
+def percentile_ms(cases: Sequence[CaseRow], percentile: Percentile) -> float | None:
+    """None if the cases are too few, or if it falls among failures, which rank as the slowest."""
+    if len(cases) < cases_to_carry(percentile):
+        return None
     answered_ms = sorted(case.latency_ms for case in cases if case.error is None)
-    rank = quantile * (len(cases) - 1)
+    rank = QUANTILES[percentile] * (len(cases) - 1)
     below, above = math.floor(rank), math.ceil(rank)
     if not answered_ms or above >= len(answered_ms):
         return None

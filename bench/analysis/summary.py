@@ -13,7 +13,7 @@ from bench.analysis.quality import accuracy
 from bench.analysis.speed import (
     block_seconds,
     cost_per_1000_cases,
-    latency_quantile_ms,
+    percentile_ms,
     questions_per_s,
     token_counts,
 )
@@ -38,8 +38,8 @@ def latency_row(run: Run) -> LatencyRow:
             "questions": sum(len(case.types) for case in run.cases),
             "failed": len(run.cases) - len(answered),
             "unsent": max(0, unsent),
-            "p50_ms": latency_quantile_ms(run.cases, 0.5),
-            "p95_ms": latency_quantile_ms(run.cases, 0.95),
+            "p50_ms": percentile_ms(run.cases, "p50"),
+            "p95_ms": percentile_ms(run.cases, "p95"),
             "questions_per_s": questions_per_s(run, run.cases),
             "accuracy": marked.accuracy if marked else None,
             "floor": marked.floor if marked else None,

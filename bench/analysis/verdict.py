@@ -8,14 +8,16 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from bench.analysis.calibration import Calibration, Fallback, calibration, fallback
-from bench.analysis.causes import Cause, Control, Disagreement, Witnesses, explain, letters_control
+from bench.analysis.causes import Control, Witnesses, letters_control
+from bench.analysis.confusion import Confusion, confusion
 from bench.analysis.fairness import caveats
 from bench.analysis.matching import (
+    AnswerPair,
     CasePair,
     Pick,
     answer_pairs,
     both_answered,
-    grouped,
+    per_question,
     picks,
     same_prompt,
     shared_cases,
@@ -25,16 +27,17 @@ from bench.analysis.quality import (
     Agreement,
     Difference,
     OptionAgreement,
-    Switch,
     accuracy,
     accuracy_by_question,
     breakdown,
     by_option,
     difference,
-    may_switch,
+    difference_by_question,
+    never_picked,
     self_agreement,
 )
 from bench.analysis.speed import Speedup, Timing, speedup, timing
+from bench.analysis.switch import Switch, may_switch
 from bench.errors import BenchError
 from bench.results.rows import CaseRow, Run, RunRow
 
@@ -124,9 +127,12 @@ class ArmFigures:
     cases: int
     questions: int
     failed: int
+    commonest_error: str | None
     timing: Timing
     gold: Accuracy | None
     gold_by_question: dict[str, Accuracy]
+    confusions: dict[str, Confusion]
+    """Against gold, by question."""
     calibration: Calibration | None
     self_agreement: Agreement | None
     option_mass: dict[str, float]
@@ -153,7 +159,11 @@ class PairFigures:
     by_type: dict[str, Agreement]
     by_question: dict[str, Agreement]
     by_option: list[OptionAgreement]
+    never_picked: list[OptionAgreement]
+    confusions: dict[str, Confusion]
+    """By question, with the other arm's answers as the expected ones."""
     accuracy_difference: Difference | None
+    difference_by_question: dict[str, Difference]
     fallback: Fallback | None
     letters_control: Control | None
     switch: Switch | None
@@ -161,7 +171,7 @@ class PairFigures:
 
 def arm_figures(run: Run, cases: Sequence[CaseRow]) -> ArmFigures:
     header, picked = run.header, picks(cases)
-    answered = grouped((pick for pick in picked if pick.option is not None), lambda p: p.question)
+    answered = per_question(pick for pick in picked if pick.option is not None)
     return ArmFigures(
         run=header.run,
         label=header.label,
@@ -172,9 +182,11 @@ def arm_figures(run: Run, cases: Sequence[CaseRow]) -> ArmFigures:
         cases=len(cases),
         questions=len(picked),
         failed=sum(case.error is not None for case in cases),
+        commonest_error=commonest_error(cases),
         timing=timing(run, cases),
         gold=accuracy(picked),
         gold_by_question=accuracy_by_question(picked),
+        confusions=_against_gold(picked),
         calibration=calibration(picked, _own_temperature(run)),
         self_agreement=self_agreement(cases) if header.settings.repeat > 1 else None,
         option_mass={
@@ -201,6 +213,9 @@ def pair_figures(
     pairs = list(answer_pairs(cases))
     overall, by_type, by_question = breakdown(pairs)
     saved_ms = [twin.latency_ms - case.latency_ms for case, twin in both_answered(cases)]
+    switch = None
+    if max_accuracy_drop is not None:
+        switch = may_switch(pairs, max_accuracy_drop, complete=run.complete and against.complete)
     return PairFigures(
         run=ours.run,
         against_run=theirs.run,
@@ -217,11 +232,36 @@ def pair_figures(
         by_type=by_type,
         by_question=by_question,
         by_option=by_option(pairs),
+        never_picked=never_picked(pairs),
+        confusions=_against_each_other(pairs),
         accuracy_difference=difference(pairs),
+        difference_by_question=difference_by_question(pairs),
         fallback=fallback(pairs, (ours.label, theirs.label), disagreement_budget),
         letters_control=letters_control(pairs, ours, theirs, witnesses),
-        switch=None if max_accuracy_drop is None else may_switch(pairs, max_accuracy_drop),
+        switch=switch,
     )
+
+
+def commonest_error(cases: Sequence[CaseRow]) -> str | None:
+    errors = Counter(case.error for case in cases if case.error is not None)
+    return max(errors, key=errors.__getitem__, default=None)
+
+
+def _against_gold(picked: Sequence[Pick]) -> dict[str, Confusion]:
+    groups = per_question(pick for pick in picked if pick.gold is not None)
+    return {
+        name: confusion(((pick.gold, pick.option) for pick in some), some[0].type)
+        for name, some in groups.items()
+        if len(some) > 1 and some[0].type != "regex"
+    }
+
+
+def _against_each_other(pairs: Sequence[AnswerPair]) -> dict[str, Confusion]:
+    return {
+        name: confusion(((pair.against_option, pair.option) for pair in some), some[0].type)
+        for name, some in per_question(pairs).items()
+        if len(some) > 1 and some[0].type != "regex"
+    }
 
 
 def _own_temperature(run: Run) -> float:
@@ -239,7 +279,7 @@ def _constant(answered: Sequence[Pick]) -> bool:
     return (
         len(options) == 1
         and {pick.gold for pick in answered} - {None} != options
-        and len({pick.case.id for pick in answered}) >= MIN_ANSWERS_TO_CALL_CONSTANT
+        and len({pick.number for pick in answered}) >= MIN_ANSWERS_TO_CALL_CONSTANT
     )
 
 
@@ -249,46 +289,31 @@ class Verdict:
     pairs: list[PairFigures]
     pivot: str
     """The label of the baseline, or else of the first arm."""
+    headers: dict[str, RunRow]
+    """By label."""
 
     @property
     def main_pairs(self) -> list[PairFigures]:
         return [pair for pair in self.pairs if self.pivot in (pair.label, pair.against_label)]
 
-
-@dataclass(frozen=True)
-class Explanation:
-    ours: RunRow
-    theirs: RunRow
-    questions: int
-    disagreements: list[Disagreement]
-
-    @property
-    def causes(self) -> dict[Cause, int]:
-        """The commonest first."""
-        return dict(Counter(found.cause for found in self.disagreements).most_common())
+    def option_name(self, question: str, option: str) -> str:
+        return self.headers[self.pivot].option_name(question, option)
 
 
 def judge(
     lineup: Lineup, *, disagreement_budget: float = 0.01, max_accuracy_drop: float | None = None
 ) -> Verdict:
-    """With `max_accuracy_drop`, each arm is weighed as a replacement for the pivot."""
+    """With `max_accuracy_drop`, the first arm of each main pair is weighed to replace the other."""
+    main = {id(match) for match in lineup.main_pairs}
     pairs = [
         pair_figures(
             *match,
             lineup.witnesses,
             disagreement_budget=disagreement_budget,
-            max_accuracy_drop=max_accuracy_drop if match.against is lineup.pivot else None,
+            max_accuracy_drop=max_accuracy_drop if id(match) in main else None,
         )
         for match in lineup.pairs
     ]
     arms = [arm_figures(run, lineup.compared_cases(run)) for run in lineup.runs]
-    return Verdict(arms, pairs, lineup.pivot.header.label)
-
-
-def explain_all(lineup: Lineup, matches: Sequence[RunPair]) -> list[Explanation]:
-    explanations = []
-    for run, against, cases in matches:
-        pairs = list(answer_pairs(cases))
-        found = explain(pairs, run.header, against.header, lineup.witnesses)
-        explanations.append(Explanation(run.header, against.header, len(pairs), found))
-    return explanations
+    headers = {run.header.label: run.header for run in lineup.runs}
+    return Verdict(arms, pairs, lineup.pivot.header.label, headers)

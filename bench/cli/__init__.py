@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import threading
+from contextlib import suppress
 
 import typer
 
@@ -12,13 +13,15 @@ from bench.cli.check import check, export, history
 from bench.cli.compare import compare, explain, report
 from bench.cli.group import ConfiguredGroup, TidyCommand
 from bench.cli.listings import backends, prompt, tasks
-from bench.cli.messages import show, show_log
-from bench.cli.run import run
+from bench.cli.messages import OutputError, guard_output, show, show_log
+from bench.cli.run import INTERRUPTED, run
 from bench.cli.serve import serve
 from bench.cli.sweep import sweep
 from bench.errors import BenchError
 
 _EXIT_GRACE_S = 0.7
+_PIPE_CLOSED = 141
+"""What a shell reports of a program that a closed pipe has killed."""
 
 app = typer.Typer(
     cls=ConfiguredGroup,
@@ -41,20 +44,34 @@ def _options() -> None:
 
 def main() -> None:
     logging.getLogger("bench").propagate = False  # an engine may give the root a handler too
+    guard_output()
+    try:
+        _run_command()
+    except OutputError as error:
+        if isinstance(error.cause, BrokenPipeError):
+            _leave(_PIPE_CLOSED)
+        with suppress(OutputError):
+            show(f"bench: Cannot write the output: {error.cause.strerror}.")
+        _leave(2)
+
+
+def _run_command() -> None:
     try:
         app()
     except BenchError as error:
         show(f"bench: {error}")
         _leave(2)
     except SystemExit as leaving:
-        if leaving.code == 130:
-            _leave(130)
+        sys.stdout.flush()  # here, where a failure can still change the status
+        if leaving.code == INTERRUPTED:
+            _leave(INTERRUPTED)
         raise
 
 
 def _leave(status: int) -> None:
     """Python waits for every thread at exit, and a call to an engine may never come back."""
-    sys.stdout.flush()
+    with suppress(OutputError):
+        sys.stdout.flush()
     watchdog = threading.Timer(_EXIT_GRACE_S, os._exit, [status])
     watchdog.daemon = True
     watchdog.start()

@@ -3,26 +3,18 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from bench.budgets import DEFAULT_TOLERANCE
 from bench.cli import options
-from bench.cli.options import parse_points, parse_tolerance
-from bench.errors import BenchError
 from bench.settings import DEFAULT_RESULTS
-
-if TYPE_CHECKING:
-    from bench.analysis.regression import Check
-
-MetricName = Annotated[
-    Literal["p50", "p95", "throughput"],
-    Option("--metric", metavar="NAME", help="p50, p95 or throughput."),
-]
 
 
 def check(
+    context: typer.Context,
     runs: Annotated[
         list[str] | None,
         Argument(metavar="RUN", help="Runs, groups or labels. Default: each arm's newest."),
@@ -35,8 +27,17 @@ def check(
             "Default: each arm's earlier runs.",
         ),
     ] = None,
-    tolerance: Annotated[str, Option(metavar="N%", help="The slowdown that is allowed.")] = "10%",
-    metric: MetricName = "p50",
+    tolerance: Annotated[
+        str, Option(metavar="N%", help="The slowdown that is allowed.")
+    ] = DEFAULT_TOLERANCE,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="p50, p95 or throughput. Repeatable. Default: all three."),
+    ] = None,
+    max_latency: Annotated[
+        list[str] | None,
+        Option(metavar="p95=300ms", help="A budget that needs no baseline. Repeatable."),
+    ] = None,
     max_accuracy_drop: Annotated[
         str | None, Option(metavar="POINTS", help="Fail if accuracy falls by more.")
     ] = None,
@@ -47,6 +48,12 @@ def check(
     allow_inconclusive: Annotated[
         bool, Option("--allow-inconclusive", help="Exit 0 if inconclusive, given a baseline.")
     ] = False,
+    accept: Annotated[
+        bool, Option("--accept", help="Start each checked arm's baseline afresh from this run.")
+    ] = False,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a test case for each arm and budget.")
+    ] = None,
     markdown: Annotated[
         Path | None,
         Option(metavar="FILE", help="Also append Markdown to this file, such as a job summary."),
@@ -55,34 +62,35 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether latency regressed: pass (exit 0), regressed (1) or inconclusive (3)."""
-    from bench.analysis.regression import Gate
-    from bench.report.check import checks_document, checks_json, checks_markdown
+    from bench.analysis.regression import exit_status
+    from bench.checking import check_results
+    from bench.report.check import checks_document, checks_json, checks_junit, checks_markdown
     from bench.report.terminal import print_document
     from bench.results.store import Results, write_output
-    from bench.stored import check_results
 
-    gate = Gate(
-        metric=metric,
-        tolerance=parse_tolerance(tolerance),
-        max_accuracy_drop=parse_points("--max-accuracy-drop", max_accuracy_drop),
-        max_agreement_drop=parse_points("--max-agreement-drop", max_agreement_drop),
+    store, source = Results(results), context.get_parameter_source("tolerance")
+    checks = check_results(
+        store,
+        runs or (),
+        baseline=baseline,
+        tolerance=None if source and source.name == "DEFAULT" else tolerance,
+        metrics=metric or (),
+        max_accuracy_drop=max_accuracy_drop,
+        max_agreement_drop=max_agreement_drop,
+        max_latency=max_latency or (),
+        accept=accept,
     )
-    checks = check_results(Results(results), gate, baseline, runs or ())
-    if as_json:
-        print(json.dumps(checks_json(checks), indent=2))
-    else:
-        print_document(checks_document(checks))
+    status = exit_status(checks, allow_inconclusive=allow_inconclusive)
+    # Files come first, since a reader of the output may leave before its end.
     if markdown:
-        write_output(markdown, checks_markdown(checks).encode(), append=True)
-    raise typer.Exit(_exit_status(checks, allow_inconclusive))
-
-
-def _exit_status(checks: "list[Check]", allow_inconclusive: bool) -> int:
-    verdicts = {check.verdict for check in checks}
-    if "regressed" in verdicts:
-        return 1
-    excused = allow_inconclusive and not any(check.unchecked for check in checks)
-    return 0 if verdicts == {"pass"} or excused else 3
+        write_output(markdown, checks_markdown(checks, store.commands).encode(), append=True)
+    if junit:
+        write_output(junit, checks_junit(checks, store.commands, excused=status == 0))
+    if as_json:
+        print(json.dumps(checks_json(checks, store.commands), indent=2))
+    else:
+        print_document(checks_document(checks, store.commands))
+    raise typer.Exit(status)
 
 
 def history(
@@ -90,31 +98,25 @@ def history(
         list[str] | None,
         Argument(metavar="RUN", help="Only the series of these labels, runs or groups."),
     ] = None,
-    metric: MetricName = "p50",
+    metric: Annotated[
+        Literal["p50", "p95", "throughput", "accuracy", "agreement"],
+        Option(metavar="NAME", help="p50, p95, throughput, accuracy or agreement."),
+    ] = "p50",
     last: Annotated[int, Option(metavar="N", min=1, help="Runs to show of each series.")] = 30,
     results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
-    """Show each arm's speed over time, and what changed between runs."""
-    from bench.analysis.history import Series, all_series
+    """Show each arm's speed or answers over time, and what changed between runs."""
     from bench.report.history import history_document, history_json
     from bench.report.terminal import print_document
     from bench.results.store import Results
-    from bench.stored import chosen, stored_summaries
+    from bench.stored import read_tracks
 
-    rows = stored_summaries(Results(results))
-    wanted = {row.run for row in chosen(rows, runs or ())}
-    histories = [
-        Series(series.rows[-last:])
-        for series in all_series(rows)
-        if any(row.run in wanted for row in series.rows)
-    ]
-    if not histories:
-        raise BenchError("No such run is complete. `bench run --resume RUN` finishes one.")
+    tracks = read_tracks(Results(results), runs or (), metric, last)
     if as_json:
-        print(json.dumps(history_json(histories, metric), indent=2))
+        print(json.dumps(history_json(tracks, metric), indent=2))
     else:
-        print_document(history_document(histories, metric))
+        print_document(history_document(tracks, metric))
 
 
 def export(
@@ -140,7 +142,8 @@ def export(
     from bench.results.store import Results, write_output
     from bench.stored import chosen, stored_summaries
 
-    rows = chosen(stored_summaries(Results(results)), runs or ())
+    store = Results(results)
+    rows = chosen(store, stored_summaries(store), runs or ())
     named_json = output is not None and output.suffix.lower() == ".json"
     as_csv = file_format == "csv" or (file_format is None and not named_json)
     text = to_csv(rows) if as_csv else to_github_action_benchmark(rows)

@@ -1,17 +1,16 @@
 """`bench compare`, `explain` and `report`: the verdict on stored runs."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from bench.budgets import DEFAULT_DISAGREEMENT, parse_accuracy_drop, parse_budget, parse_points
 from bench.cli import options
 from bench.cli.messages import show
-from bench.cli.options import parse_budget, parse_points
 from bench.errors import BenchError
 from bench.settings import DEFAULT_RESULTS
-
-DEFAULT_BUDGET = "1%"
 
 Runs = Annotated[
     list[str] | None,
@@ -37,46 +36,58 @@ DisagreementBudget = Annotated[
         help="For the fallback threshold: the disagreement allowed where a readout answers alone.",
     ),
 ]
-
-
-def accuracy_drop(points: str | None, baseline: str | None) -> float | None:
-    drop = parse_points("--max-accuracy-drop", points)
-    if drop is not None and baseline is None:
-        raise BenchError(
-            "--max-accuracy-drop needs --baseline LABEL, the arm that you would leave."
-        )
-    return None if drop is None else drop / 100
+Questions = Annotated[
+    list[str] | None, Option("--question", metavar="ID", help="Show this question. Repeatable.")
+]
+_REPORTS_DROP = 0.01
 
 
 def compare(
     runs: Runs = None,
     baseline: Baseline = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
-    disagreement_budget: DisagreementBudget = DEFAULT_BUDGET,
+    disagreement_budget: DisagreementBudget = DEFAULT_DISAGREEMENT,
+    question: Questions = None,
     results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Say which arm is faster, how often they agree, and whether to switch."""
+    from bench.analysis.explanation import Filter
     from bench.analysis.verdict import judge
     from bench.report.terminal import print_document
     from bench.report.verdict import verdict_document, verdict_json
     from bench.results.store import Results
     from bench.stored import read_lineup, without_garbage_collection
 
-    drop = accuracy_drop(max_accuracy_drop, baseline)
+    drop = parse_accuracy_drop(max_accuracy_drop, baseline)
     budget = parse_budget(disagreement_budget)
+    store = Results(results)
     with without_garbage_collection():
-        lineup = read_lineup(Results(results), runs or (), baseline)
+        lineup = read_lineup(store, runs or (), baseline)
+        Filter(questions=question or ()).check(lineup)
         verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)
         del lineup  # or the collector would go through every row as soon as it is back
     if as_json:
-        print(verdict_json(verdict))
+        print(json.dumps(verdict_json(verdict, store.commands), indent=2))
     else:
-        print_document(verdict_document(verdict))
+        print_document(verdict_document(verdict, store.commands, question or ()))
 
 
 def explain(
     runs: Runs = None,
+    question: Questions = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Where an arm picked this. Repeatable.")
+    ] = None,
+    cause: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Such as near-tie or failure. Repeatable.")
+    ] = None,
+    right: Annotated[
+        str | None, Option(metavar="LABEL|neither", help="Where this arm matched gold.")
+    ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the cases for a person to label.")
+    ] = None,
     states: Annotated[
         bool, Option("--states/--no-states", help="Show each state, if its task is at hand.")
     ] = True,
@@ -84,24 +95,34 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """List the questions on which arms disagree, and why."""
-    from bench.analysis.verdict import explain_all
-    from bench.report.explain import explanations_document, explanations_json
+    from bench.analysis.explanation import Filter, cause_named, explain_all
+    from bench.report.document import section
+    from bench.report.explain import explanations_document, explanations_json, totals
     from bench.report.terminal import print_document
     from bench.results.store import Results
-    from bench.stored import read_lineup, read_states
+    from bench.stored import read_cases, read_lineup, states_of, write_for_labelling
 
+    causes = list(map(cause_named, cause or ()))
+    wanted = Filter(questions=question or (), options=option or (), causes=causes, right=right)
+    if csv and not states:
+        raise BenchError("--csv holds the states, so it does not go with --no-states.")
     lineup = read_lineup(Results(results), runs or (), evidence=True)
     if not lineup.pairs:
         raise BenchError(
             f"There is nothing to compare {lineup.pivot.header.label} with. "
-            "Give `bench run` a second --backend, or name two runs."
+            "Measure it beside a second --backend, or name two runs."
         )
-    explanations = explain_all(lineup, lineup.pairs)
-    texts = read_states(lineup.runs, explanations) if states else {}
+    wanted.check(lineup)
+    explanations = list(map(wanted.applied, explain_all(lineup, lineup.pairs)))
+    cases = read_cases(lineup.runs, explanations) if states else {}
+    if csv:
+        show(write_for_labelling(csv, explanations, cases))
     if as_json:
-        print(explanations_json(explanations, texts))
+        print(explanations_json(explanations, states_of(cases)))
+    elif csv:
+        print_document(section("", *totals(explanations)))
     else:
-        print_document(explanations_document(explanations, texts))
+        print_document(explanations_document(explanations, states_of(cases)))
 
 
 def report(
@@ -111,29 +132,31 @@ def report(
     runs: Runs = None,
     baseline: Baseline = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
-    disagreement_budget: DisagreementBudget = DEFAULT_BUDGET,
+    disagreement_budget: DisagreementBudget = DEFAULT_DISAGREEMENT,
     include_states: Annotated[
         bool, Option("--include-states", help="Show the states' text beside disagreements.")
     ] = False,
     results: options.ResultsFile = DEFAULT_RESULTS,
 ) -> None:
     """Write the verdict as one offline HTML page, or as Markdown for a pull request."""
-    from bench.analysis.verdict import explain_all, judge
+    from bench.analysis.explanation import explain_all
+    from bench.analysis.verdict import judge
     from bench.report.page import Report
     from bench.results.store import Results, write_output
-    from bench.stored import read_lineup, read_states
+    from bench.stored import read_cases, read_lineup, states_of
 
     suffix = output.suffix.lower()
     if suffix not in (".html", ".md"):
         raise BenchError(f"--output must end in .html or .md, and {output} does not.")
-    drop = accuracy_drop(max_accuracy_drop, baseline)
+    points = parse_points("--max-accuracy-drop", max_accuracy_drop)
+    drop = _REPORTS_DROP if points is None else points / 100
     budget = parse_budget(disagreement_budget)
     store = Results(results)
-    lineup = read_lineup(store, runs or (), baseline, evidence=True)
+    lineup = read_lineup(store, runs or (), baseline, evidence=True, to_switch=True)
     verdict = judge(lineup, disagreement_budget=budget, max_accuracy_drop=drop)
     explanations = explain_all(lineup, lineup.main_pairs)
-    states = read_states(lineup.runs, explanations) if include_states else {}
-    made = Report(lineup, verdict, explanations, states)
+    states = states_of(read_cases(lineup.runs, explanations)) if include_states else {}
+    made = Report(lineup, verdict, explanations, states, store.commands)
     text = made.html(store.summaries()) if suffix == ".html" else made.markdown()
     write_output(output, text.encode())
     show(f"Wrote {output}")

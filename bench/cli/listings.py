@@ -11,7 +11,7 @@ from typer import Option
 from bench.cli import options
 from bench.cli.messages import show
 from bench.errors import BenchError
-from bench.settings import Settings
+from bench.settings import NOT_IN_A_PROMPT, Settings
 
 
 def backends(
@@ -79,10 +79,7 @@ def _list_tasks(as_json: bool) -> None:
         print_document(catalog_document())
 
 
-_NOT_IN_A_PROMPT = ("limit", "seed", "device", "dtype", "threads", "cache", "trust_remote_code")
-
-
-@options.with_settings(*options.TASK, *options.ARMS, without=_NOT_IN_A_PROMPT, one_arm=True)
+@options.with_settings(*options.TASK, *options.ARMS, without=NOT_IN_A_PROMPT, one_arm=True)
 def prompt(
     settings: Settings,
     case: Annotated[
@@ -104,10 +101,12 @@ def prompt(
         raise BenchError(f"In {loaded.name} {unknown_name('case', case, list(requests)[:1000])}")
     request = requests[loaded.cases[0].id if case is None else case]
     if not find_plugin(arm.backend).shared_prompt:
-        raise BenchError(f"{arm.backend} is not sent token ids. Use `bench run --dry-run`.")
+        raise BenchError(
+            f"{arm.backend} is not sent token ids. A run with --dry-run shows what it is sent."
+        )
     renderer = Renderer.for_arm(arm)
     if (renderer.tokenizer.folder / "decision_config.json").exists():
-        raise BenchError(f"{arm.model} has a prompt of its own. Use `bench run --transcript FILE`.")
+        raise BenchError(f"{arm.model} has a prompt of its own. A run's --transcript shows it.")
     if arm.method == "json":
         prompts = {"record": renderer.chat(record_message(request, arm.order))}
     else:

@@ -1,7 +1,6 @@
 """The options that several commands share. Those for settings are made from their fields."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 from typer import Context, Option
 
-from bench.errors import BenchError
 from bench.settings import (
     ARM_HELP,
-    Flag,
     LoadSettings,
     ModelSettings,
     Settings,
     TaskSettings,
+    flag_of,
 )
 
 ResultsFile = Annotated[Path, Option("--results", metavar="FILE", help="The results file.")]
@@ -74,10 +72,10 @@ def typed_settings(context: Context, settings: Settings) -> dict[str, Any]:
 
 def _parameter(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
-    (flag,) = (each for each in field.metadata if isinstance(each, Flag))
+    flag = flag_of(name)
     panels = (panel for group, panel in _PANELS.items() if name in group.model_fields)
     option = Option(
-        flag.name or f"--{name.replace('_', '-')}",
+        flag.name,
         metavar=flag.metavar,
         help=flag.help,
         min=flag.least,
@@ -91,31 +89,3 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(
         name, _KEYWORD, default=field.default, annotation=Annotated[kind, option]
     )
-
-
-_AMOUNT = re.compile(r"\s*([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)\s*(%?)\s*")
-
-
-def parse_points(flag: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    written = _AMOUNT.fullmatch(text)
-    if not written or float(written[1]) > 100:
-        raise BenchError(f"{flag} is a number of points from 0 to 100, not {text!r}.")
-    return float(written[1])
-
-
-def parse_budget(text: str) -> float:
-    """A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
-    written = _AMOUNT.fullmatch(text)
-    if not written or not written[2] or float(written[1]) > 100:
-        raise BenchError(f"--disagreement-budget is a percentage such as 2%, not {text!r}.")
-    return float(written[1]) / 100
-
-
-def parse_tolerance(text: str) -> float:
-    """A bare 10 could mean 10% or ten times, so only a fraction may go without the sign."""
-    written = _AMOUNT.fullmatch(text)
-    if not written or (not written[2] and float(written[1]) >= 1):
-        raise BenchError(f"--tolerance is a percentage such as 10%, not {text!r}.")
-    return float(written[1]) / (100 if written[2] else 1)

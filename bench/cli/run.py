@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -83,6 +82,7 @@ def stop_on_sigterm() -> Iterator[None]:
 
 
 def _finish(measurement: "Measurement", results: "Results", *, as_json: bool) -> None:
+    from bench.advice import advised
     from bench.report.closing import closing_document
     from bench.report.terminal import print_document
 
@@ -95,11 +95,12 @@ def _finish(measurement: "Measurement", results: "Results", *, as_json: bool) ->
         print(json.dumps({"group": group, "results": str(results.path), **rows}, indent=2))
     else:
         print_document(closing_document(measurement.runs, measurement.stored))
-    where = "" if results.path == DEFAULT_RESULTS else f" --results {quote(str(results.path))}"
+    commands = results.commands
     if not all(row.complete for row in measurement.summaries):
-        log.info("Stopped early. To finish: bench run --resume %s%s", group, where)
+        resume = commands.resume(measurement.summaries[0].run)
+        log.info("%s", advised("Stopped early.", "To finish:", resume))
     else:
-        log.info("Saved in %s. Next: bench compare %s%s", results.path, group, where)
+        log.info("Saved in %s. Next: %s", results.path, commands.line("compare", group))
     if measurement.interrupted or measurement.failed:
         raise typer.Exit(INTERRUPTED if measurement.interrupted else 1)
 

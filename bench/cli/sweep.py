@@ -75,9 +75,9 @@ def sweep(
         )
     summary = summarise_sweep(runs)
     if as_json:
-        print(json.dumps(sweep_json(summary), indent=2))
+        print(json.dumps(sweep_json(summary, store.commands), indent=2))
     else:
-        print_document(sweep_document(summary))
+        print_document(sweep_document(summary, store.commands))
     plot = plot or sweep_folder(store, summary.id) / "plot.png"
     write_output(plot, sweep_plot(summary, image_format))
     logging.getLogger(__name__).info("Sweep %s is plotted in %s", summary.id, plot)

@@ -15,7 +15,6 @@ from bench.prompt.chat import Sandbox
 from bench.questions import Choice, Content, Noul, Question, Regex, Score
 
 _DEFAULT_TEMPLATE = Path(__file__).with_name("default.jinja")
-_MAX_LEVEL_NAME_CHARS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,15 +127,9 @@ def _names_and_descriptions(question: Question) -> list[tuple[str, Content | Non
         case Noul():
             meanings = question.criteria or {}
             return [("Yes", meanings.get("true")), ("No", meanings.get("false"))]
-        case Score() if _are_names(question.criteria):
-            return [(as_text(level), None) for level in question.criteria]
+        case Score() if question.level_names:
+            return [(level, None) for level in question.level_names]
         case Score():
             return list(zip(question.options, question.criteria, strict=True))
         case Regex():
             return []
-
-
-def _are_names(levels: list[Content]) -> bool:
-    """Whether levels are short enough to answer with. Others are answered by number."""
-    names = {level for level in levels if isinstance(level, str)}
-    return len(names) == len(levels) and max(map(len, names)) <= _MAX_LEVEL_NAME_CHARS

@@ -228,7 +228,7 @@ def _draw(axes: Axes, series: Series, index: int) -> None:
         axes.text(at, 0.9, letter, transform=axes.get_xaxis_transform(), ha="center", color=INK)
         notes.append(short_label(f"{letter}: {changes_text(changes)}", 96))
     if len(changed) > _MOST_NOTES:
-        notes.append(f"bench history lists {len(changed) - _MOST_NOTES} more changes.")
+        notes.append(f"And {len(changed) - _MOST_NOTES} more changes.")
     axes.set_xlabel("\n".join(notes), loc="left", ma="left", size=8, parse_math=False)
 
 

@@ -1,83 +1,143 @@
-"""The outcome of `bench check`, for a terminal, a job summary and a program."""
+"""The outcome of `bench check`, for a terminal, a job summary, a test report and a program."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from bench.analysis.history import Match, obstacles, suspects
-from bench.analysis.regression import Check, Finding, Speed, worst
+from bench.advice import Advice, Commands, advised
+from bench.analysis.history import Match, Metric, obstacles, suspects
+from bench.analysis.regression import Ceiling, Check, Finding, Speed, worst
+from bench.analysis.speed import cases_to_carry
 from bench.report.document import Grid, Heading, Lead, Notes, Section, section, to_markdown
 from bench.report.history import METRIC_HEADERS, changes_text, minute
-from bench.report.text import UNKNOWN, counted, number, percent, ratio_range, times
+from bench.report.text import UNKNOWN, counted, number, percent, printable, ratio_range, times
 
 _HEADERS = ("measure", "baseline", "candidate", "change", "verdict")
+_NOT_JUDGED = "not judged"
 
 
-def checks_document(checks: Sequence[Check]) -> list[Section]:
+def checks_document(checks: Sequence[Check], commands: Commands) -> list[Section]:
     overall = Lead(f"Overall: {worst(check.verdict for check in checks)}")
-    return [*_sections(checks), *section("", overall if len(checks) > 1 else None)]
+    return [*_sections(checks, commands), *section("", overall if len(checks) > 1 else None)]
 
 
-def checks_markdown(checks: Sequence[Check]) -> str:
+def checks_markdown(checks: Sequence[Check], commands: Commands) -> str:
     gate = checks[0].gate
-    rule = f"The tolerance on {gate.metric} is {100 * gate.tolerance:g}%."
+    rule = f"The tolerance on {', '.join(gate.metrics)} is {100 * gate.tolerance:g}%."
+    if checks[0].match.mode == "absolute":
+        rule = "Latency is held to its budgets, with no baseline."
     title = f"bench check: {worst(check.verdict for check in checks)}"
-    return to_markdown(title, rule, list(_sections(checks)))
+    return to_markdown(title, rule, list(_sections(checks, commands)))
 
 
-def _sections(checks: Sequence[Check]) -> Iterator[Section]:
+def _sections(checks: Sequence[Check], commands: Commands) -> Iterator[Section]:
     for check in checks:
         rows = list(_rows(check))
+        headers = [*_HEADERS]
+        if check.match.mode == "absolute":
+            headers[1] = "budget"
         yield from section(
             "",
             Heading(headline(check), outcome=check.verdict),
-            Grid(_HEADERS, rows) if rows else None,
-            Notes([*notes(check), _provenance(check)]),
+            Grid(headers, rows) if rows else None,
+            Notes([*notes(check, commands), _provenance(check)]),
         )
 
 
-def checks_json(checks: Sequence[Check]) -> dict[str, Any]:
-    """`ratio` and `interval` are those of the slowest arm among those with the overall verdict."""
-    overall = worst(check.verdict for check in checks)
-    arms = [_check_json(check) for check in checks]
+def checks_junit(checks: Sequence[Check], commands: Commands, *, excused: bool) -> bytes:
+    """`excused` is whether an inconclusive verdict leaves the exit status at 0."""
+    tags = {"regressed": "failure", "inconclusive": "skipped" if excused else "error"}
+    tags[_NOT_JUDGED] = "skipped"
+    root = Element("testsuites", name="bench check")
+    for check in checks:
+        arm, details = _in_xml(_subject(check)), "\n".join(map(_in_xml, notes(check, commands)))
+        suite = SubElement(root, "testsuite", name=arm)
+        whole = "inconclusive" if check.unfounded else "pass"
+        judged = [("the run and its baseline are whole", headline(check), whole)]
+        judged += [(row[0], f"{row[2]} against {row[1]}", row[4]) for row in _rows(check) if row[4]]
+        for name, figures, verdict in judged:
+            case = SubElement(suite, "testcase", classname=arm, name=_in_xml(name))
+            if verdict in tags:
+                message = _in_xml(f"{verdict}: {figures}")
+                SubElement(case, tags[verdict], message=message).text = details
+    for parent in (root, *root):
+        counted_tags = {"tests": "testcase", "failures": "failure", "errors": "error"}
+        for name, tag in (counted_tags | {"skipped": "skipped"}).items():
+            parent.set(name, str(len(parent.findall(f".//{tag}"))))
+    indent(root)
+    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _in_xml(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
+
+
+def checks_json(checks: Sequence[Check], commands: Commands) -> dict[str, Any]:
+    """`metric`, `ratio` and `interval` are of the slowest arm that has the overall verdict."""
+    overall, gate = worst(check.verdict for check in checks), checks[0].gate
+    arms = [_check_json(check, commands) for check in checks]
     deciding = max(
         (arm for arm in arms if arm["verdict"] == overall), key=lambda arm: arm["ratio"] or 0
     )
     return {
         "verdict": overall,
-        "ratio": deciding["ratio"],
-        "interval": deciding["interval"],
-        **asdict(checks[0].gate),
+        **{key: deciding[key] for key in ("ratio", "interval", "metric")},
+        "metrics": list(gate.metrics),
+        "tolerance": gate.tolerance,
+        "max_accuracy_drop": gate.max_accuracy_drop,
+        "max_agreement_drop": gate.max_agreement_drop,
+        "max_latency_ms": dict(gate.max_latency_ms),
         "checks": arms,
     }
 
 
-def _check_json(check: Check) -> dict[str, Any]:
-    match, speed = check.match, check.speed
-    candidate = match.candidate
-    undecided = speed and check.speed_verdict == "inconclusive"
+def _check_json(check: Check, commands: Commands) -> dict[str, Any]:
+    match, candidate = check.match, check.match.candidate
     changed = suspects(match.baselines[-1], candidate) if match.baselines else []
     differing = obstacles(match.refused, candidate) if match.refused else []
     return {
+        **_speed_json(check, _deciding_metric(check)),
         "verdict": check.verdict,
-        "ratio": speed.slowdown.ratio if speed else None,
-        "interval": speed.slowdown.interval if speed else None,
-        "confidence": speed.slowdown.confidence if speed else None,
         "mode": match.mode,
         "run": candidate.run,
         "label": candidate.label,
         "task": candidate.task,
         "baseline_runs": [row.run for row in match.baselines],
-        "before": speed.before if speed else None,
-        "after": speed.after if speed else None,
-        "samples": speed.samples if speed else None,
-        "samples_to_settle": speed.samples_to_settle if speed and undecided else None,
+        "speeds": [_speed_json(check, metric) for metric in check.speeds],
         "findings": [asdict(finding) for finding in check.findings],
+        "latency_budgets": [asdict(ceiling) for ceiling in check.ceilings],
         "suspects": [asdict(change) for change in changed],
         "obstacles": [asdict(change) for change in differing],
-        "notes": list(notes(check)),
+        "notes": list(notes(check, commands)),
     }
+
+
+def _speed_json(check: Check, metric: Metric) -> dict[str, Any]:
+    speed = check.speeds.get(metric)
+    verdict = check.speed_verdict(metric) if check.speeds else None
+    return {
+        "verdict": verdict,
+        "metric": metric,
+        "ratio": speed and speed.slowdown.ratio,
+        "interval": speed and speed.slowdown.interval,
+        "confidence": speed and speed.slowdown.confidence,
+        "before": speed and speed.before,
+        "after": speed and speed.after,
+        "samples": speed and speed.samples,
+        "samples_to_settle": speed and speed.samples_to_settle
+        if verdict == "inconclusive"
+        else None,
+    }
+
+
+def _deciding_metric(check: Check) -> Metric:
+    """The first of those with the worst verdict."""
+    verdicts = {metric: check.speed_verdict(metric) for metric in check.speeds}
+    decided = worst(verdicts.values())
+    return next((name for name in verdicts if verdicts[name] == decided), check.gate.metrics[0])
 
 
 def _provenance(check: Check) -> str:
@@ -86,12 +146,23 @@ def _provenance(check: Check) -> str:
 
 
 def _rows(check: Check) -> Iterator[list[str]]:
-    if speed := check.speed:
-        before, after = speed.before, speed.after
-        name = METRIC_HEADERS[check.gate.metric]
-        yield [name, number(before), number(after), _growth(before, after), check.speed_verdict]
+    for metric, speed in check.speeds.items():
+        figures = [UNKNOWN] * 3
+        if speed:
+            figures = [
+                number(speed.before),
+                number(speed.after),
+                _growth(speed.before, speed.after),
+            ]
+        yield [METRIC_HEADERS[metric], *figures, check.speed_verdict(metric) or _NOT_JUDGED]
+    for each in check.ceilings:
+        over = UNKNOWN if each.ms is None else _growth(each.most_ms, each.ms)
+        name = f"{each.percentile} ms, against its budget"
+        yield [name, number(each.most_ms), number(each.ms), over, each.verdict]
     for finding in check.findings:
-        yield [*_cells(finding), finding.verdict or ""]
+        name, *cells = _cells(finding)
+        about = f" on {finding.question}" if finding.question else ""
+        yield [name + about, *cells, finding.verdict or ""]
 
 
 def _cells(finding: Finding) -> list[str]:
@@ -115,16 +186,26 @@ def _growth(before: float, after: float) -> str:
     return f"{growth:+z,.1%}" if math.isfinite(growth) else "from none"
 
 
-_PAIR_THEM = "For a sharper check, run both in one `bench run` and give --baseline LABEL."
+_PAIR_THEM = "For a sharper check, measure both in one run and give --baseline LABEL."
 _UNKNOWN_BUDGETS = {
     "accuracy": "Accuracy can't be checked: the task has no gold answers.",
     "agreement": "Agreement can't be checked: a run's cases are missing from the runs/ folder.",
 }
 
 
+def _subject(check: Check) -> str:
+    return f"{check.match.candidate.label} on {check.match.candidate.task}"
+
+
 def headline(check: Check) -> str:
-    match, speed = check.match, check.speed
-    subject = f"{match.candidate.label} on {match.candidate.task}"
+    match, subject = check.match, _subject(check)
+    speed = next(filter(None, check.speeds.values()), None)
+    if not match.candidate.complete:
+        return f"{subject} did not finish."
+    if match.mode == "absolute":
+        return f"{subject}, against its budgets."
+    if check.accepted:
+        return f"{subject} is accepted as the new baseline."
     if not match.baselines:
         return f"{subject} has no baseline."
     newest = match.baselines[-1]
@@ -137,31 +218,69 @@ def headline(check: Check) -> str:
     return f"{subject}, against {len(match.baselines)} {kind} runs."
 
 
-def notes(check: Check) -> Iterator[str]:
-    match, speed = check.match, check.speed
-    candidate = match.candidate
+def notes(check: Check, commands: Commands) -> Iterator[str]:
+    match, candidate = check.match, check.match.candidate
     if not candidate.complete:
-        yield f"The run is incomplete. To finish it: bench run --resume {candidate.run}"
-    if not match.baselines:
-        yield _refusal(match)
-    if not match.baselines or not candidate.complete:
+        unfinished = f"Run {candidate.run} is incomplete: it was stopped, or is still going."
+        yield advised(unfinished, "To finish it:", commands.resume(candidate.run))
         return
-    if speed is None:
-        yield f"Too few cases were answered to compare {check.gate.metric}."
-    else:
-        yield _slowdown(check, speed)
+    for row, left in check.cut_short:
+        lost = f"The file of run {row.run} has lost cases: {left:,} of {row.cases:,} are left."
+        yield advised(lost, "To measure them again:", commands.resume(row.run))
+    yield from (_ceiling_note(each, candidate.cases) for each in check.ceilings)
+    if not match.baselines and match.mode != "absolute" and not check.accepted:
+        yield _refusal(match)
+    if check.speeds:
+        yield from _speed_notes(check, commands)
+        yield from _baseline_notes(check, commands)
+
+
+def _ceiling_note(ceiling: Ceiling, cases: int) -> str:
+    name, least = ceiling.percentile, cases_to_carry(ceiling.percentile)
+    over = f"{ceiling.cases_over:,} of {counted(cases, 'case')} took over {ceiling.most_ms:g} ms"
+    if ceiling.verdict != "inconclusive":
+        return f"{over}, or failed."
+    doubt = f"{name} needs {least} cases" if cases < least else "more cases would settle it"
+    return f"{over}, or failed; {doubt}."
+
+
+def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
+    deciding, cases = _deciding_metric(check), check.match.candidate.cases
+    for metric, speed in check.speeds.items():
+        verdict = check.speed_verdict(metric)
+        if metric == "p95" and cases < cases_to_carry(metric):
+            yield f"There are too few cases to judge the tail: p95 needs {cases_to_carry(metric)}."
+        elif speed is None:
+            yield f"Too few cases were answered to compare {metric}."
+        elif verdict is None:
+            yield f"There are too few samples to judge the tail. {_slowdown(check, metric, speed)}"
+        elif metric == deciding or verdict != "pass":
+            yield _slowdown(check, metric, speed)
+    if speed := check.speeds[deciding]:
         if speed.noise:
             yield _reach(check, speed)
-        if check.speed_verdict == "inconclusive" and check.verdict == "inconclusive":
-            yield _more_runs(speed) if speed.noise else _more_pairs(match, speed)
+        if check.speed_verdict(deciding) == check.verdict == "inconclusive":
+            yield _more_runs(speed) if speed.noise else _more_pairs(check.match, speed, commands)
+
+
+def _baseline_notes(check: Check, commands: Commands) -> Iterator[str]:
+    match, candidate = check.match, check.match.candidate
     for finding in check.findings:
         if finding.verdict == "inconclusive":
             yield _UNKNOWN_BUDGETS[finding.name]
+    if not check.by_question:
+        yield "Single questions were not checked: a run's cases are missing from the runs/ folder."
     baseline = match.baselines[-1]
     if changes := suspects(baseline, candidate):
         yield f"{'Changed' if check.verdict == 'pass' else 'Suspects'}: {changes_text(changes)}."
     if match.mode == "paired":
         yield from dict.fromkeys([*baseline.engine.warnings, *candidate.engine.warnings])
+    if match.unaccepted:
+        runs = counted(len(match.unaccepted), "run")
+        yield f"The baseline leaves out {runs} that regressed, since {match.unaccepted[0].run}."
+    if match.mode == "history" and check.verdict == "regressed":
+        accept = commands.line("check", candidate.run, "--accept")
+        yield Advice("If the change is meant, make this run the new baseline:", accept)
 
 
 def _refusal(match: Match) -> str:
@@ -185,11 +304,11 @@ def _refusal(match: Match) -> str:
     return f"Not compared with run {refused.run}, which differs in {changes_text(changes)}."
 
 
-def _slowdown(check: Check, speed: Speed) -> str:
+def _slowdown(check: Check, metric: Metric, speed: Speed) -> str:
     slowdown = speed.slowdown
     interval = f"{100 * slowdown.confidence:g}% interval {ratio_range(slowdown.interval)}"
     return (
-        f"The slowdown is {times(slowdown.ratio)} "
+        f"The slowdown in {metric} is {times(slowdown.ratio)} "
         f"({interval if slowdown.interval else 'too few samples for an interval'}); "
         f"the limit is {times(1 + check.gate.tolerance)}."
     )
@@ -197,7 +316,8 @@ def _slowdown(check: Check, speed: Speed) -> str:
 
 def _reach(check: Check, speed: Speed) -> str:
     assert speed.noise
-    provable = times((1 + check.gate.tolerance) * math.exp(speed.noise.margin(speed.samples)))
+    assert speed.slowdown.interval
+    provable = times((1 + check.gate.tolerance) * speed.slowdown.ratio / speed.slowdown.interval[0])
     spread = percent(speed.noise.spread, 1 if speed.noise.spread < 0.1 else 0)
     noise = (
         "With so few runs, a spread of {} is assumed"
@@ -216,7 +336,7 @@ def _more_runs(speed: Speed) -> str:
     return f"About {more} would settle it. {_PAIR_THEM}"
 
 
-def _more_pairs(match: Match, speed: Speed) -> str:
+def _more_pairs(match: Match, speed: Speed, commands: Commands) -> str:
     candidate, needed = match.candidate, speed.samples_to_settle
     if candidate.settings.rate:
         return "With --rate each arm is one block. Pair without it, or check against history."
@@ -227,4 +347,7 @@ def _more_pairs(match: Match, speed: Speed) -> str:
     duration = f"{number(seconds / 60, 2)} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
     outcome = "should settle it" if speed.slowdown.interval else "would give an interval"
     repeat = math.ceil(growth * candidate.settings.repeat)
-    return f"About {needed:,} pairs of blocks {outcome}: run with --repeat {repeat} ({duration})."
+    advice = f"About {needed:,} pairs of blocks {outcome}: run with --repeat {repeat} ({duration})."
+    return advised(
+        advice, "That is:", commands.run_again(candidate.run, repeat=repeat, deadline=None)
+    )

@@ -1,12 +1,12 @@
 """The table that ends `bench run`."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import answer_pairs, shared_cases
-from bench.analysis.speed import speedup
+from bench.analysis.speed import cases_to_carry, speedup
 from bench.analysis.summary import latency_row
+from bench.analysis.verdict import commonest_error
 from bench.report.document import Grid, Lines, Part, Section, Warnings, section
 from bench.report.sentences import speed_sentence
 from bench.report.text import count, number, percent
@@ -22,7 +22,7 @@ def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Se
         notes += engine_warnings(runs[0].header)
     return section(
         "",
-        Grid(_HEADERS, [_cells(row) for row in rows]),
+        _table(rows),
         Warnings(notes),
         *(part for other in others for part in _against(runs[0], other)),
         *dict.fromkeys(tip for run in runs for tip in run.header.engine.tips),
@@ -50,6 +50,12 @@ _HEADERS = (
 )
 
 
+def _table(rows: Sequence[LatencyRow]) -> Grid:
+    grid = Grid(_HEADERS, [_cells(row) for row in rows])
+    has_tail = max(row.cases for row in rows) >= cases_to_carry("p95")
+    return grid if has_tail else grid.without([_HEADERS.index("p95 ms")])
+
+
 def _cells(row: LatencyRow) -> list[str]:
     return [
         row.label,
@@ -65,7 +71,8 @@ def _cells(row: LatencyRow) -> list[str]:
 
 def _notes(run: Run, row: LatencyRow) -> Iterator[str]:
     if row.failed:
-        [(error, times)] = Counter(case.error for case in run.cases if case.error).most_common(1)
+        error = commonest_error(run.cases)
+        times = sum(case.error == error for case in run.cases)
         yield (
             f"{row.label} failed {row.failed:,} of {row.cases:,} cases, which count as wrong and "
             f"as its slowest. {times:,} of them: {error}"

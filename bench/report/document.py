@@ -4,10 +4,12 @@
 every string.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from bench.report.text import UNKNOWN, markdown, percent
+from bench.advice import Advice
+from bench.report.text import UNKNOWN, markdown, percent, printable
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Lead:
     text: str
     tiles: Sequence[tuple[str, str]] = ()
     """Its figures, each with a caption, for a page to show large."""
+    outcome: str | None = None
+    """The answer that it gives to "may I switch?"."""
 
 
 @dataclass(frozen=True)
@@ -79,18 +83,28 @@ class Grid:
 
     def known(self) -> "Grid | None":
         """Without the columns in which nothing is known. None if no figure is left."""
-        kept = [
-            column
-            for column in range(len(self.headers))
-            if any(row[column] != UNKNOWN for row in self.rows)
-        ]
-        if not self.rows or kept[-1] < self.text_columns:
-            return None
-        headers, *rows = ([row[column] for column in kept] for row in (self.headers, *self.rows))
+        columns = range(len(self.headers))
+        unknown = [at for at in columns if all(row[at] == UNKNOWN for row in self.rows)]
+        has_figures = any(at not in unknown for at in columns[self.text_columns :])
+        return self.without(unknown) if has_figures else None
+
+    def without(self, columns: Sequence[int]) -> "Grid":
+        headers, *rows = (
+            [cell for at, cell in enumerate(row) if at not in columns]
+            for row in (self.headers, *self.rows)
+        )
         return replace(self, headers=headers, rows=rows)
 
 
-Part = str | Lead | Heading | Lines | Notes | Warnings | Card | Bars | Grid
+@dataclass(frozen=True)
+class Details:
+    """Tables about one thing, which a page shows folded up."""
+
+    summary: str
+    grids: Sequence[Grid]
+
+
+Part = str | Details | Lead | Heading | Lines | Notes | Warnings | Card | Bars | Grid
 
 
 @dataclass(frozen=True)
@@ -118,6 +132,9 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
     match part:
         case str():
             yield _paragraph(part)
+        case Details():
+            yield f"### {markdown(part.summary)}"
+            yield from (block for grid in part.grids for block in _markdown_blocks(grid))
         case Lead():
             yield f"**{markdown(part.text).strip()}**"
         case Heading():
@@ -139,7 +156,7 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
                 Grid(("option", "share"), rows, 1, caption) if rows else caption
             )
         case Warnings():
-            yield "\n".join(f"- **Warning:** {markdown(line)}" for line in part.lines)
+            yield "\n".join(f"- **Warning:** {_paragraph(line)}" for line in part.lines)
         case Grid():
             if part.caption:
                 yield _paragraph(part.caption)
@@ -151,5 +168,8 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
 
 def _paragraph(text: str) -> str:
     """A paragraph may start with a user's label, which must not open a list."""
+    if isinstance(text, Advice):
+        fence = "`" * (1 + max(map(len, re.findall("`+", text.command)), default=0))
+        return f"{_paragraph(text.text)} {fence} {printable(text.command)} {fence}"
     escaped = markdown(text).strip()
     return f"&#{ord(escaped[0])};{escaped[1:]}" if escaped[0] in "+-0123456789" else escaped

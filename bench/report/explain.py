@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from bench.analysis.causes import Cause, Disagreement
-from bench.analysis.verdict import Explanation
+from bench.analysis.explanation import Explanation
+from bench.analysis.matching import grouped
 from bench.report.document import Card, Grid, Section, section
-from bench.report.text import UNKNOWN, count, counted, number, percent
+from bench.report.text import FAILED, UNKNOWN, count, counted, number, percent
 
 DISAGREEMENTS = "Disagreements"
 MAX_STATE_CHARS = 300
@@ -39,12 +41,29 @@ _MEANINGS = {
 def explanations_document(
     explanations: Sequence[Explanation], states: Mapping[str, str]
 ) -> list[Section]:
-    """The totals come last, where a long listing leaves them in view."""
-    sections = []
+    sections = section("", *totals(explanations))
     for one in explanations:
-        cards = (_card(one, found, states.get(found.case_hash)) for found in one.disagreements)
+        cards = (_card(one, found, states.get(found.case_hash)) for found in _entries(one))
         sections += section(_names(one), *cards)
-    return [*sections, *section("", *totals(explanations))]
+    return sections
+
+
+def _entries(explanation: Explanation) -> list[Disagreement]:
+    """A case fails as a whole, so it is listed once and not for each of its questions."""
+    by_entry = grouped(
+        explanation.disagreements,
+        lambda it: (it.id, it.repeat, None if it.cause is Cause.FAILURE else it.question),
+    )
+    return [_as_one(some) if len(some) > 1 else some[0] for some in by_entry.values()]
+
+
+def _as_one(failures: Sequence[Disagreement]) -> Disagreement:
+    first = failures[0]
+    ours, theirs = (
+        None if it is None else "answered" for it in (first.answer, first.against_answer)
+    )
+    questions = counted(len(failures), "question")
+    return replace(first, question=questions, answer=ours, against_answer=theirs, gold=None)
 
 
 def explanations_json(explanations: Sequence[Explanation], states: Mapping[str, str]) -> str:
@@ -58,6 +77,7 @@ def explanations_json(explanations: Sequence[Explanation], states: Mapping[str, 
             "against": one.theirs.backend,
             "questions": one.questions,
             "causes": one.causes,
+            "left_out": one.left_out,
             "disagreements": [
                 vars(found) | {"state": states.get(found.case_hash)} for found in one.disagreements
             ],
@@ -75,9 +95,13 @@ def totals(explanations: Sequence[Explanation]) -> list[str | Grid]:
             [cause, _MEANINGS[cause], count(times), percent(times / differing)]
             for cause, times in one.causes.items()
         ]
-        caption = f"{_names(one)} disagree on {differing:,} of {asked}:"
-        grid = Grid(("cause", "meaning", "count", "share"), rows, 2, caption)
-        parts.append(grid if rows else f"{_names(one)} agree on all {asked}.")
+        caption = f"{_names(one)} disagree on {differing + one.left_out:,} of {asked}"
+        if one.left_out:
+            caption += f", of which {differing:,} fit{'s' * (differing == 1)} the filter"
+        if rows:
+            parts.append(Grid(("cause", "meaning", "count", "share"), rows, 2, f"{caption}:"))
+        else:
+            parts.append(f"{caption}." if one.left_out else f"{_names(one)} agree on all {asked}.")
     return parts
 
 
@@ -89,7 +113,7 @@ def listing(explanation: Explanation, states: Mapping[str, str], most: int) -> G
         turns[found.cause] += 1
         return turns[found.cause]
 
-    everything = explanation.disagreements
+    everything = _entries(explanation)
     shown = everything if len(everything) <= most else sorted(everything, key=turn)[:most]
     labels = explanation.ours.label, explanation.theirs.label
     headers = ["case", "question", *labels, "gold", "cause", "evidence", "margin"]
@@ -97,8 +121,7 @@ def listing(explanation: Explanation, states: Mapping[str, str], most: int) -> G
         [
             _case_name(found),
             found.question,
-            *map(_answer, (found.answer, found.against_answer)),
-            UNKNOWN if found.gold is None else found.gold,
+            *_answers(explanation, found),
             found.cause,
             found.detail,
             _margin(found.margin),
@@ -109,16 +132,17 @@ def listing(explanation: Explanation, states: Mapping[str, str], most: int) -> G
         headers.insert(1, "state")
         for row, found in zip(rows, shown, strict=True):
             row.insert(1, _shortened(states.get(found.case_hash, UNKNOWN)))
-    some = f" ({most:,} of {len(everything):,}; `bench explain` lists them all)"
+    some = f" ({most:,} of {len(everything):,})"
     caption = f"{_names(explanation)}{some if len(everything) > most else ''}:"
     return Grid(headers, rows, len(headers) - 1, caption)
 
 
 def _card(explanation: Explanation, found: Disagreement, state: str | None) -> Card:
+    ours, theirs, gold = _answers(explanation, found)
     facts = [
-        f"{explanation.ours.label}: {_answer(found.answer)}",
-        f"{explanation.theirs.label}: {_answer(found.against_answer)}",
-        *([] if found.gold is None else [f"gold: {found.gold}"]),
+        f"{explanation.ours.label}: {ours}",
+        f"{explanation.theirs.label}: {theirs}",
+        *([] if found.gold is None else [f"gold: {gold}"]),
         *([] if found.margin is None else [f"margin: {_margin(found.margin)}"]),
     ]
     quote = None if state is None else _shortened(state)
@@ -133,8 +157,14 @@ def _case_name(found: Disagreement) -> str:
     return f"{found.id} (repeat {found.repeat + 1})" if found.repeat else found.id
 
 
-def _answer(option: str | None) -> str:
-    return "(failed)" if option is None else option
+def _answers(explanation: Explanation, found: Disagreement) -> list[str]:
+    """Of each arm, and then gold."""
+
+    def shown(option: str | None, missing: str) -> str:
+        return missing if option is None else explanation.ours.option_name(found.question, option)
+
+    answers = (shown(option, FAILED) for option in (found.answer, found.against_answer))
+    return [*answers, shown(found.gold, UNKNOWN)]
 
 
 def _margin(margin: float | None) -> str:

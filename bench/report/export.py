@@ -3,17 +3,16 @@
 import csv
 import io
 import json
-import unicodedata
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.history import oldest_first
+from bench.analysis.history import metric_value, oldest_first
 from bench.report.text import printable
 from bench.results.rows import Identity, LatencyRow
+from bench.tasks.files.spelling import harmless
 
 _FIGURES = [
     name for name in LatencyRow.model_fields if name not in {*Identity.model_fields, "kind"}
 ]
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def to_csv(rows: Sequence[LatencyRow]) -> str:
@@ -55,10 +54,7 @@ def _record(row: LatencyRow) -> dict[str, object]:
 def _cell(value: object) -> object:
     if value is None or isinstance(value, int | float):
         return value
-    text = printable(str(value))
-    # Some spreadsheets trim spaces, or take a full-width sign for the plain one.
-    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(_FORMULA_STARTS)
-    return f"'{text}" if is_formula else text
+    return harmless(printable(str(value)))
 
 
 def _series_name(row: LatencyRow) -> str:
@@ -75,7 +71,7 @@ def _series_name(row: LatencyRow) -> str:
 def _entries(name: str, row: LatencyRow) -> Iterator[dict[str, object]]:
     figures_ms = {
         "p50": row.p50_ms,
-        "p95": row.p95_ms,
+        "p95": metric_value(row, "p95"),
         "time per question": 1000 / row.questions_per_s if row.questions_per_s else None,
     }
     extra = f"run {row.run}, {row.cases} cases, {row.failed} failed"

@@ -1,32 +1,33 @@
 """Each series of runs as a sparkline, with what changed along it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from bench.analysis.history import Change, Metric, Series, metric_value
+from bench.analysis.history import Change, Figure, Track
 from bench.report.document import Heading, Notes, Section, section
-from bench.report.text import number
+from bench.report.text import counted, number, percent
 from bench.results.rows import LatencyRow
 
-METRIC_HEADERS: dict[Metric, str] = {"p50": "p50 ms", "p95": "p95 ms", "throughput": "questions/s"}
+METRIC_HEADERS: dict[str, str] = {"p50": "p50 ms", "p95": "p95 ms", "throughput": "questions/s"}
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_RANGE = 0.2
 _HASH = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{8,}\b")
 
 
-def history_document(histories: Sequence[Series], metric: Metric) -> list[Section]:
-    return [one for series in histories for one in _series_section(series, metric)]
+def history_document(tracks: Sequence[Track], metric: Figure) -> list[Section]:
+    return [one for track in tracks for one in _track_section(track, metric)]
 
 
-def _series_section(series: Series, metric: Metric) -> list[Section]:
-    newest, values = series.newest, [metric_value(row, metric) for row in series.rows]
-    lines = series_conditions(newest), f"{sparkline(values)}  {_figures(values, metric)}"
+def _track_section(track: Track, metric: Figure) -> list[Section]:
+    series, values = track.series, track.values
+    newest, shown = series.newest, _format_of(metric)
+    lines = series_conditions(newest), f"{sparkline(values)}  {_figures(track, metric)}"
     changed = [
-        f"{minute(row)}, run {row.run} ({number(before)} → {number(after)}): "
-        + changes_text(changes)
+        f"{minute(row)}, run {row.run} ({shown(before)} → {shown(after)}): " + changes_text(changes)
         for row, changes, before, after in zip(
             series.rows[1:], series.changes[1:], values, values[1:], strict=False
         )
@@ -36,7 +37,7 @@ def _series_section(series: Series, metric: Metric) -> list[Section]:
     return section("", Heading(series_title(newest), lines), notes)
 
 
-def history_json(histories: Sequence[Series], metric: Metric) -> dict[str, Any]:
+def history_json(tracks: Sequence[Track], metric: Figure) -> dict[str, Any]:
     shared = {
         "label",
         "backend",
@@ -48,10 +49,10 @@ def history_json(histories: Sequence[Series], metric: Metric) -> dict[str, Any]:
         "machine_hash",
     }
     listed = [
-        series.newest.model_dump(include=shared)
-        | series.newest.settings.model_dump(include={"cache", "rate", "repeat"})
-        | {"runs": _runs_json(series, metric)}
-        for series in histories
+        track.series.newest.model_dump(include=shared)
+        | track.series.newest.settings.model_dump(include={"cache", "rate", "repeat"})
+        | {"against_label": track.against, "runs": _runs_json(track)}
+        for track in tracks
     ]
     return {"metric": metric, "series": listed}
 
@@ -76,7 +77,7 @@ def sparkline(values: Sequence[float | None]) -> str:
     """The bars span at least a fifth of the highest value, so that a steady series looks steady."""
     known = [value for value in values if value is not None] or [1.0]
     low = min(known)
-    span = max(max(known) - low, _LEAST_RANGE * max(known))
+    span = max(max(known) - low, _LEAST_RANGE * max(known)) or 1
     return "".join(
         "·" if value is None else _BARS[round((value - low) / span * (len(_BARS) - 1))]
         for value in values
@@ -98,26 +99,31 @@ def _short(value: object) -> str:
     return "none" if value is None else _HASH.sub(r"\1", str(value))
 
 
-def _figures(values: Sequence[float | None], metric: Metric) -> str:
+def _format_of(metric: Figure) -> Callable[[float | None], str]:
+    return number if metric in METRIC_HEADERS else partial(percent, decimals=1)
+
+
+def _figures(track: Track, metric: Figure) -> str:
+    values, shown = track.values, _format_of(metric)
     known = [value for value in values if value is not None]
-    newest = f"{METRIC_HEADERS[metric]}: {number(values[-1])}"
+    name = METRIC_HEADERS.get(metric, metric)
+    if metric == "agreement":
+        name += f" with {track.against or 'its run before'}"
+    if not known:
+        return f"{name}: unknown in {counted(len(values), 'run')}"
+    newest = f"{name}: {shown(values[-1])}"
     if len(values) == 1:
         return f"{newest} in 1 run"
-    low, high = min(known, default=None), max(known, default=None)
-    return f"{newest} now, {number(low)} to {number(high)} in {len(values):,} runs"
+    return f"{newest} now, {shown(min(known))} to {shown(max(known))} in {len(values):,} runs"
 
 
 def minute(row: LatencyRow) -> str:
     return row.time[:16].replace("T", " ") + " UTC"
 
 
-def _runs_json(series: Series, metric: Metric) -> list[dict[str, Any]]:
+def _runs_json(track: Track) -> list[dict[str, Any]]:
+    series = track.series
     return [
-        {
-            "run": row.run,
-            "time": row.time,
-            "value": metric_value(row, metric),
-            "changes": [asdict(change) for change in changes],
-        }
-        for row, changes in zip(series.rows, series.changes, strict=True)
+        {"run": row.run, "time": row.time, "value": value, "changes": list(map(asdict, changes))}
+        for row, value, changes in zip(series.rows, track.values, series.changes, strict=True)
     ]

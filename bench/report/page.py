@@ -9,7 +9,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from bench.analysis.verdict import Explanation, Lineup, Verdict
+from bench.advice import Commands
+from bench.analysis.explanation import Explanation
+from bench.analysis.verdict import Lineup, Verdict
 from bench.report import verdict as titles
 from bench.report.document import Grid, Section, section, to_markdown
 from bench.report.explain import DISAGREEMENTS, listing, totals
@@ -37,20 +39,21 @@ class Report:
     explanations: Sequence[Explanation]
     states: Mapping[str, str]
     """By case hash. Empty unless the user asked for them."""
+    commands: Commands
 
     def markdown(self) -> str:
-        *body, runs = verdict_sections(self.verdict)
+        *body, runs = verdict_sections(self.verdict, self.commands, "markdown")
         parts = *totals(self.explanations), *self._listings(MAX_MARKDOWN_ROWS)
         return to_markdown(*_titles(self.lineup), [*body, *section(DISAGREEMENTS, *parts), runs])
 
     def html(self, history: Sequence[LatencyRow]) -> str:
         charts = _charts(self.lineup, self.verdict, history)
-        *body, runs = verdict_sections(self.verdict, matrix=False)
+        *body, runs = verdict_sections(self.verdict, self.commands, "page")
         disagreements = section(DISAGREEMENTS, *totals(self.explanations))
         past = [Section(_HISTORY, [])] if _HISTORY in charts else []
         script = (_ASSETS / "filter.js").read_text("utf-8")
         title, subtitle = _titles(self.lineup)
-        return _template().render(
+        return _template("page").render(
             title=title,
             subtitle=subtitle,
             sections=[*body, *disagreements, *past, runs],
@@ -66,7 +69,12 @@ class Report:
         return [listing(one, self.states, most) for one in self.explanations if one.disagreements]
 
 
-def _template() -> Template:
+def to_html(sections: Sequence[Section]) -> str:
+    """A fragment with no style of its own, for a notebook."""
+    return _template("fragment").render(sections=sections)
+
+
+def _template(name: str) -> Template:
     jinja = Environment(
         loader=FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -76,7 +84,7 @@ def _template() -> Template:
         finalize=_visible,
     )
     jinja.filters["kind"] = lambda part: type(part).__name__
-    return jinja.get_template("page.html.jinja")
+    return jinja.get_template(f"{name}.html.jinja")
 
 
 def _visible(value: object) -> object:

@@ -1,12 +1,16 @@
 """The verdict in plain words, and warnings with what to do next."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bench.advice import Advice, Commands, advised, prefixed, spec_of
+from bench.analysis.calibration import TEMPERATURE_RANGE
 from bench.analysis.causes import Control
-from bench.analysis.quality import Difference, Switch
+from bench.analysis.quality import MIN_PICKS_TO_TELL, Difference, OptionAgreement
 from bench.analysis.speed import MIN_PAIRED_BLOCKS, Speedup
+from bench.analysis.switch import Switch
 from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report.text import counted, number, percent, percent_range, ratio_range, times
 
@@ -39,17 +43,35 @@ def speed_sentence(label: str, against_label: str, speedup: Speedup) -> str:
     return f"{label} is {times(speedup.ratio)} as fast as {against_label} ({doubt})."
 
 
+_OBSTACLES = {
+    "failures": "Its failed cases alone could cost more than {allowed}.",
+    "incomplete": "A run is incomplete, and the cases that are missing could change the answer.",
+    "baseline failures": "{baseline} failed on most cases, which leaves too little to go by.",
+    "fall": "It loses more than {allowed} of accuracy on {questions}.",
+    "unlabelled changes": (
+        "Enough answers to {questions} change to cost {allowed}: add gold to see who is right."
+    ),
+}
+
+
 def switch_sentence(pair: PairFigures, switch: Switch) -> str:
     points = 100 * switch.max_accuracy_drop
     allowed = f"{points:g} point{'s' * (points != 1)}"
-    if switch.basis == "agreement":
+    if switch.obstacle:
+        reason = _OBSTACLES[switch.obstacle].format(
+            allowed=allowed, questions=listed(switch.questions), baseline=pair.against_label
+        )
+        if switch.obstacle == "fall" and switch.answer != "no":
+            reason = f"It is worse on {listed(switch.questions)}, perhaps by more than {allowed}."
+    elif switch.basis == "agreement":
         reason = (
             f"There is no gold, but too few answers change to cost {allowed}."
             if switch.answer == "yes"
             else f"Enough answers may change to cost {allowed}: add gold to see who is right."
         )
     elif switch.answer == "yes":
-        reason = f"Any loss of accuracy is within {allowed}."
+        reason = f"Any loss of accuracy is within {allowed}"
+        reason += ", and no question is shown to lose more." if pair.difference_by_question else "."
     elif switch.answer == "no":
         reason = f"It loses more than {allowed} of accuracy."
     elif switch.cases_needed:
@@ -63,11 +85,55 @@ def switch_sentence(pair: PairFigures, switch: Switch) -> str:
     return f"May I switch from {pair.against_label} to {pair.label}? {answer}. {reason}"
 
 
+def gains_and_losses(verdict: Verdict, pair: PairFigures) -> list[str]:
+    """Of leaving the pair's second arm for its first. Only what the intervals prove is named."""
+    gains, losses = list[str](), list[str]()
+    speed, arms = pair.speed, {arm.label: arm for arm in verdict.arms}
+    if speed.ratio and speed.interval and not speed.interval[0] <= 1 <= speed.interval[1]:
+        saved = f", {number(abs(pair.saved_ms))} ms a case" if pair.saved_ms else ""
+        (gains if speed.ratio > 1 else losses).append(f"speed ({times(speed.ratio)}{saved})")
+    for side, sign in ((gains, 1), (losses, -1)):
+        overall = pair.accuracy_difference
+        if overall and min(sign * end for end in overall.interval) > 0:
+            side.append(f"accuracy overall ({100 * overall.difference:+.1f} points)")
+        by_size = sorted(pair.difference_by_question.items(), key=lambda it: -abs(it[1].difference))
+        if moved := [
+            f"{name} ({100 * found.difference:+.1f})"
+            for name, found in by_size
+            if min(sign * end for end in found.interval) > 0
+        ]:
+            side.append(f"accuracy on {listed(moved)}")
+    ours, theirs = arms[pair.label], arms[pair.against_label]
+    if ours.failed != theirs.failed:
+        failures = f"answered cases ({ours.failed:,} fail, against {theirs.failed:,})"
+        (gains if ours.failed < theirs.failed else losses).append(failures)
+    if dropped := [_option(verdict, one) for one in pair.never_picked if not one.picked]:
+        losses.append(f"{listed(dropped)}, which it never picks")
+    return [
+        f"Gained: {'; '.join(gains) or 'nothing that this run proves'}.",
+        f"Lost: {'; '.join(losses) or 'nothing that this run proves'}.",
+        f"Changed: {_changes(pair)}.",
+    ]
+
+
+def _changes(pair: PairFigures) -> str:
+    if pair.overall.agreement == 1:
+        return "no answer"
+    worst = sorted(pair.by_question.items(), key=lambda item: item[1].agreement)
+    names = [f"{name} ({percent(1 - it.agreement)})" for name, it in worst if it.agreement < 1]
+    where = f", on {listed(names)}" if names and len(worst) > 1 else ""
+    return f"{percent(1 - pair.overall.agreement)} of the answers{where}"
+
+
+def _option(verdict: Verdict, one: OptionAgreement) -> str:
+    return f"{one.question}={verdict.option_name(one.question, one.option)}"
+
+
 def control_sentence(control: Control) -> str:
     if control.outcome == "failed":
         return (
             f"The letters control FAILED: {counted(control.faults, 'answer')} changed with no near "
-            "tie or unusual token to excuse it. Distrust this comparison, and see `bench explain`."
+            "tie or unusual token to excuse it. Distrust this comparison."
         )
     if control.outcome == "passed":
         excused = f" ({control.excused:,} excused as near ties or unusual tokens)"
@@ -128,21 +194,38 @@ def _between(difference: Difference) -> str:
 
 LOW_OPTION_MASS = 0.5
 WANTED_HALF_WIDTH = 0.05
-MIN_PICKS_TO_COLLAPSE = 5
 
 
-def advice(verdict: Verdict) -> list[str]:
+def advice(verdict: Verdict, commands: Commands) -> list[str]:
     """A warning that holds for several arms is given once."""
     labels_by_warning = defaultdict(list)
     for arm in verdict.arms:
-        for warning in _about_arm(arm):
+        for warning in _about_arm(verdict, arm, commands):
             labels_by_warning[warning].append(arm.label)
+    pairs = verdict.main_pairs
     return [
         *_unmatched(verdict),
-        *(f"{', '.join(labels)}: {warning}" for warning, labels in labels_by_warning.items()),
-        *(warning for pair in verdict.main_pairs for warning in _collapsed_options(pair)),
-        *_too_few_cases(verdict.main_pairs),
+        *(prefixed(f"{', '.join(them)}: ", warning) for warning, them in labels_by_warning.items()),
+        *(warning for pair in pairs for warning in _collapsed_options(verdict, pair, commands)),
+        *_too_few_cases(verdict, commands),
     ]
+
+
+def temperature_advice(verdict: Verdict, arm: ArmFigures, commands: Commands) -> str | None:
+    fitted = arm.calibration.temperature if arm.calibration else None
+    if fitted is None:
+        return None
+    if fitted.log_loss_after >= fitted.log_loss_before:
+        return f"A temperature does not help {arm.label} on the held-out cases."
+    if fitted.value > 0.99 * TEMPERATURE_RANGE[1]:
+        return f"The probabilities of {arm.label} say next to nothing about what is right."
+    if arm.backend != "decision":
+        return (
+            f"To apply the temperature to {arm.label}, raise its probabilities to 1/T and rescale."
+        )
+    spec = spec_of(verdict.headers[arm.label], temperature=f"{fitted.value:.3g}")
+    command = commands.run_again(arm.run, backend=[spec])
+    return Advice("To apply it:", command or shlex.join(["--backend", spec]))
 
 
 def _unmatched(verdict: Verdict) -> Iterator[str]:
@@ -152,13 +235,13 @@ def _unmatched(verdict: Verdict) -> Iterator[str]:
             yield f"{arm.label} shares no case with {verdict.pivot}, so its figures stand apart."
 
 
-def _about_arm(arm: ArmFigures) -> Iterator[str]:
+def _about_arm(verdict: Verdict, arm: ArmFigures, commands: Commands) -> Iterator[str]:
     if not arm.complete:
-        yield f"the run is incomplete. To finish it: bench run --resume {arm.run}"
+        yield advised("the run is incomplete.", "To finish it:", commands.resume(arm.run))
     if arm.failed:
         yield (
             f"{arm.failed:,} of {counted(arm.cases, 'case')} failed, and count as wrong and as "
-            "the slowest. `bench explain` gives the errors."
+            f"the slowest. The commonest error: {arm.commonest_error}"
         )
     weak = [name for name, gold in arm.gold_by_question.items() if gold.accuracy <= gold.floor < 1]
     overall = arm.gold is not None and arm.gold.accuracy <= arm.gold.floor < 1
@@ -168,47 +251,80 @@ def _about_arm(arm: ArmFigures) -> Iterator[str]:
             " Try a larger --model or clearer criteria before weighing speed."
         )
     if arm.constant_answers:
-        constant = [f"{name} ({option})" for name, option in arm.constant_answers.items()]
+        constant = [
+            f"{name} ({verdict.option_name(name, option)})"
+            for name, option in arm.constant_answers.items()
+        ]
         yield (
             f"always one answer to {listed(constant)}, so agreement there says little. "
             "Try a larger --model, or --shuffle-options to see if position decides."
         )
     if low := [name for name, mass in arm.option_mass.items() if mass < LOW_OPTION_MASS]:
         least = min(arm.option_mass.values())
-        yield (
+        yield advised(
             f"low option mass (down to {percent(least)}) on {listed(low)}: the model wanted to say "
-            "something else. Read `bench prompt`, and try other option names or a --template."
+            "something else. Try other option names or a --template.",
+            "To see the prompt:",
+            commands.prompt(arm.run),
         )
 
 
-def _collapsed_options(pair: PairFigures) -> Iterator[str]:
-    """Options on which the arms mostly differ, though overall they mostly agree."""
+def _collapsed_options(verdict: Verdict, pair: PairFigures, commands: Commands) -> Iterator[str]:
+    """Options that an arm never picks, and others on which a high agreement hides a low one."""
+
+    def about(text: str, options: list[OptionAgreement]) -> str:
+        question, option = options[0].question, options[0].option
+        chosen = "--question", question, "--option", verdict.option_name(question, option)
+        command = commands.line("explain", pair.run, pair.against_run, *chosen)
+        return Advice(f"{text} To read such cases:", command)
+
+    sides = (pair.label, pair.against_label, False), (pair.against_label, pair.label, True)
+    for label, other, picked_by_first in sides:
+        if unpicked := [one for one in pair.never_picked if bool(one.picked) == picked_by_first]:
+            names = [
+                f"{_option(verdict, one)} ({one.picked + one.against_picked:,} times)"
+                for one in unpicked
+            ]
+            yield about(f"{label} never picks what {other} does: {listed(names)}.", unpicked)
     collapsed = [
-        f"{one.question}={one.option} ({one.picked:,} against {one.against_picked:,} picks)"
+        one
         for one in pair.by_option
-        if one.agreement < 0.5 and max(one.picked, one.against_picked) >= MIN_PICKS_TO_COLLAPSE
+        if one.agreement < 0.5 and one.picked and one.against_picked
+        if max(one.picked, one.against_picked) >= MIN_PICKS_TO_TELL
     ]
     if collapsed and pair.overall.agreement >= 0.8:
-        yield (
-            f"{pair.label} and {pair.against_label} mostly differ on {listed(collapsed)}, which "
-            "the overall agreement hides. Read those cases with `bench explain`."
+        names = [
+            f"{_option(verdict, one)} ({one.picked:,} against {one.against_picked:,} picks)"
+            for one in collapsed
+        ]
+        yield about(
+            f"{pair.label} and {pair.against_label} mostly differ on {listed(names)}, which the "
+            "overall agreement hides.",
+            collapsed,
         )
 
 
-def _too_few_cases(pairs: list[PairFigures]) -> Iterator[str]:
+def _too_few_cases(verdict: Verdict, commands: Commands) -> Iterator[str]:
+    pairs = verdict.main_pairs
     needed = max(map(_cases_for_narrow_agreement, pairs), default=0)
     if needed:
         yield (
             f"Too few cases: about {needed:,} would give agreement to within "
             f"{100 * WANTED_HALF_WIDTH:g} points either way. Raise --limit, or add cases."
         )
-    speeds = [pair.speed for pair in pairs if pair.speed.paired and pair.speed.ratio]
-    if few := [speed for speed in speeds if speed.blocks < MIN_PAIRED_BLOCKS]:
-        yield (
-            f"Too few blocks for an interval on speed: {few[0].blocks} of {MIN_PAIRED_BLOCKS}. "
-            f"--repeat {math.ceil(MIN_PAIRED_BLOCKS / few[0].blocks)} or more cases would give "
-            "one, except under --rate."
-        )
+    timed = (pair for pair in pairs if pair.speed.paired and pair.speed.ratio)
+    if few := next((pair for pair in timed if pair.speed.blocks < MIN_PAIRED_BLOCKS), None):
+        settings, blocks = verdict.headers[few.label].settings, few.speed.blocks
+        repeat = settings.repeat * math.ceil(MIN_PAIRED_BLOCKS / blocks)
+        if settings.rate:
+            yield "Under --rate each arm is one block, so there is no interval on speed."
+        else:
+            yield advised(
+                f"Too few blocks for an interval on speed: {blocks} of {MIN_PAIRED_BLOCKS}. "
+                f"--repeat {repeat} or more cases would give one.",
+                "That is:",
+                commands.run_again(few.run, repeat=repeat, deadline=None),
+            )
 
 
 def _cases_for_narrow_agreement(pair: PairFigures) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from bench.advice import Advice, Commands, advised, prefixed
 from bench.analysis.sweep import ArmAtPoint, Leader, Sweep
 from bench.report.document import Grid, Notes, Section, Warnings, section
 from bench.report.sentences import speed_sentence
@@ -22,7 +23,7 @@ _JSON_KEYS = {
 }
 
 
-def sweep_document(sweep: Sweep) -> list[Section]:
+def sweep_document(sweep: Sweep, commands: Commands) -> list[Section]:
     arms = [arm for point in sweep.points for arm in point.arms]
     headers = [header for header in _cells(arms[0]) if _is_needed(header, arms)]
     rows = [
@@ -36,11 +37,11 @@ def sweep_document(sweep: Sweep) -> list[Section]:
         Grid([sweep.axis.replace("-", " "), *headers], rows, 2),
         f"The fastest, by {AXIS_NAMES.get(sweep.axis, 'point')}:" if leads else None,
         Notes(leads),
-        Warnings(_warnings(sweep)),
+        Warnings(_warnings(sweep, commands)),
     )
 
 
-def sweep_json(sweep: Sweep) -> dict[str, Any]:
+def sweep_json(sweep: Sweep, commands: Commands) -> dict[str, Any]:
     points = [
         {
             "value": point.value,
@@ -55,7 +56,12 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
         }
         for point in sweep.points
     ]
-    return {"sweep": sweep.id, "axis": sweep.axis, "points": points, "warnings": _warnings(sweep)}
+    return {
+        "sweep": sweep.id,
+        "axis": sweep.axis,
+        "points": points,
+        "warnings": _warnings(sweep, commands),
+    }
 
 
 def _cells(arm: ArmAtPoint) -> dict[str, str]:
@@ -90,24 +96,26 @@ def _lead(lead: Leader) -> str:
     return sentence
 
 
-def _warnings(sweep: Sweep) -> list[str]:
+def _warnings(sweep: Sweep, commands: Commands) -> list[str]:
     values: dict[str, list[int]] = {}
     for point in sweep.points:
-        found = [*(fault for arm in point.arms for fault in _faults(arm)), *point.caveats]
+        found = [*(fault for arm in point.arms for fault in _faults(arm, commands)), *point.caveats]
         for warning in dict.fromkeys(found):
             values.setdefault(warning, []).append(point.value)
     return [
-        warning if len(at) == len(sweep.points) else f"At {', '.join(map(str, at))}: {warning}"
+        warning
+        if len(at) == len(sweep.points)
+        else prefixed(f"At {', '.join(map(str, at))}: ", warning)
         for warning, at in values.items()
     ]
 
 
-def _faults(arm: ArmAtPoint) -> Iterator[str]:
+def _faults(arm: ArmAtPoint, commands: Commands) -> Iterator[str]:
     row = arm.row
     if not row.complete:
-        yield f"{row.label} is incomplete. To finish it: bench run --resume {row.run}"
+        yield advised(f"{row.label} is incomplete.", "To finish it:", commands.resume(row.run))
     if row.failed:
-        yield f"{row.label} failed cases. To see why: bench compare {row.group}"
+        yield Advice(f"{row.label} failed cases. To see why:", commands.line("compare", row.group))
     if row.accuracy is not None and row.floor is not None and row.accuracy <= row.floor < 1:
         yield f"{row.label} finds the planted fact no more often than one fixed answer would."
     if row.cold_verified is False:

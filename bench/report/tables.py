@@ -1,15 +1,19 @@
 """The verdict's tables. Each fits 80 columns, and is None when it has nothing to show."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from bench.analysis.confusion import Confusion
 from bench.analysis.intervals import Interval
 from bench.analysis.quality import Agreement
 from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report.document import Grid
-from bench.report.text import UNKNOWN, count, number, percent, percent_range
+from bench.report.text import FAILED, UNKNOWN, count, number, percent, percent_range
 
 MAX_QUESTIONS = 10
 MAX_OPTIONS = 5
+MAX_MATRIX_OPTIONS = 10
+
+_SCORES = ("precision", "recall", "F1")
 
 _Arms = Sequence[ArmFigures]
 
@@ -89,11 +93,11 @@ def agreement(pair: PairFigures) -> Grid | None:
     return Grid(headers, rows, caption=f"{caption}:").known()
 
 
-def options(pair: PairFigures) -> Grid | None:
+def options(verdict: Verdict, pair: PairFigures) -> Grid | None:
     rows = [
         [
             one.question,
-            one.option,
+            verdict.option_name(one.question, one.option),
             *map(count, (one.picked, one.against_picked, one.both)),
             percent(one.agreement),
         ]
@@ -119,11 +123,13 @@ def gold(arms: _Arms) -> Grid | None:
             percent_range(found.accuracy_interval),
             percent(found.balanced_accuracy, 1),
             percent(found.floor, 1),
+            _hundredths(found.yes_f1),
         ]
         for arm in arms
         if (found := arm.gold)
     ]
-    return Grid(("arm", "labelled", "accuracy", "95% interval", "balanced", "floor"), rows).known()
+    headers = "arm", "labelled", "accuracy", "95% interval", "balanced", "floor", "F1 of yes"
+    return Grid(headers, rows).known()
 
 
 def differences(pairs: Sequence[PairFigures]) -> Grid | None:
@@ -143,19 +149,69 @@ def differences(pairs: Sequence[PairFigures]) -> Grid | None:
     return Grid(headers, rows, 2, "The difference in accuracy, on the same questions:").known()
 
 
-def gold_by_question(arms: _Arms) -> Grid | None:
+def gold_by_question(arms: _Arms, most: int | None) -> Grid | None:
     questions = arms[0].gold_by_question
     if len(questions) < 2:
         return None
     worst = sorted(questions, key=lambda name: questions[name].accuracy - questions[name].floor)
     rows = [
-        [name, percent(questions[name].floor)]
-        + [percent(g.accuracy if (g := arm.gold_by_question.get(name)) else None) for arm in arms]
-        for name in worst[:MAX_QUESTIONS]
+        [name, percent(questions[name].floor), *(_accuracy_and_f1(arm, name) for arm in arms)]
+        for name in worst[:most]
     ]
-    some = f", the {MAX_QUESTIONS} weakest of {len(worst):,}" if len(rows) < len(worst) else ""
-    headers = "question", "floor", *(arm.label for arm in arms)
-    return Grid(headers, rows, caption=f"Accuracy by question{some}:")
+    some = f", the {most} weakest of {len(worst):,}" if len(rows) < len(worst) else ""
+    caption = f"Accuracy by question{some}, with macro-F1, or F1 of yes for a noul:"
+    return Grid(("question", "floor", *(arm.label for arm in arms)), rows, caption=caption)
+
+
+def _accuracy_and_f1(arm: ArmFigures, question: str) -> str:
+    gold, table = arm.gold_by_question.get(question), arm.confusions.get(question)
+    f1 = f" ({_hundredths(table.f1)})" if table else ""
+    return percent(gold.accuracy) + f1 if gold else UNKNOWN
+
+
+def confusion(
+    table: Confusion, expected: str, picker: str, name: Callable[[str], str], most: int | None
+) -> list[Grid]:
+    """A matrix, or for many options two lists. `name` gives an option as people know it."""
+
+    def shown(option: str | None) -> str:
+        return FAILED if option is None else name(option)
+
+    caption = f"{picker} against {expected}: macro-F1 {_hundredths(table.macro_f1)}"
+    scores = {
+        one.option: [*map(_hundredths, (one.precision, one.recall, one.f1))]
+        for one in table.options
+    }
+    if len(scores) <= MAX_MATRIX_OPTIONS:
+        times = {(cell.expected, cell.picked): cell.times for cell in table.cells}
+        downs = [*scores, *{down for down, _ in times if down is None}]
+        acrosses = [*scores, *{across for _, across in times if across is None}]
+        rows = [
+            [
+                f"{at} {shown(down)}" if down is not None else FAILED,
+                *(count(times.get((down, across), 0)) for across in acrosses),
+                *([UNKNOWN] * len(_SCORES) if down is None else scores[down]),
+            ]
+            for at, down in enumerate(downs, 1)
+        ]
+        headers = [
+            expected,
+            *(FAILED if it is None else str(at) for at, it in enumerate(acrosses, 1)),
+            *_SCORES,
+        ]
+        return [Grid(headers, rows, caption=f"{caption}. The numbered columns are its picks:")]
+    worst = sorted(table.options, key=lambda one: one.f1)[:most]
+    if len(worst) < len(scores):
+        caption += f", and the {most} weakest of {len(scores):,} options"
+    rows = [
+        [name(one.option), count(one.expected), count(one.picked), *scores[one.option]]
+        for one in worst
+    ]
+    grids = [Grid(("option", expected, picker, *_SCORES), rows, caption=f"{caption}:")]
+    if missed := [cell for cell in table.cells if cell.expected != cell.picked][:most]:
+        rows = [[shown(cell.expected), shown(cell.picked), count(cell.times)] for cell in missed]
+        grids.append(Grid((expected, picker, "times"), rows, 2, "The commonest confusions:"))
+    return grids
 
 
 def calibration(arms: _Arms) -> Grid | None:

@@ -12,9 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from bench.advice import Advice
 from bench.report.document import (
     Bars,
     Card,
+    Details,
     Grid,
     Heading,
     Lead,
@@ -31,6 +33,10 @@ _BAR_WIDTH = 30
 _OUTCOME_STYLES = {"pass": "bold green", "regressed": "bold red", "inconclusive": "bold yellow"}
 
 
+class _Unbroken(str):
+    """A line that must still be one when it is copied."""
+
+
 def print_document(sections: Sequence[Section]) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
@@ -45,11 +51,19 @@ def print_document(sections: Sequence[Section]) -> None:
             if before and not (follows_text and isinstance(part, Notes | Warnings)):
                 out.print()
             for drawn in _drawn(part):
-                out.print(drawn)
+                out.print(drawn, soft_wrap=isinstance(drawn, _Unbroken))
 
 
 def _drawn(part: Part) -> Iterator[RenderableType]:
     match part:
+        case Advice():
+            yield printable(part.text)
+            yield _Unbroken(f"  {printable(part.command)}")
+        case Details():
+            yield Text(printable(part.summary), "bold")
+            for grid in part.grids:
+                yield ""
+                yield from _drawn(grid)
         case str():
             yield printable(part)
         case Lead():
@@ -63,9 +77,9 @@ def _drawn(part: Part) -> Iterator[RenderableType]:
         case Lines():
             yield from map(printable, part.lines)
         case Notes():
-            yield _bullets(part.lines, "-")
+            yield from _bullets(part.lines, "-")
         case Warnings():
-            yield _bullets(part.lines, "!", "yellow")
+            yield from _bullets(part.lines, "!", "yellow")
         case Card():
             yield Text(printable(part.title), "bold")
             yield Padding(_card_body(part), (0, 0, 0, 2), expand=False)
@@ -99,14 +113,16 @@ def _bars(shares: Iterable[tuple[str, float]]) -> Table:
     return grid
 
 
-def _bullets(lines: Iterable[str], mark: str, style: str = "") -> Table:
+def _bullets(lines: Iterable[str], mark: str, style: str = "") -> Iterator[RenderableType]:
     """A list whose long lines wrap under their own start."""
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(style=style, no_wrap=True)
-    grid.add_column(overflow="fold")
     for line in lines:
-        grid.add_row(mark, printable(line))
-    return grid
+        grid = Table.grid(padding=(0, 1))
+        grid.add_column(style=style, no_wrap=True)
+        grid.add_column(overflow="fold")
+        grid.add_row(mark, printable(line.text if isinstance(line, Advice) else line))
+        yield grid
+        if isinstance(line, Advice):
+            yield _Unbroken(f"    {printable(line.command)}")
 
 
 def table(

@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 UNKNOWN = "–"
+FAILED = "(failed)"
 
 _BIDI_CONTROLS = set("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")

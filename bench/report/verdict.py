@@ -1,35 +1,39 @@
 """The verdict, laid out once for the terminal, Markdown and HTML, and as JSON."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
-from bench.analysis.calibration import TEMPERATURE_RANGE
-from bench.analysis.speed import cases_to_carry
+from bench.advice import Advice, Commands
+from bench.analysis.speed import QUANTILES, cases_to_carry
 from bench.analysis.verdict import ArmFigures, PairFigures, Verdict
 from bench.report import tables
-from bench.report.document import Lead, Part, Section, Warnings, section
+from bench.report.document import Details, Lead, Notes, Part, Section, Warnings, section
 from bench.report.sentences import (
     advice,
     control_sentence,
     fallback_sentence,
+    gains_and_losses,
     headline,
     switch_sentence,
+    temperature_advice,
 )
 from bench.report.text import number, percent, times
 
 
-def verdict_document(verdict: Verdict) -> list[Section]:
+def verdict_document(
+    verdict: Verdict, commands: Commands, questions: Sequence[str] = ()
+) -> list[Section]:
     """The first section needs no title, since it opens the output."""
-    first, *rest = verdict_sections(verdict)
+    first, *rest = verdict_sections(verdict, commands, questions=questions)
     return [Section("", first.parts), *rest]
 
 
-def verdict_json(verdict: Verdict) -> str:
+def verdict_json(verdict: Verdict, commands: Commands) -> dict[str, Any]:
     arms = [asdict(arm) for arm in verdict.arms]
     pairs = [_pair_fields(pair) for pair in verdict.pairs]
-    return json.dumps({"pairs": pairs, "arms": arms, "warnings": advice(verdict)}, indent=2)
+    return {"pairs": pairs, "arms": arms, "warnings": advice(verdict, commands)}
 
 
 def _pair_fields(pair: PairFigures) -> dict[str, Any]:
@@ -52,12 +56,18 @@ GOLD = "Against gold"
 CALIBRATION = "Calibration"
 
 
-def verdict_sections(verdict: Verdict, *, matrix: bool = True) -> list[Section]:
-    """`matrix` is off where a chart shows the agreement matrix instead."""
-    arms, pairs = verdict.arms, verdict.main_pairs
+Medium = Literal["terminal", "markdown", "page"]
+_QUESTIONS_IN_FULL: dict[Medium, int] = {"terminal": 1, "markdown": 3, "page": 200}
+
+
+def verdict_sections(
+    verdict: Verdict, commands: Commands, medium: Medium = "terminal", questions: Sequence[str] = ()
+) -> list[Section]:
+    """A page has a chart for the agreement matrix, and room for every question."""
+    arms, pairs, on_page = verdict.arms, verdict.main_pairs, medium == "page"
     return [
-        *section("Verdict", *_opening(verdict)),
-        *section("Warnings", Warnings(advice(verdict))),
+        *section("Verdict", *opening(verdict, answer_first=medium != "terminal")),
+        *section("Warnings", Warnings(advice(verdict, commands))),
         *section(
             SPEED,
             tables.latency(arms),
@@ -69,30 +79,74 @@ def verdict_sections(verdict: Verdict, *, matrix: bool = True) -> list[Section]:
         ),
         *section(
             AGREEMENT,
-            tables.agreement_matrix(verdict) if matrix else None,
-            *(table(pair) for pair in pairs for table in (tables.agreement, tables.options)),
+            None if on_page else tables.agreement_matrix(verdict),
+            *(
+                it
+                for pair in pairs
+                for it in (tables.agreement(pair), tables.options(verdict, pair))
+            ),
             tables.self_agreement(arms),
         ),
-        *section(GOLD, tables.gold(arms), tables.differences(pairs), tables.gold_by_question(arms)),
-        *section(CALIBRATION, tables.calibration(arms), *map(_temperature_advice, arms)),
+        *section(
+            GOLD,
+            tables.gold(arms),
+            tables.differences(pairs),
+            tables.gold_by_question(arms, None if on_page else tables.MAX_QUESTIONS),
+        ),
+        *section("By question", *_by_question(verdict, commands, questions, medium)),
+        *section(
+            CALIBRATION,
+            tables.calibration(arms),
+            *(temperature_advice(verdict, arm, commands) for arm in arms),
+        ),
         *section("Fallback", *map(fallback_sentence, pairs)),
         *section("Runs", tables.runs(arms)),
     ]
 
 
-def _opening(verdict: Verdict) -> Iterator[Part]:
+def opening(verdict: Verdict, *, answer_first: bool) -> Iterator[Part]:
     if not verdict.pairs:
         yield Lead(f"There is nothing to compare {verdict.pivot} with.")
-        yield "Give `bench run` a second --backend, or name two runs."
+        yield "Measure it beside a second --backend, or name two runs."
     for pair in verdict.main_pairs:
-        yield Lead(headline(pair), _tiles(pair))
+        figures: list[Part] = [Lead(headline(pair), _tiles(pair))]
         control = pair.letters_control
         doubts = [control_sentence(control)] if control and control.outcome != "passed" else []
-        yield Warnings([*doubts, *pair.caveats])
+        figures.append(Warnings([*doubts, *pair.caveats]))
         if control and not doubts:
-            yield control_sentence(control)
+            figures.append(control_sentence(control))
+        answer: list[Part] = []
         if pair.switch:
-            yield Lead(switch_sentence(pair, pair.switch))
+            ruling = Lead(switch_sentence(pair, pair.switch), outcome=pair.switch.answer)
+            answer = [ruling, Notes(gains_and_losses(verdict, pair))]
+        yield from answer + figures if answer_first else figures + answer
+
+
+def _by_question(
+    verdict: Verdict, commands: Commands, named: Sequence[str], medium: Medium
+) -> Iterator[Part]:
+    """Unless some are named: those on which the arms agree least, or a lone arm does worst."""
+    standing = {name: it.f1 or 0 for name, it in verdict.arms[0].confusions.items()}
+    for pair in verdict.main_pairs[:1]:
+        standing = {name: pair.by_question[name].agreement for name in pair.confusions}
+    ranked = sorted(standing, key=standing.__getitem__)
+    shown = named or ranked[: _QUESTIONS_IN_FULL[medium]]
+    most = None if medium == "page" or named else tables.MAX_QUESTIONS
+    for question in shown:
+        sides = [(arm.confusions, "gold", arm.label) for arm in verdict.arms]
+        sides += [(it.confusions, it.against_label, it.label) for it in verdict.main_pairs]
+        name = partial(verdict.option_name, question)
+        if grids := [
+            grid
+            for confusions, expected, picker in sides
+            if question in confusions
+            for grid in tables.confusion(confusions[question], expected, picker, name, most)
+        ]:
+            yield Details(question, grids)
+    if not named and len(shown) < len(ranked):
+        runs = (arm.run for arm in verdict.arms)
+        command = commands.line("compare", *runs, "--question", ranked[len(shown)])
+        yield Advice(f"That is {len(shown)} of {len(ranked):,} questions. For another:", command)
 
 
 def _tiles(pair: PairFigures) -> list[tuple[str, str]]:
@@ -107,11 +161,8 @@ def _tiles(pair: PairFigures) -> list[tuple[str, str]]:
 
 def _uncarried(arms: list[ArmFigures]) -> str | None:
     fewest = min(arm.cases for arm in arms)
-    needs = [
-        f"p{round(100 * quantile)} needs {cases_to_carry(quantile)}"
-        for quantile in (0.5, 0.95, 0.99)
-        if fewest < cases_to_carry(quantile)
-    ]
+    least = {name: cases_to_carry(name) for name in QUANTILES if name != "p50"}
+    needs = [f"{name} needs {cases}" for name, cases in least.items() if fewest < cases]
     return f"Left out, for too few cases: {', '.join(needs)}." if needs else None
 
 
@@ -127,19 +178,3 @@ def _saving(pair: PairFigures) -> str | None:
     way = "less" if pair.saved_ms >= 0 else "more"
     saved = number(abs(pair.saved_ms))
     return f"{pair.label} takes {saved} ms {way} per case than {pair.against_label}, on average."
-
-
-def _temperature_advice(arm: ArmFigures) -> str | None:
-    fitted = arm.calibration.temperature if arm.calibration else None
-    if fitted is None:
-        return None
-    if fitted.log_loss_after >= fitted.log_loss_before:
-        return f"A temperature does not help {arm.label} on the held-out cases."
-    if fitted.value > 0.99 * TEMPERATURE_RANGE[1]:
-        return f"The probabilities of {arm.label} say next to nothing about what is right."
-    if arm.backend != "decision":
-        return (
-            f"To apply the temperature to {arm.label}, raise its probabilities to 1/T and rescale."
-        )
-    method = "" if arm.method == "branch" else f":{arm.method}"
-    return f"To apply it: --backend decision{method},temperature={fitted.value:.3g}"

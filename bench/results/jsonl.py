@@ -26,6 +26,7 @@ _ROW_TYPES: dict[str, type[Row]] = {
     "evidence": rows.EvidenceRow,
     "latency": rows.LatencyRow,
     "agreement": rows.AgreementRow,
+    "accepted": rows.AcceptedRow,
 }
 _MERGE_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 _SENT_ROW = re.compile(rb'\{"format":1,"kind":"sent",[^{]*\}\n')

@@ -80,6 +80,13 @@ class RunRow(Identity):
     """The flags of `bench run`, with secrets hidden, for `--resume`."""
     results_file: str | None = None
     """The name of the file that gets this run's summary."""
+    levels: dict[str, list[str]] = {}
+    """The names of each score's levels, where they are short and the same in every case."""
+
+    def option_name(self, question: str, option: str) -> str:
+        """As people know it: rows hold a score's level as its index."""
+        names = dict(enumerate(self.levels.get(question, ())))
+        return names.get(int(option), option) if names and option.isdecimal() else option
 
 
 class SentRow(Row):
@@ -173,6 +180,13 @@ class AgreementRow(Row):
     questions: int
     agreement: float | None
     same_prompt: bool | None
+
+
+class AcceptedRow(Row):
+    """The user has made a run the start of its arm's baseline."""
+
+    kind: Literal["accepted"] = "accepted"
+    run: str
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from bench.advice import Commands
 from bench.errors import BenchError, did_you_mean
 from bench.results.jsonl import append_rows, read_rows
 from bench.results.rows import (
+    AcceptedRow,
     AgreementRow,
     CaseRow,
     EvidenceRow,
@@ -19,8 +21,6 @@ from bench.results.rows import (
     Run,
     RunRow,
 )
-
-WHERE_RUNS_ARE = "`bench history` lists them, and --results FILE names another file."
 
 _Named = TypeVar("_Named", bound=Identity)
 
@@ -35,6 +35,7 @@ class Results:
         self.path = Path(path)
         self.runs_folder = self.path.parent / "runs"
         self._reported: set[Path] = set()
+        self.commands = Commands(self.path, lambda run_id: _header_in(self.run_path(run_id)))
 
     def check_writable(self) -> None:
         self.append([])
@@ -57,6 +58,26 @@ class Results:
         """One for each pair of runs."""
         rows = (row for row in self._read(self.path) if isinstance(row, AgreementRow))
         return list({(row.run, row.against_run): row for row in rows}.values())
+
+    def accepted(self) -> set[str]:
+        """The ids of the runs that start a baseline afresh."""
+        return {row.run for row in self._read(self.path) if isinstance(row, AcceptedRow)}
+
+    def unfinished(self) -> list[RunRow]:
+        """The headers of the runs that have no summary: they were killed, or are still going."""
+        summarised = {row.run for row in self.summaries()}
+        return [header for header in self._headers() if header.run not in summarised]
+
+    def no_runs(self) -> BenchError:
+        return BenchError(
+            f"There are no runs in {self.path}. Measure some, or name another file with --results."
+        )
+
+    def no_such_run(self, name: str, known: Sequence[Identity]) -> str:
+        """What to say of a name that stands for none of the `known` runs."""
+        words = {word for row in known for word in (row.run, row.group, row.label)}
+        listing = f"To list them: {self.commands.line('history')}"
+        return did_you_mean(name, words, listing if known else "--results names another file.")
 
     def run_path(self, run_id: str) -> Path:
         if not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):
@@ -84,12 +105,11 @@ class Results:
 
     def select(self, names: Sequence[str] = ()) -> list[Run]:
         """By id, group id, label (its newest run) or id prefix. No name means the newest group."""
-        summaries = self.summaries()
-        if not names and not summaries:
-            raise BenchError(f"There are no runs in {self.path}. `bench run` makes some.")
-        found: list[Identity] = []
-        for name in names or [summaries[-1].group]:
-            found += _named(name, summaries) or self._find_header(name, summaries)
+        known: list[Identity] = [*self.summaries(), *self.unfinished()]
+        known.sort(key=lambda row: row.time)
+        if not names and not known:
+            raise self.no_runs()
+        found = [row for name in names or [known[-1].group] for row in self._find(name, known)]
         return [self.load(run_id) for run_id in dict.fromkeys(row.run for row in found)]
 
     def group_headers(self, name: str) -> list[RunRow]:
@@ -98,30 +118,30 @@ class Results:
         if name == "last" and headers:
             group = headers[-1].group
         else:
-            group = self._find_header(name, headers)[0].group
+            group = self._find(name, headers)[0].group
         return [header for header in headers if header.group == group]
 
-    def _find_header(self, name: str, known: Sequence[Identity]) -> list[RunRow]:
-        if found := _named(name, self._headers()):
+    def _find(self, name: str, known: Sequence[_Named]) -> list[_Named]:
+        if found := _named(name, known):
             return found
-        words = {word for row in known for word in (row.run, row.group, row.label)}
-        fix = did_you_mean(name, words, WHERE_RUNS_ARE)
+        fix = self.no_such_run(name, known)
         raise BenchError(f"There is no run, group or label {name!r} in {self.path}. {fix}")
 
     def _headers(self) -> list[RunRow]:
         """Oldest first. Results files in one folder share `runs/`, so each header names its own."""
-        firsts = (next(read_rows(p, report=False), None) for p in self.runs_folder.glob("*.jsonl"))
-        own = (
-            row
-            for row in firsts
-            if isinstance(row, RunRow) and row.results_file in (None, self.path.name)
-        )
+        headers = filter(None, map(_header_in, self.runs_folder.glob("*.jsonl")))
+        own = (row for row in headers if row.results_file in (None, self.path.name))
         return sorted(own, key=lambda row: (row.time, len(row.run), row.run))
 
     def _read(self, path: Path) -> Iterable[Row]:
         report = path not in self._reported
         self._reported.add(path)
         return read_rows(path, report=report, sent=False)
+
+
+def _header_in(path: Path) -> RunRow | None:
+    first = next(read_rows(path, report=False), None)
+    return first if isinstance(first, RunRow) else None
 
 
 def _named(name: str, rows: Sequence[_Named]) -> list[_Named]:

@@ -11,7 +11,7 @@ from bench.arms import arms_of, in_worker, join_spec, split_spec
 from bench.backend import Arm, find_plugin, ready_plugin
 from bench.errors import BenchError, CaseError
 from bench.hashing import hash_json
-from bench.questions import Request
+from bench.questions import Request, Score
 from bench.results.rows import ArmSettings, RunRow
 from bench.runner.contender import warm_up_for
 from bench.runner.provenance import machine
@@ -26,7 +26,8 @@ class Plan:
     task: Task
     arms: Sequence[Arm]
     given: Settings | None = None
-    """None if the task and arms were made in code, so that a row can't say how to remake them."""
+    made_in_code: bool = False
+    """Whether a case or an arm is an object of the caller's, which no row could lead back to."""
     sweep: dict[str, Any] | None = None
 
     @property
@@ -68,6 +69,7 @@ class Plan:
     def header(self, arm: Arm, **names: Any) -> RunRow:
         """As far as it is known before the arm is opened."""
         settings, computer = self.arm_settings(arm), machine()
+        given = None if self.made_in_code else self.given
         return RunRow(
             task=self.task.name,
             task_hash=self.task.hash,
@@ -82,22 +84,29 @@ class Plan:
             machine_hash=hash_json(computer),
             sweep=self.sweep,
             planned_cases=self.cases_per_arm,
-            task_source=self.given.to_task_source() if self.given else {},
-            flags=_as_flags(self.given) if self.given else {},
+            task_source=self.settings.to_task_source() if self.given and self.given.task else {},
+            flags=_as_flags(given) if given else {},
+            levels={
+                name: question.level_names
+                for name, question in self.task.questions.items()
+                if isinstance(question, Score) and question.level_names
+            },
             **names,
         )
 
 
-def task_and_arms(settings: Settings) -> tuple[Task, list[Arm]]:
+def task_and_arms(settings: Settings, **in_code: object) -> tuple[Task, list[Arm]]:
     arms_of(settings)  # a misspelt arm should not wait for a download
-    task = load_task(settings)
+    task = load_task(settings, **in_code)
     return task, arms_of(settings, task.order)
 
 
 def resumed_settings(header: RunRow, overrides: Mapping[str, Any]) -> Settings:
     """A run keeps its own settings, apart from `overrides`. Remote code needs a fresh say-so."""
     if not header.flags:
-        raise BenchError(f"{header.group} was not started by `bench run`, so it can't resume it.")
+        raise BenchError(
+            f"{header.group} was given its cases or arms in code, so it can't be resumed."
+        )
     known = header.flags.keys() & Settings.model_fields.keys() - {"trust_remote_code"}
     try:
         stored = Settings.of(**{name: header.flags[name] for name in known})

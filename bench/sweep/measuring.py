@@ -54,8 +54,8 @@ def measure_sweep(
         except BenchError as error:
             if not measurements:
                 raise
-            kept = f"The points before this are kept: bench sweep --show {sweep_id}"
-            raise BenchError(f"{error}\n{kept}") from error
+            show = results.commands.line("sweep", "--show", sweep_id)
+            raise BenchError(f"{error}\nThe points before this are kept: {show}") from error
         measurements.append(measurement)
         if measurement.interrupted:
             break
@@ -68,7 +68,7 @@ def stored_sweep(results: Results, name: str) -> list[Run]:
     known = list(dict.fromkeys(ids.values()))
     wanted = known[-1] if known and name == "last" else name
     if wanted not in known:
-        fix = f"The newest is {known[-1]}." if known else "`bench sweep AXIS` makes one."
+        fix = f"The newest is {known[-1]}." if known else "Give an axis to measure one."
         raise BenchError(f"There is no sweep {name!r} in {results.path}. {fix}")
     return [results.load(run_id) for run_id, sweep_id in ids.items() if sweep_id == wanted]
 

@@ -2,28 +2,50 @@
 
 import hashlib
 import heapq
-from collections.abc import Iterable
+import io
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bench.errors import BenchError
 from bench.questions import Case, Choice, Question, Request
 from bench.settings import TaskSettings
 from bench.tasks.catalog import Entry, catalog
-from bench.tasks.files.reading import read_task_file
+from bench.tasks.files.questions_file import QuestionsFile, given_questions, read_questions
+from bench.tasks.files.reading import read_task, read_task_file
 from bench.tasks.public import public_cases
+from bench.tasks.shapes import as_json
 from bench.tasks.task import Task
 
 
-def load_task(source: TaskSettings) -> Task:
+def load_task(source: TaskSettings, *, cases: object = None, questions: object = None) -> Task:
+    """A program may give the `cases` and the `questions` themselves, in place of their files."""
     if source.limit is not None and source.limit < 1:
         raise BenchError(f"--limit must be at least 1, not {source.limit}")
-    entry = catalog().get(source.task)
-    task = _named_task(entry, source) if entry else read_task_file(source)
-    cases = task.cases if source.limit is None else sample(task.cases, source.limit, source.seed)
+    shared = None if questions is None else given_questions(questions)
+    if cases is not None:
+        task = _given_task(cases, source, shared or read_questions(source.questions))
+    elif entry := catalog().get(source.task):
+        task = _named_task(entry, source)
+    else:
+        task = read_task_file(source, shared)
+    chosen = task.cases if source.limit is None else sample(task.cases, source.limit, source.seed)
     if source.shuffle_options is not None:
-        cases = with_shuffled_options(cases, source.shuffle_options)
-    return replace(task, cases=cases)
+        chosen = with_shuffled_options(chosen, source.shuffle_options)
+    return replace(task, cases=chosen)
+
+
+def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task:
+    """They are read as a JSON Lines file would be, so that one set of rules holds."""
+    if hasattr(cases, "to_json"):  # a DataFrame
+        lines = cases.to_json(orient="records", lines=True, date_format="iso")
+    elif isinstance(cases, Iterable) and not isinstance(cases, Mapping | bytes):
+        lines = "\n".join(json.dumps(as_json(case, "task")) for case in cases)
+    else:
+        raise BenchError("task is a name, a path, a list of cases or a DataFrame.")
+    named = source.model_copy(update={"task": "cases.jsonl"})
+    return replace(read_task(io.BytesIO(lines.encode()), named, shared), name="cases")
 
 
 def _named_task(entry: Entry, source: TaskSettings) -> Task:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from bench.questions import Choice, Content, Noul, Question, Regex, Request, Score
 from bench.tasks.faults import (
@@ -76,6 +76,20 @@ def parse_questions(
     if faults:
         raise InvalidInputError(*faults)
     return questions
+
+
+def as_json(value: object, name: str) -> Any:
+    """A program's objects, such as questions and numpy's numbers, as JSON would hold them."""
+
+    def plain(other: Any) -> Any:
+        if not hasattr(other, "tolist"):
+            raise invalid((name,), f"holds a {type(other).__name__}, which JSON can't carry")
+        return other.tolist()
+
+    try:
+        return to_jsonable_python(value, fallback=plain, inf_nan_mode="null")
+    except ValueError as error:
+        raise invalid((name,), f"can't be made JSON: {error}") from None
 
 
 def check_json(value: object, location: Location, depth: int = 0) -> None:

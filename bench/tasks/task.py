@@ -21,6 +21,17 @@ class Task:
     """How the input was understood, for every run to print."""
 
     @cached_property
+    def questions(self) -> dict[str, Question | None]:
+        """By id. None where cases ask different questions under one id."""
+        found: dict[str, Question | None] = {}
+        for case in self.cases:
+            for name, question in case.request.questions.items():
+                known = found.setdefault(name, question)
+                if known is not question and known != question:
+                    found[name] = None
+        return found
+
+    @cached_property
     def hash(self) -> str:
         """Of the cases as they are asked and marked: option order and gold count."""
         by_object: dict[int, str] = {}

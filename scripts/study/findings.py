@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from bench.analysis.explanation import Explanation, explain_all
 from bench.analysis.matching import grouped
 from bench.analysis.verdict import (
     ArmFigures,
-    Explanation,
     PairFigures,
     Verdict,
-    explain_all,
     judge,
     line_up,
 )

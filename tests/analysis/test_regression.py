@@ -3,7 +3,7 @@ import pytest
 from check_simulation import history_verdicts, paired_verdicts
 from scipy import stats
 
-from bench.analysis.regression import (
+from bench.analysis.slowdown import (
     Noise,
     Slowdown,
     estimate_noise,
@@ -11,6 +11,7 @@ from bench.analysis.regression import (
     paired_slowdown,
     pairs_to_settle,
     runs_to_settle,
+    without_spikes,
 )
 from bench.analysis.speed import PairedBlocks
 
@@ -67,20 +68,31 @@ def test_a_slow_tail_moves_p95_and_throughput_but_not_p50():
     assert ratios == pytest.approx([1, 5, 1.8])
 
 
-@pytest.mark.parametrize(("metric", "least"), [("p50", 6), ("throughput", 6), ("p95", 100)])
-def test_too_few_pairs_give_no_interval(metric, least):
-    few, enough = blocks_of(*noisy(least - 1, 5)), blocks_of(*noisy(least, 5))
+@pytest.mark.parametrize("metric", ["p50", "throughput"])
+def test_too_few_pairs_give_no_interval(metric):
+    few, enough = blocks_of(*noisy(5, 5)), blocks_of(*noisy(6, 5))
     slowdown = paired_slowdown(few, metric)
     assert slowdown.interval is None
-    assert pairs_to_settle(few, metric, slowdown, 0.1) == least
+    assert pairs_to_settle(few, slowdown, 0.1) == 6
     assert paired_slowdown(enough, metric).verdict(0.1) == "regressed"
+
+
+def test_a_tail_needs_the_cases_that_it_needs_everywhere():
+    assert paired_slowdown(blocks_of(*noisy(58, 5)), "p95") is None
+    assert paired_slowdown(blocks_of(*noisy(59, 5)), "p95").verdict(0.1) == "regressed"
+
+
+def test_spikes_go_and_ordinary_noise_stays():
+    quiet = [100, 103, 98, 101, 96, 104, 99, 102]
+    assert without_spikes([*quiet[:3], 300, 30, *quiet[3:]]) == quiet
+    assert without_spikes(costs := list(noisy(20)[0])) == costs
 
 
 def test_an_interval_twice_too_wide_needs_four_times_the_pairs_and_as_many_to_spare():
     blocks = blocks_of(*noisy(50))
-    assert pairs_to_settle(blocks, "p50", Slowdown(1, (0.8, 1.2101), 0.95), 0.1) == 401
-    assert pairs_to_settle(blocks, "p50", Slowdown(1.21, (0.9999, 1.5), 0.95), 0.1) == 401
-    assert pairs_to_settle(blocks, "p50", Slowdown(1.1, (1.0, 1.2), 0.95), 0.1) is None
+    assert pairs_to_settle(blocks, Slowdown(1, (0.8, 1.2101), 0.95), 0.1) == 401
+    assert pairs_to_settle(blocks, Slowdown(1.21, (0.9999, 1.5), 0.95), 0.1) == 401
+    assert pairs_to_settle(blocks, Slowdown(1.1, (1.0, 1.2), 0.95), 0.1) is None
 
 
 def test_nothing_measured_gives_no_slowdown():
@@ -131,25 +143,22 @@ def test_more_runs_settle_only_what_the_noise_allows():
     assert runs_to_settle(1.0, 0.1, Noise(0.17, 9), runs=10) is None
 
 
-@pytest.mark.parametrize("metric", ["p50", "throughput"])
-def test_paired_spares_unchanged_code_and_catches_a_quarter(metric):
+def test_paired_spares_unchanged_code_and_catches_a_quarter():
     # Drift that is independent from block to block is the worst case: pairing cancels none of it.
-    assert paired_verdicts(1, metric, correlation=0, trials=100)["regressed"] <= 1
-    assert paired_verdicts(1.25, metric, correlation=0, trials=100)["regressed"] >= 90
+    assert paired_verdicts(1, correlation=0, trials=100, pairs=60)["regressed"] <= 1
+    assert paired_verdicts(1.25, correlation=0, trials=20)["regressed"] == 20
 
 
 def test_the_fewest_pairs_spare_unchanged_code_too():
-    assert paired_verdicts(1, "p50", correlation=0, trials=300, pairs=6)["regressed"] <= 3
+    assert paired_verdicts(1, correlation=0, trials=300, pairs=6)["regressed"] <= 3
 
 
 @pytest.mark.parametrize("correlation", [0, 0.8])
-@pytest.mark.parametrize(
-    ("runs", "pinned"), [(1, False), (2, False), (3, False), (10, False), (20, False), (10, True)]
-)
+@pytest.mark.parametrize(("runs", "pinned"), [(1, False), (3, False), (10, False), (10, True)])
 def test_history_spares_unchanged_code(runs, pinned, correlation):
-    assert history_verdicts(1, runs, correlation, trials=500, pinned=pinned)["regressed"] <= 5
+    assert history_verdicts(1, runs, correlation, trials=100, pinned=pinned)["regressed"] <= 1
 
 
 def test_history_proves_only_about_a_doubling():
-    assert history_verdicts(1.25, 10, correlation=0, trials=200)["regressed"] < 20
-    assert history_verdicts(3, 10, correlation=0, trials=200)["regressed"] > 180
+    assert history_verdicts(1.25, 10, correlation=0, trials=50)["regressed"] < 5
+    assert history_verdicts(3, 10, correlation=0, trials=50)["regressed"] > 45

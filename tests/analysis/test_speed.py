@@ -65,7 +65,7 @@ def test_under_a_fixed_rate_latency_tells_arms_apart():
     assert (ratio_of(fast, slow).ratio, ratio_of(fast, slow).interval) == (pytest.approx(5), None)
 
 
-@pytest.mark.parametrize(("cases", "carried"), [(4, 0), (5, 1), (58, 1), (59, 2), (299, 3)])
+@pytest.mark.parametrize(("cases", "carried"), [(1, 1), (58, 1), (59, 2), (299, 3)])
 def test_a_percentile_is_given_only_where_the_sample_carries_it(cases, carried):
     measured = run("a", [case(at, ms=1 + at**1.5) for at in range(cases)])
     found = timing(measured, measured.cases)

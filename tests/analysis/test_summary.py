@@ -14,7 +14,7 @@ def test_a_latency_row_holds_the_runs_figures():
     row = latency_row(run("decision", cases))
     assert (row.kind, row.label, row.complete) == ("latency", "decision", True)
     assert (row.cases, row.questions, row.failed, row.generated_tokens) == (7, 14, 0, 21)
-    assert [row.p50_ms, row.p95_ms] == pytest.approx(np.percentile(latencies_ms, [50, 95]))
+    assert (row.p50_ms, row.p95_ms) == (pytest.approx(np.median(latencies_ms)), None)
     assert (row.latency, row.questions_per_s) == pytest.approx((1.045, 14 / 1.045))
     assert (row.accuracy, row.floor) == pytest.approx((2 / 7, 5 / 7))
 

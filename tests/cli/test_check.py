@@ -1,9 +1,10 @@
 import json
+from xml.etree import ElementTree
 
 import pytest
 from tracked_runs import invoke, store_runs, tracked_run
 
-from bench.cli.options import parse_tolerance
+from bench.budgets import parse_tolerance
 from bench.errors import BenchError
 
 NOISY_MS = [100, 118, 84, 105, 79, 122, 96, 110, 88, 125, 92, 101]
@@ -56,15 +57,20 @@ def test_paired_output():
 PAIRED_OUTPUT = """\
 regressed: new on tickets, against old, in 20 pairs of blocks.
 
-measure               baseline  candidate       change    verdict
-─────────────────────────────────────────────────────────────────
-p50 ms                     100        126       +25.0%  regressed
-failed cases                 0          0           +0       pass
+measure               baseline  candidate       change     verdict
+──────────────────────────────────────────────────────────────────
+p50 ms                     100        126       +25.0%   regressed
+p95 ms                       –          –            –  not judged
+questions/s               9.95       7.96       -20.0%   regressed
+failed cases                 0          0           +0        pass
 prompt tokens a case      50.0       60.0       +20.0%
 accuracy                100.0%      95.0%  -5.0 points
 agreement               100.0%      95.0%  -5.0 points
 
-- The slowdown is 1.25× (95% interval 1.25–1.25); the limit is 1.10×.
+- The slowdown in p50 is 1.25× (95% interval 1.25–1.25); the limit is 1.10×.
+- There are too few cases to judge the tail: p95 needs 59.
+- The slowdown in throughput is 1.25× (95% interval 1.25–1.25); the limit is
+  1.10×.
 - Suspects: torch 1 → 2.
 - Checked run g0-new, of 2026-01-01 00:00 UTC.
 """
@@ -106,7 +112,7 @@ def test_no_baseline_is_never_a_pass():
 def test_a_noisy_history_says_what_it_can_prove():
     store(*(tracked_run(day, ms) for day, ms in enumerate(NOISY_MS)), tracked_run(20, 130))
     assert checked()[0] == 3
-    assert "Runs spread by 15%, so only a slowdown over 1.77× can be proved." in text_of()
+    assert "Runs spread by 15%, so only a slowdown over 1.95× can be proved." in text_of()
     assert "No number of runs this noisy would settle it." in text_of()
 
 
@@ -179,9 +185,9 @@ def test_an_incomplete_run_is_never_a_baseline(baseline):
 
 
 def test_an_incomplete_run_never_passes():
-    store(*steady(), tracked_run(9, 100, missing=1))
+    store(*steady(), tracked_run(9, 100, missing=1, flags={"limit": 21}))
     assert checked("--allow-inconclusive")[0] == 3
-    assert "bench run --resume g9-ours" in text_of()
+    assert "bench run --resume g9" in text_of()
 
 
 def test_a_pinned_baseline_catches_a_creep():
@@ -240,6 +246,9 @@ def test_markdown_is_appended_and_labels_stay_text(tmp_path):
         (["nope"], "no run, group or label 'nope'"),
         (["--results", "none.jsonl"], "no runs in none.jsonl"),
         (["--max-accuracy-drop", "nan"], "from 0 to 100"),
+        (["--metric", "p42"], "p50, p95 or throughput, not 'p42'"),
+        *((["--max-latency", bad], "such as p95=300ms") for bad in ("300ms", "p95=300", "p50=0s")),
+        (["--accept", "--baseline", "g0"], "does not go with --baseline"),
         (["--markdown", "results/results.jsonl"], "holds results"),
     ],
     ids=lambda value: str(value)[:30],
@@ -248,6 +257,151 @@ def test_bad_input(flags, message):
     store(*steady(2))
     with pytest.raises(BenchError, match=message):
         invoke("check", *flags)
+
+
+def cut(path, lines):
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
+
+
+@pytest.mark.parametrize("baseline", [[], ["--baseline", "old"], ["--max-latency", "p50=1s"]])
+def test_a_killed_run_is_not_passed_over_for_an_older_one(baseline):
+    results = store(*steady(), tracked_run(4, 100, label="old"))
+    assert checked(*baseline, "ours")[0] == 0
+    summaries = results.path.read_bytes()
+    killed = {"missing": 9, "flags": {"limit": 29}}
+    store(tracked_run(9, 100, label="old", **killed), tracked_run(9, 300, **killed))
+    results.path.write_bytes(summaries)
+    assert checked(*baseline, "--allow-inconclusive")[0] == 3
+    assert "Run g9-ours is incomplete" in text_of(*baseline)
+    assert "To finish it: bench run --resume g9" in text_of(*baseline)
+
+
+def test_a_killed_run_is_not_hidden_by_a_later_run_of_another_arm():
+    store(*steady(), *steady(label="other"), tracked_run(8, 300, missing=1))
+    store(tracked_run(9, 100, label="other"))
+    assert checked()[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("damaged", "flags"),
+    [("g9-ours", ["ours"]), ("g9-ours", ["--baseline", "old"]), ("g9-old", ["--baseline", "old"])],
+)
+def test_a_run_file_that_lost_cases_is_not_judged(damaged, flags):
+    results = store(*steady(), tracked_run(9, 100), tracked_run(9, 100, label="old"))
+    cut(results.run_path(damaged), 14)
+    assert checked(*flags, "--allow-inconclusive")[0] == 3
+    assert f"The file of run {damaged} has lost cases: 13 of 20 are left." in text_of(*flags)
+
+
+@pytest.mark.parametrize("flags", [["ours"], ["--baseline", "old"]])
+def test_a_slow_tail_regresses_though_the_median_holds(flags):
+    store(*(tracked_run(day, [100] * 60) for day in range(5)))
+    store(tracked_run(9, [100] * 60, label="old"), tracked_run(9, [600, *[100] * 5] * 10))
+    code, report = checked(*flags)
+    assert (code, report["metric"], report["ratio"]) == (1, "p95", pytest.approx(6))
+    assert checked(*flags, "--metric", "p50")[0] == 0
+    for metrics in (["p95", "p50"], ["p50", "p95"]):
+        assert checked(*flags, "--metric", metrics[0], "--metric", metrics[1])[0] == 1
+
+
+def test_too_short_a_tail_holds_up_only_a_check_that_names_it():
+    pair(100)
+    assert checked("--baseline", "old")[0] == 0
+    assert checked("--baseline", "old", "--metric", "p95")[0] == 3
+    assert checked("--baseline", "old", "--metric", "p95", "--allow-inconclusive")[0] == 0
+
+
+def test_arms_that_both_fail_on_most_cases_do_not_pass():
+    store(*(tracked_run(0, [100] * 100, label=label, failed=90) for label in ("old", "new")))
+    assert checked("--baseline", "old", "--allow-inconclusive")[0] == 3
+
+
+@pytest.mark.parametrize("spike_at", [0, 1, 4, 7])
+def test_one_spike_hides_no_regression(spike_at):
+    quiet_ms = [100, 103, 98, 101, 96, 104, 99, 102]
+    quiet_ms[spike_at] = 300
+    store(*(tracked_run(day, ms) for day, ms in enumerate(quiet_ms)), tracked_run(9, 170))
+    code, report = checked()
+    assert (code, report["ratio"]) == (1, pytest.approx(1.7, abs=0.02))
+
+
+@pytest.mark.parametrize(
+    ("worse", "flags"),
+    [
+        ({"ms": 170}, []),
+        ({"ms": 100, "failed": 1}, []),
+        ({"ms": 100, "case": {"prompt_tokens": 70}}, []),
+        ({"ms": 100, "wrong": 4}, ["--max-accuracy-drop", 5]),
+        ({"ms": 100, "wrong": 4}, ["--max-agreement-drop", 5]),
+    ],
+)
+def test_a_regression_fails_until_it_is_accepted(worse, flags):
+    worse = {"case": {"prompt_tokens": 50}} | worse
+    store(*steady(case={"prompt_tokens": 50}), *(tracked_run(day, **worse) for day in range(5, 30)))
+    assert checked(*flags)[0] == 1
+    assert "leaves out 24 runs that regressed, since g5-ours" in text_of(*flags)
+    assert "bench check g29-ours --accept" in text_of(*flags)
+    assert [checked(*flags, *accept)[0] for accept in (["g29-ours", "--accept"], [])] == [0, 0]
+    store(tracked_run(30, **worse))
+    assert checked(*flags)[1]["checks"][0]["baseline_runs"] == ["g29-ours"]
+    assert checked(*flags)[0] == 0
+    store(tracked_run(31, **worse | {"ms": 220}))
+    assert checked(*flags)[0] == 1
+
+
+def test_a_lasting_regression_is_no_noise_round_a_pinned_run():
+    store(*steady(6), *(tracked_run(day, 170) for day in range(6, 13)))
+    assert checked("--baseline", "g0-ours")[0] == 1
+
+
+def test_an_incomplete_run_cannot_be_accepted():
+    store(*steady(), tracked_run(9, 100, missing=1))
+    with pytest.raises(BenchError, match="g9-ours is incomplete"):
+        invoke("check", "--accept")
+
+
+@pytest.mark.parametrize(
+    ("ms", "failed", "budget", "status"),
+    [
+        ([100] * 59, 0, "p95=300ms", 0),
+        ([100] * 58, 0, "p95=300ms", 3),
+        ([100] * 57 + [400] * 3, 0, "p95=0.3s", 3),
+        ([100] * 50 + [400] * 10, 0, "p95=300ms", 1),
+        ([100] * 50 + [400] * 10, 0, "p50=300ms", 0),
+        ([400] * 16, 0, "p95=300ms", 1),
+        ([1] * 60, 20, "p50=300ms", 1),
+    ],
+)
+def test_a_latency_budget_needs_no_baseline(ms, failed, budget, status):
+    store(tracked_run(0, ms, failed=failed))
+    assert checked("--max-latency", budget)[0] == status
+
+
+def test_a_latency_budget_joins_a_baseline_only_when_asked():
+    store(*steady(), tracked_run(9, 200))
+    assert checked("--max-latency", "p50=1s")[0] == 0
+    assert checked("--max-latency", "p50=1s", "--tolerance", "10%")[0] == 1
+    assert checked("--max-latency", "p50=150ms", "--tolerance", "500%")[0] == 1
+
+
+def test_junit_has_a_case_for_each_arm_and_budget():
+    odd = tracked_run(0, 200, label="<b>&\x1b\uffff", run="g0-odd")
+    store(tracked_run(0, 100, label="old"), tracked_run(0, 100, label="new"), odd)
+    checked("--baseline", "old", "--max-latency", "p50=150ms", "--junit", "out/report.xml")
+    root = ElementTree.parse("out/report.xml").getroot()
+    outcomes = {
+        (case.get("classname")[:3], case.get("name")): [child.tag for child in case]
+        for case in root.iter("testcase")
+    }
+    assert [root.get(name) for name in ("tests", "failures", "skipped")] == ["12", "3", "2"]
+    assert outcomes["new", "p50 ms"] == outcomes["new", "p50 ms, against its budget"] == []
+    assert outcomes["<b>", "p50 ms"] == outcomes["<b>", "p50 ms, against its budget"] == ["failure"]
+
+
+def test_junit_is_not_green_without_a_baseline():
+    store(tracked_run(0, 100))
+    checked("--junit", "report.xml", "--allow-inconclusive")
+    assert ElementTree.parse("report.xml").getroot().get("errors") == "1"
 
 
 def test_tolerances():

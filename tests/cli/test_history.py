@@ -3,6 +3,7 @@ import json
 import pytest
 from tracked_runs import invoke, store_runs, tracked_run
 
+from bench.analysis.summary import agreement_row
 from bench.errors import BenchError
 
 
@@ -52,5 +53,31 @@ def test_json_of_the_chosen_series(results):
 
 
 def test_an_incomplete_run_has_no_series(results):
-    with pytest.raises(BenchError, match="--resume"):
+    with pytest.raises(BenchError, match="only complete runs"):
         invoke("history", "--results", results, "g3")
+
+
+def values_of(path, metric, *names):
+    report = json.loads(
+        invoke("history", *names, "--results", path, "--metric", metric, "--json").stdout
+    )
+    return {it["against_label"]: [run["value"] for run in it["runs"]] for it in report["series"]}
+
+
+def test_accuracy_and_agreement_have_histories(tmp_path):
+    ours = [tracked_run(day, 100, wrong=wrong) for day, wrong in enumerate((0, 2, 3))]
+    results = store_runs(tmp_path / "r.jsonl", *ours)
+    assert values_of(results.path, "accuracy") == {None: [1, 0.9, 0.85]}
+    assert values_of(results.path, "agreement") == {None: [None, 0.9, 0.95]}
+
+    theirs = [tracked_run(day, 100, label="old") for day in range(3)]
+    store_runs(results.path, *theirs).append(map(agreement_row, theirs, ours))
+    assert values_of(results.path, "agreement", "ours") == {"old": [1, 0.9, 0.85]}
+    shown = invoke("history", "--results", results.path, "--metric", "agreement").stdout
+    assert "agreement with old: 85.0% now, 85.0% to 100.0% in 3 runs" in shown
+
+
+def test_an_older_row_gives_no_p95_from_too_few_cases(tmp_path):
+    results = store_runs(tmp_path / "r.jsonl", tracked_run(0, 100))
+    results.path.write_text(results.path.read_text().replace('"p95_ms":null', '"p95_ms":100'))
+    assert values_of(results.path, "p95") == {None: [None]}

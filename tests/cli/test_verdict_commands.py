@@ -1,5 +1,6 @@
 """`compare`, `explain` and `report`, on stored rows."""
 
+import csv
 import json
 from dataclasses import replace
 
@@ -96,6 +97,11 @@ def test_runs_on_different_cases_are_compared_on_those_that_they_share(results):
         ("compare --max-accuracy-drop 1", "needs --baseline"),
         ("compare --baseline r1 --max-accuracy-drop nan", "number of points from 0 to 100"),
         ("compare --disagreement-budget 0.05", "a percentage such as 2%"),
+        ("compare g --question qq", "--question 'qq' is not in these runs. Did you mean 'q'"),
+        ("explain g --option sale", "Did you mean 'sales'"),
+        ("explain g --cause luck", "Choose from: failure"),
+        ("explain g --right decison", "Did you mean 'decision'"),
+        ("explain g --csv out.csv", "--csv needs the states"),
         ("report --output verdict.pdf", "must end in .html or .md"),
         ("report g --output results/results.jsonl/a.md", "Cannot write"),
     ],
@@ -165,6 +171,124 @@ def test_names_stay_text_in_markdown(results, tmp_path):
     bench("report", "--output", "report.md")
     blocks = MarkdownIt().enable("table").parse((tmp_path / "report.md").read_text())
     inline = [token for block in blocks for token in block.children or ()]
-    assert {token.type for token in inline} == {"text", "strong_open", "strong_close"}
+    assert {token.type for token in inline} == {
+        "text",
+        "strong_open",
+        "strong_close",
+        "code_inline",
+    }
     assert not {"html_block", "ordered_list_open"} & {block.type for block in blocks}
     assert {HOSTILE[0], r"[bold]a|b\x1b[2J", "*g*"} <= {token.content for token in inline}
+
+
+def test_compare_does_not_pass_over_a_killed_group(results):
+    summaries = store(results, *typical_pair()).path.read_bytes()
+    later = {"group": "h", "time": "2026-04-01T00:00:00Z", "planned_cases": 99}
+    store(results, answering("new", "x" * 9, **later), answering("old", "x" * 9, **later))
+    results.write_bytes(summaries)
+    assert "new, old: the run is incomplete." in prose("compare")
+
+
+def test_compare_shows_which_options_are_taken_for_which(results):
+    store(results, *typical_pair())
+    printed = prose("compare")
+    assert "guidance against gold: macro-F1 0.86" in printed
+    assert "1 billing 30 7 1.00 0.81 0.90 2 sales 0 23 0.77 1.00 0.87" in printed
+    assert "decision against guidance: macro-F1 0.95" in printed
+
+
+def test_many_options_give_lists_and_not_a_matrix(results):
+    golds = [f"o{at % 30}" for at in range(90)]
+    store(results, answering("a", ["o1", *golds[1:]], golds=golds))
+    assert "the 10 weakest of 30 options" in prose("compare")
+    assert prose("compare", "--question", "q").count("1.00 1.00 1.00") == 28
+
+
+@pytest.mark.parametrize("flip", [list, reversed])
+def test_a_report_opens_with_the_answer_unasked(results, flip):
+    store(results, *flip(typical_pair()))
+    bench("report", "--output", "report.html")
+    main = (results.parent.parent / "report.html").read_text().partition("<main>")[2]
+    openers = [
+        "May I switch from guidance to decision?",
+        "Gained: speed (4.0×",
+        "Lost:",
+        "agree on",
+    ]
+    assert sorted(openers, key=main.index) == openers
+
+
+@pytest.fixture
+def disputes(results):
+    def arm(label, answers):
+        gold = {"team": "x", "mood": 0}
+        values = [{"team": team, "mood": mood} for team, mood in answers]
+        cases = [case(at, questions=each, gold=gold) for at, each in enumerate(values)]
+        return run(label, cases, levels={"mood": ["calm", "angry"]})
+
+    ours = arm("a", [("x", 0), ("y", 1), ("y", 0), (None, None)])
+    store(results, ours, arm("b", [("y", 0), ("x", 0), ("z", 0), ("x", 0)]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("--question mood", ["c1 mood", "c3 mood"]),
+        ("--option z --option angry", ["c1 mood", "c2 team"]),
+        ("--cause failure", ["c3 team", "c3 mood"]),
+        ("--right a", ["c0 team"]),
+        ("--right neither", ["c2 team"]),
+        ("--right b --question team --cause unexplained", ["c1 team"]),
+    ],
+)
+def test_explain_filters(disputes, flags, kept):
+    [pair] = json.loads(bench("explain", "--json", *flags.split()))["pairs"]
+    assert [f"{it['id']} {it['question']}" for it in pair["disagreements"]] == kept
+    assert f"disagree on 6 of 8 questions, of which {len(kept)} fit" in prose(
+        "explain", *flags.split()
+    )
+
+
+def test_explain_leads_with_totals_and_gives_an_error_once(disputes):
+    printed = prose("explain")
+    assert printed.startswith("a and b disagree on 6 of 8 questions: cause meaning")
+    assert printed.count("out of memory") == 1
+    assert "c1, mood a: angry b: calm gold: calm" in printed
+
+
+ODD_STATES = ["=cmd|'/c calc'!A1", '\'-1, said "she"\nthen', "\uff1d1+1", {"page": "@home"}, "'tis"]
+
+
+def test_a_labelled_sheet_reads_back_as_a_task(results, tmp_path):
+    questions = {
+        "state": {"type": "choice", "criteria": {"-x": None, "+y": None}},
+        "stars": {"type": "score", "criteria": ["1", "2", "3"]},
+    }
+    lines = (
+        {"id": f"={at}", "state": it, "questions": questions} for at, it in enumerate(ODD_STATES)
+    )
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (tmp_path / "r.py").write_text(
+        "a = lambda _: {'state': '-x', 'stars': 0}\nb = lambda _: {'state': '+y', 'stars': 1}"
+    )
+    bench(
+        "run", "--task", "t.jsonl", *(f"--backend=python,target=r.py:{n},label=@{n}" for n in "ab")
+    )
+    bench("explain", "--csv", "label.csv")
+    bench("explain", "--csv", "label.csv")  # nothing is lost yet
+
+    sheet = tmp_path / "label.csv"
+    rows = list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines(keepends=True)))
+    cells = [cell for row in rows for pair in row.items() for cell in pair]
+    assert not [cell for cell in cells if cell.startswith(tuple("=+-@\uff1d"))]
+    with sheet.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter=";")
+        writer.writeheader()
+        writer.writerows(row | {"state": row["state: @b"], "stars": "2"} for row in rows)
+
+    task = load_task(TaskSettings(task="label.csv", questions="label.questions.json"))
+    assert [(it.id, it.request.state, it.gold) for it in task.cases] == [
+        (f"={at}", state, {"state": "+y", "stars": 1}) for at, state in enumerate(ODD_STATES)
+    ]
+    with pytest.raises(BenchError, match="holds labels"):
+        bench("explain", "--csv", "label.csv")

@@ -112,7 +112,8 @@ def expected_status(arguments):
     checks, limit = report["checks"], 1 + report["tolerance"]
     assert all(check["baseline_runs"] for check in checks), "it had nothing to check against"
     assert all(finding["verdict"] != "regressed" for it in checks for finding in it["findings"])
-    lows, highs = zip(*(check["interval"] or (0, math.inf) for check in checks), strict=True)
+    judged = [speed for check in checks for speed in check["speeds"] if speed["verdict"]]
+    lows, highs = zip(*(speed["interval"] or (0, math.inf) for speed in judged), strict=True)
     return 1 if max(lows) > limit else 0 if max(highs) < limit else 3
 
 

@@ -1,6 +1,7 @@
 import pytest
 from invented_runs import answering, typical_pair
 
+from bench.analysis.summary import latency_row
 from bench.report.closing import closing_document
 from bench.report.terminal import print_document
 
@@ -45,7 +46,7 @@ def test_a_stored_run_is_marked_unpaired(closing):
 
 def test_an_arm_that_always_fails_has_no_speed_and_says_why(closing):
     lines = closing([answering("a", [None] * 9, ms=1), answering("b", "x" * 9)])
-    assert lines[2].split() == ["a", "–", "–", "–", "–", "–", "9/9", "–"]
+    assert lines[2].split() == ["a", "–", "–", "–", "–", "9/9", "–"]
     assert "out of memory" in " ".join(" ".join(lines).split())
     assert "a and b answered no case in common, so there is no ratio." in lines
 
@@ -58,3 +59,9 @@ def test_a_lone_arm_shows_its_warnings_as_text(closing):
 def test_many_arms_are_set_against_the_first_only(closing):
     lines = closing([answering(label, "xxx") for label in "abcd"])
     assert [line.split()[0] for line in lines if "as fast as" in line] == ["a"] * 3
+
+
+@pytest.mark.parametrize("cases", [16, 58, 59])
+def test_p95_waits_for_enough_cases(closing, cases):
+    arm = answering("a", "x" * cases)
+    assert ("p95" in closing([arm])[0]) == (latency_row(arm).p95_ms is not None) == (cases == 59)

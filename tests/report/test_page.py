@@ -10,8 +10,10 @@ from html.parser import HTMLParser
 import pytest
 from invented_runs import answering, case, typical_pair
 
+from bench.advice import Commands
+from bench.analysis.explanation import explain_all
 from bench.analysis.summary import latency_row
-from bench.analysis.verdict import explain_all, judge, line_up
+from bench.analysis.verdict import judge, line_up
 from bench.report.page import Report
 
 SCRIPT = "<script>document.title='run'</script>"
@@ -20,7 +22,9 @@ LABEL = '_$x^$ </text><img src=x id="y"> 日本'
 
 def page_of(*runs, history=()):
     lineup = line_up(runs)
-    return Report(lineup, judge(lineup), explain_all(lineup, lineup.pairs), {}).html(history)
+    return Report(lineup, judge(lineup), explain_all(lineup, lineup.pairs), {}, Commands()).html(
+        history
+    )
 
 
 class Parsed(HTMLParser):

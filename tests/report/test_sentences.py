@@ -1,6 +1,7 @@
 import pytest
 from invented_runs import answering, case, run, typical_pair
 
+from bench.advice import Commands
 from bench.analysis.verdict import judge, line_up
 from bench.report.sentences import advice
 
@@ -8,7 +9,7 @@ VARIED = "xy" * 100
 
 
 def warnings(*runs):
-    return advice(judge(line_up(runs)))
+    return advice(judge(line_up(runs)), Commands())
 
 
 def test_a_sound_comparison_has_none():
@@ -40,8 +41,19 @@ def test_one_answer_is_fine_where_gold_has_one_too():
 
 
 def test_a_rare_option_that_collapses():
-    [warning] = warnings(answering("a", VARIED + "x" * 5), answering("b", VARIED + "z" * 5))
-    assert warning.startswith("a and b mostly differ on q=z (0 against 5 picks),")
+    [warning] = warnings(answering("a", VARIED + "zxxxxxx"), answering("b", VARIED + "z" * 7))
+    assert warning.startswith("a and b mostly differ on q=z (1 against 7 picks),")
+
+
+@pytest.mark.parametrize("times", [5, 400])
+def test_an_option_that_is_never_picked_shows_at_any_agreement(times):
+    found = warnings(answering("a", VARIED + "x" * times), answering("b", VARIED + "z" * times))
+    assert found[0].startswith(f"a never picks what b does: q=z ({times} times).")
+
+
+def test_one_case_repeated_is_no_option_that_is_never_picked():
+    arms = (run(it, [case(0, it, repeat=repeat) for repeat in range(9)]) for it in "ab")
+    assert not any("never picks" in warning for warning in warnings(*arms))
 
 
 @pytest.mark.parametrize("theirs", ["xy" * 5, "xy" * 4 + "yx", "xy" * 14 + "xx"])

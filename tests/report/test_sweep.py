@@ -1,5 +1,6 @@
 from tracked_runs import tracked_run
 
+from bench.advice import Commands
 from bench.analysis.sweep import summarise_sweep
 from bench.report.charts import sweep_figure
 from bench.report.sweep import sweep_document
@@ -32,7 +33,7 @@ SWEEP = summarise_sweep(
 
 def test_the_table_names_each_winner_and_a_fast_wrong_answer(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    print_document(sweep_document(SWEEP))
+    print_document(sweep_document(SWEEP, Commands()))
     lines = capsys.readouterr().out.splitlines()
     assert [line.rstrip() for line in lines] == SWEEP_OUTPUT.splitlines()
 

@@ -171,7 +171,7 @@ def test_a_fatal_error_ends_the_run_and_keeps_what_was_done(probe):
 
     probe.on_answer = die
     with pytest.raises(BenchError, match=r"The server is gone\. .*--resume"):
-        probe.compare(task=5)
+        probe.compare(task=5, settings=Settings())
     (summary,) = probe.results.summaries()
     assert (summary.cases, summary.complete, len(probe.calls("close"))) == (2, False, 1)
 

@@ -92,6 +92,8 @@ def flags():
             kind = "values" if parameter.multiple or parameter.nargs == -1 else kind
             for flag in [*parameter.opts, *parameter.secondary_opts]:
                 yield f"bench {name} takes {flag if flag[0] == '-' else 'an argument'}: {kind}"
+                if parameter.multiple:  # a flag that repeats may also be given once
+                    yield f"bench {name} takes {flag}: value"
                 if parameter.default not in (None, False):
                     yield f"bench {name} {flag} is {parameter.default} by default"
 

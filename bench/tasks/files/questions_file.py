@@ -1,6 +1,7 @@
 """The file of `--questions`. In its YAML every scalar is text, so `no` and `007` stay as typed."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -20,7 +21,7 @@ from bench.tasks.files.json_values import Decoder, JsonError
 from bench.tasks.files.spelling import TRUTHS, folded, number_in
 from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.limits import MAX_NESTING, MAX_QUESTIONS_FILE_CHARS
-from bench.tasks.shapes import parse_question, parse_questions
+from bench.tasks.shapes import as_json, parse_question, parse_questions
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -32,7 +33,10 @@ class QuestionsFile:
     """By a score's id, the number that stands for its lowest level in gold."""
 
 
-def read_questions(name: str) -> QuestionsFile:
+def read_questions(path: Path | None) -> QuestionsFile:
+    if path is None:
+        return QuestionsFile()
+    name = str(path)
     with opened(name) as file:
         text = Text(file, file_label(name))
         content = text.rewound().read(MAX_QUESTIONS_FILE_CHARS + 1)
@@ -45,6 +49,15 @@ def read_questions(name: str) -> QuestionsFile:
     document = _from_json(content, faults) if is_json else _from_yaml(content, faults)
     if document is None:
         faults.raise_any()
+    return _questions_in(document, faults)
+
+
+def given_questions(questions: object) -> QuestionsFile:
+    """What a program passes in the file's place."""
+    return _questions_in(as_json(questions, "questions"), FaultList("questions"))
+
+
+def _questions_in(document: object, faults: FaultList) -> QuestionsFile:
     gold_from: dict[str, int] = {}
 
     def parse(question_id: str, value: object) -> Question:

@@ -36,14 +36,20 @@ class Content:
     is_sheet: bool = False
 
 
-def read_task_file(source: TaskSettings) -> Task:
+def read_task_file(source: TaskSettings, shared: QuestionsFile | None = None) -> Task:
+    """`shared` stands in for the file of `--questions`."""
     require_file(source.task)
     if source.task == str(source.questions) == "-":
         raise BenchError("--task and --questions can't both be read from standard input")
+    shared = shared or read_questions(source.questions)
+    with opened(source.task) as file:
+        return read_task(file, source, shared)
+
+
+def read_task(file: IO[bytes], source: TaskSettings, shared: QuestionsFile) -> Task:
     name = file_label(source.task)
-    shared = read_questions(str(source.questions)) if source.questions else QuestionsFile()
     question_ids, faults = list(shared.questions), FaultList(name)
-    with opened(source.task) as file, _collector_paused():
+    with _collector_paused():
         content = read_content(file, source, question_ids)
         rows: JsonRows | TableRows
         if isinstance(content.body, Text):

@@ -33,3 +33,17 @@ def leading_number(text: str) -> float | None:
 def truth_in(text: str) -> bool | None:
     number = number_in(text)
     return bool(number) if number in (0, 1) else TRUTHS.get(folded(text))
+
+
+def harmless(text: str) -> str:
+    """For a cell that a spreadsheet must not take for a formula."""
+    return f"'{text}" if _could_be_formula(text) else text
+
+
+def as_before_harmless(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _could_be_formula(cell) else cell
+
+
+def _could_be_formula(text: str) -> bool:
+    # Some spreadsheets trim spaces, or take a full-width sign for the plain one.
+    return bool(re.match(r"'*\s*[=+@-]", unicodedata.normalize("NFKC", text)))

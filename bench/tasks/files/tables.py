@@ -21,7 +21,8 @@ from bench.tasks.files.columns import (
     mapping_note,
     require_column,
 )
-from bench.tasks.files.spelling import folded
+from bench.tasks.files.labelling import is_labelling_sheet, remark_columns, restored_state
+from bench.tasks.files.spelling import as_before_harmless, folded
 from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_COLUMNS, MAX_LINE_CHARS, refuse_too_many
 
@@ -61,7 +62,13 @@ def find_table(rows: Iterable[Cells], known_names: Collection[str], file_name: s
     index = _known_header(grid, known)
     if index is None:
         index = _first_full_row(grid)
-    return Table(start[index][0], grid[index], known[index], index, start[index + 1 :], filled)
+    if is_labelling_sheet(grid[index]):
+        start, filled = list(_as_before_harmless(start)), _as_before_harmless(filled)
+    return Table(*start[index], known[index], index, start[index + 1 :], filled)
+
+
+def _as_before_harmless(rows: Iterable[Cells]) -> Iterator[Cells]:
+    return ((number, list(map(as_before_harmless, cells))) for number, cells in rows)
 
 
 def refuse_too_wide(number: int, cells: list[str], file_name: str) -> None:
@@ -209,7 +216,8 @@ def find_layout(
     case_id = named or next(
         (column for column in ids if column and column not in gold.values()), None
     )
-    free = [column for column in columns if column not in ("", case_id, *state, *gold.values())]
+    remarks = remark_columns(columns)
+    free = [it for it in columns if it not in ("", case_id, *state, *gold.values(), *remarks)]
     if not state:
         samples = {column: _sample(table, columns.index(column)) for column in free}
         state = [require_column("state", find_state_column(samples, name), columns, name)]
@@ -255,7 +263,7 @@ class TableRows:
                 self._faults.add(place, Fault(("state",), message))
             else:
                 whole = state if len(state) > 1 else state[layout.state[0]]
-                yield RawCase(place, whole, case_id, gold={**gold})
+                yield RawCase(place, restored_state(cells, whole), case_id, gold={**gold})
 
     def records(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row of data by column name, with its place."""

@@ -1,0 +1,117 @@
+"""All that `bench explain` has to say, as data: each pair's disagreements, and a choice of them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from bench.analysis.causes import Cause, Disagreement, explain
+from bench.analysis.matching import answer_pairs, picks
+from bench.analysis.verdict import Lineup, RunPair
+from bench.errors import BenchError, did_you_mean
+from bench.results.rows import RunRow
+
+NEITHER = "neither"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    ours: RunRow
+    theirs: RunRow
+    questions: int
+    disagreements: list[Disagreement]
+    left_out: int = 0
+    """How many more there are, which a filter did not let through."""
+
+    @property
+    def causes(self) -> dict[Cause, int]:
+        """The commonest first."""
+        return dict(Counter(found.cause for found in self.disagreements).most_common())
+
+
+def explain_all(lineup: Lineup, matches: Sequence[RunPair]) -> list[Explanation]:
+    explanations = []
+    for run, against, cases in matches:
+        pairs = list(answer_pairs(cases))
+        found = explain(pairs, run.header, against.header, lineup.witnesses)
+        explanations.append(Explanation(run.header, against.header, len(pairs), found))
+    return explanations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """A disagreement must fit every field that is given, in any one of its values."""
+
+    questions: Collection[str] = ()
+    options: Collection[str] = ()
+    """That either arm picked."""
+    causes: Collection[Cause] = ()
+    right: str | None = None
+    """The label of the arm that matched gold, or `neither`."""
+
+    def check(self, lineup: Lineup) -> None:
+        """A slip of the pen must not read as "no disagreements"."""
+        cases = [case for run in lineup.runs for case in run.cases]
+        if self.questions:
+            _require_known(
+                "--question", self.questions, {name for it in cases for name in it.types}
+            )
+        if self.options:
+            picked = {
+                spelling
+                for run in lineup.runs
+                for pick in picks(run.cases)
+                if pick.option is not None
+                for spelling in _spellings(run.header, pick.question, pick.option)
+            }
+            _require_known("--option", self.options, picked, "picked here")
+        if self.right is not None:
+            _require_known(
+                "--right", [self.right], [*(r.header.label for r in lineup.runs), NEITHER]
+            )
+            if not any(case.gold for case in cases):
+                raise BenchError("--right needs gold, and these runs have none.")
+
+    def applied(self, explanation: Explanation) -> Explanation:
+        kept = [found for found in explanation.disagreements if self._fits(explanation, found)]
+        left_out = len(explanation.disagreements) - len(kept)
+        return replace(explanation, disagreements=kept, left_out=left_out)
+
+    def _fits(self, explanation: Explanation, found: Disagreement) -> bool:
+        ours, theirs = explanation.ours, explanation.theirs
+        answers = {ours.label: found.answer, theirs.label: found.against_answer}
+        picked = {
+            spelling
+            for option in answers.values()
+            if option is not None
+            for spelling in _spellings(ours, found.question, option)
+        }
+        right = next((label for label, it in answers.items() if it == found.gold), NEITHER)
+        return (
+            (not self.questions or found.question in self.questions)
+            and (not self.options or not picked.isdisjoint(self.options))
+            and (not self.causes or found.cause in self.causes)
+            and (self.right is None or (found.gold is not None and right == self.right))
+        )
+
+
+def cause_named(name: str) -> Cause:
+    """The start of a name will do, with hyphens or spaces."""
+    start = name.lower().replace("-", " ").replace("_", " ")
+    fitting = [cause for cause in Cause if cause.replace("-", " ").startswith(start)]
+    if len(fitting) != 1:
+        raise BenchError(f"--cause {name!r} is no cause. Choose from: {', '.join(Cause)}.")
+    return fitting[0]
+
+
+def _require_known(
+    flag: str, names: Collection[str], known: Collection[str], where: str = "in these runs"
+) -> None:
+    for name in names:
+        if name not in known:
+            fix = did_you_mean(name, known, f"Choose from: {', '.join(sorted(known)[:12])}.")
+            raise BenchError(f"{flag} {name!r} is not {where}. {fix}")
+
+
+def _spellings(header: RunRow, question: str, option: str) -> set[str]:
+    shown = header.option_name(question, option)
+    return {shown, {"true": "yes", "false": "no"}.get(shown, shown)}

@@ -1,0 +1,215 @@
+"""How much slower a run is than its baseline, with an interval.
+
+The interval comes from paired blocks if the arms took turns, and else from the spread between runs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, linear_regression, median
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+from bench.analysis.history import Metric
+from bench.analysis.intervals import Floats, Interval, ratio_interval
+from bench.analysis.speed import MIN_PAIRED_BLOCKS, QUANTILES, PairedBlocks, cases_to_carry
+
+Verdict = Literal["pass", "regressed", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """The candidate's cost over the baseline's. Above 1 is slower, for throughput too."""
+
+    ratio: float
+    interval: tuple[float, float] | None
+    confidence: float
+
+    def verdict(self, tolerance: float) -> Verdict:
+        if self.interval and self.interval[1] < 1 + tolerance:
+            return "pass"
+        if self.interval and self.interval[0] > 1 + tolerance:
+            return "regressed"
+        return "inconclusive"
+
+
+PAIRED_CONFIDENCE = 0.95
+_RESAMPLES = 1_000
+_CELLS_AT_ONCE = 50_000
+_MOST_GROWTH = 100
+
+
+def paired_costs(blocks: PairedBlocks, metric: Metric) -> tuple[float, float]:
+    """The baseline's and the candidate's: milliseconds, or wall seconds for throughput."""
+    if metric == "throughput":
+        return float(blocks.against_share_s.sum()), float(blocks.share_s.sum())
+    before, after = (
+        float(np.quantile(latency_ms, QUANTILES[metric]))
+        for latency_ms in (blocks.against_latency_ms, blocks.latency_ms)
+    )
+    return before, after
+
+
+def paired_slowdown(blocks: PairedBlocks, metric: Metric) -> Slowdown | None:
+    """None if the arms answered too few cases in common, or took no measurable time."""
+    if len(blocks.block) < (1 if metric == "throughput" else cases_to_carry(metric)):
+        return None
+    before, after = paired_costs(blocks, metric)
+    if not (before > 0 and after > 0):
+        return None
+    ratio = after / before
+    if len(blocks.seconds) < MIN_PAIRED_BLOCKS:
+        return Slowdown(ratio, None, PAIRED_CONFIDENCE)
+    if metric == "throughput":
+        return Slowdown(
+            ratio, ratio_interval(blocks.seconds, blocks.against_seconds), PAIRED_CONFIDENCE
+        )
+    low, high = _bootstrap(blocks, QUANTILES[metric])
+    return Slowdown(ratio, (min(low, ratio), max(high, ratio)), PAIRED_CONFIDENCE)
+
+
+def pairs_to_settle(blocks: PairedBlocks, slowdown: Slowdown, tolerance: float) -> int | None:
+    """How many pairs of blocks would decide this ratio. None if it is too near the tolerance."""
+    if slowdown.interval is None:
+        return MIN_PAIRED_BLOCKS
+    distance = math.log((1 + tolerance) / slowdown.ratio)
+    reach = math.log(slowdown.interval[distance > 0] / slowdown.ratio)
+    if 2 * reach**2 >= _MOST_GROWTH * distance**2:
+        return None
+    # An interval that only just clears the limit would do so half the time. Twice the pairs: 80%.
+    return math.ceil(2 * len(blocks.seconds) * (reach / distance) ** 2)
+
+
+def _bootstrap(blocks: PairedBlocks, quantile: float) -> Interval:
+    """Whole pairs of blocks are resampled, since the cases of a block share its drift."""
+    pairs = len(blocks.seconds)
+    random = np.random.default_rng(0)  # the same rows must always get the same verdict
+    rounds = min(_RESAMPLES, math.ceil(_RESAMPLES * len(blocks.block) / _CELLS_AT_ONCE))
+    resamples = math.ceil(_RESAMPLES / rounds)
+    ratios = []
+    for _ in range(rounds):
+        picks = random.integers(pairs, size=(resamples, pairs))
+        picks += pairs * np.arange(resamples)[:, None]
+        times_drawn = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
+        before, after = (
+            _resampled_quantiles(latency_ms, blocks.block, times_drawn, quantile)
+            for latency_ms in (blocks.against_latency_ms, blocks.latency_ms)
+        )
+        ratios.append(after / np.maximum(before, np.finfo(float).eps))
+    # Plain percentiles are too narrow for few pairs. These are Hesterberg's expanded ones.
+    tail = ndtr(stdtrit(pairs - 1, (1 - PAIRED_CONFIDENCE) / 2) * math.sqrt(pairs / (pairs - 1)))
+    low, high = np.quantile(np.concatenate(ratios), [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def _resampled_quantiles(
+    values: Floats, block: NDArray[np.intp], times_drawn: NDArray[np.intp], quantile: float
+) -> Floats:
+    """One for each row of `times_drawn`, which says how often each block counts."""
+    order = np.argsort(values)
+    ranks = np.cumsum(np.take(times_drawn, block[order], axis=1), axis=1)
+    quantiles: Floats = values[order][np.argmax(ranks >= quantile * ranks[:, -1:], axis=1)]
+    return quantiles
+
+
+# Runs made close together share their drift, which hides some noise: hence stricter than 95%.
+HISTORY_CONFIDENCE = 0.99
+# A fitted trend hides still more of it.
+TREND_CONFIDENCE = 0.999
+SPIKE_CONFIDENCE = 0.9995
+ENOUGH_RUNS = 10
+WINDOW_RUNS = 20
+ASSUMED_SPREAD = 0.17
+"""What a shared cloud machine shows. It stands in for the runs that are short of `ENOUGH_RUNS`."""
+_LEAST_SPREAD = 0.005
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The standard deviation of a run's log cost."""
+
+    spread: float
+    degrees_of_freedom: float
+    confidence: float = HISTORY_CONFIDENCE
+    assumed: bool = False
+
+    def margin(self, baseline_runs: int, tests: int = 1) -> float:
+        """Half the prediction interval for one new run, in logs."""
+        quantile = float(stdtrit(self.degrees_of_freedom, 1 - (1 - self.confidence) / 2 / tests))
+        return quantile * self.spread * math.sqrt(1 + 1 / baseline_runs)
+
+
+def estimate_noise(costs: Sequence[float], detrend: bool = False) -> Noise:
+    """The estimate that gives the narrowest interval.
+
+    `detrend` allows the spread round a straight line, so that a creep is not called noise.
+    """
+    logs = [math.log(cost) for cost in costs]
+    mean = fmean(logs)
+    squares, freedom = sum((log - mean) ** 2 for log in logs), len(logs) - 1
+    estimates = []
+    if freedom:
+        estimates.append(Noise(_spread(squares, freedom), freedom))
+    if (missing := ENOUGH_RUNS - len(logs)) > 0:
+        padded = _spread(squares + missing * ASSUMED_SPREAD**2, freedom + missing)
+        estimates.append(Noise(padded, freedom + missing, assumed=True))
+    if detrend and len(logs) > 2:
+        estimates.append(_round_trend(logs))
+    return min(estimates, key=lambda noise: noise.margin(1))
+
+
+def _round_trend(logs: Sequence[float]) -> Noise:
+    """A line also absorbs slow drift. Neighbours then err alike, and so count as fewer runs."""
+    slope, intercept = linear_regression(range(len(logs)), logs)
+    residuals = np.array(logs) - (intercept + slope * np.arange(len(logs)))
+    squares = float(residuals @ residuals)
+    alike = max(0.0, float(residuals[1:] @ residuals[:-1]) / squares) if squares else 0.0
+    freedom = (len(logs) - 2) * (1 - alike) / (1 + alike)
+    return Noise(_spread(squares, freedom), freedom, TREND_CONFIDENCE)
+
+
+def _spread(squares: float, freedom: float) -> float:
+    return max(math.sqrt(squares / freedom), _LEAST_SPREAD)
+
+
+def without_spikes(costs: Sequence[float]) -> list[float]:
+    """Up to a quarter of the runs go, if they lie beyond all that the others would predict.
+
+    So one bad day can neither move the centre nor widen the spread. The median and its absolute
+    deviation would do that too, but on so few runs they need a far wider interval.
+    """
+    middle = median(costs)
+    nearest = sorted(range(len(costs)), key=lambda at: abs(math.log(costs[at] / middle)))
+    for kept in range(max(2, len(costs) - math.ceil(len(costs) / 4)), len(costs)):
+        others = [costs[at] for at in sorted(nearest[:kept])]
+        noise = replace(estimate_noise(others), confidence=SPIKE_CONFIDENCE)
+        if abs(math.log(costs[nearest[kept]] / centre(others))) > noise.margin(kept):
+            return others
+    return list(costs)
+
+
+def centre(costs: Sequence[float]) -> float:
+    return math.exp(fmean(map(math.log, costs)))
+
+
+def history_slowdown(
+    cost: float, baseline_costs: Sequence[float], noise: Noise, metrics: int = 1
+) -> Slowdown:
+    """Any one of several `metrics` can raise an alarm, so the lower end allows for their number."""
+    ratio, runs = cost / centre(baseline_costs), len(baseline_costs)
+    low, high = -noise.margin(runs, metrics), noise.margin(runs)
+    return Slowdown(ratio, (ratio * math.exp(low), ratio * math.exp(high)), noise.confidence)
+
+
+def runs_to_settle(ratio: float, tolerance: float, noise: Noise, runs: int) -> int | None:
+    """How many earlier runs as noisy as these would decide this ratio. None if no number would."""
+    distance = abs(math.log(ratio / (1 + tolerance)))
+    enough = (
+        count
+        for count in range(max(runs + 1, 2), WINDOW_RUNS + 1)
+        if Noise(noise.spread, count - 1).margin(count) < distance
+    )
+    return next(enough, None)
