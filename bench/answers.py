@@ -1,7 +1,6 @@
 """System One answers: their arithmetic, and the one check that every backend's must pass."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Required, cast
@@ -68,7 +67,7 @@ def from_probabilities(
 def from_option(question: Question, option: str) -> Answer:
     """A generated answer, checked to be one of `question.options` or to match its pattern."""
     if isinstance(question, Regex):
-        if not re.fullmatch(question.pattern, option):
+        if not question.matches(option):
             raise CaseError("invalid output: it does not match the question's pattern")
         return {"type": "regex", "regex": option}
     if option not in question.options:
@@ -178,7 +177,7 @@ def _value(question: Question, value: object) -> str | float:
     if value is None:
         raise _FaultError("is missing")
     if isinstance(question, Regex):
-        if not isinstance(value, str) or not re.fullmatch(question.pattern, value):
+        if not isinstance(value, str) or not question.matches(value):
             raise _FaultError("does not match the question's pattern")
         return value
     if isinstance(question, Choice):

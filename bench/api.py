@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from bench.analysis.summary import latency_row
 from bench.analysis.verdict import judge, line_up
-from bench.arms import join_spec, parse_arms, split_spec
+from bench.arms import join_spec, split_spec
 from bench.asking import SystemOneReply, ask_backend, open_to_answer, text_request
 from bench.backend import Arm
 from bench.budgets import DEFAULT_DISAGREEMENT, parse_accuracy_drop, parse_budget
@@ -22,7 +22,8 @@ from bench.errors import BenchError
 from bench.outcomes import CheckResult, Comparison, check_result_of, comparison_of
 from bench.questions import Content, Question
 from bench.results.store import Results
-from bench.runner.plan import resumed_settings, task_and_arms
+from bench.runner.plan import resumed_settings
+from bench.runner.preparing import arm_to_answer, task_and_arms
 from bench.settings import DEFAULT_RESULTS, ModelSettings, Settings
 from bench.stored import read_lineup
 
@@ -67,9 +68,11 @@ def load(
     **settings: Any,
 ) -> Decider:
     """`backend` is an arm as `--backend` takes it. `parallel` is how many threads will ask."""
+    questions = settings.pop("questions", None)
     shared = ModelSettings.of(model=model, trust_remote_code=trust_remote_code, **settings)
-    (arm,) = parse_arms([backend], parallel=parallel, **shared.model_dump())
-    return Decider(arm)
+    file = questions if isinstance(questions, str | PathLike) else None
+    given = Settings.of(backend=[backend], parallel=parallel, questions=file, **shared.model_dump())
+    return Decider(arm_to_answer(given, None if file else questions))
 
 
 Function = Callable[[dict[str, Any]], object]

@@ -11,6 +11,7 @@ from bench.errors import BenchError, did_you_mean
 from bench.settings import AnswerForm, CacheMode, ModelSettings, Order, Settings
 
 MAX_PARALLEL = 4_096
+PROMPT_KEYS = ("system", "examples", "shots")
 WORKER_KEYS = ("interpreter", "cwd")
 _OVERRIDES = tuple(name for name in ModelSettings.model_fields if name != "trust_remote_code")
 _AMOUNTS = ("max_rps", "price_in", "price_out")
@@ -69,6 +70,11 @@ def join_spec(head: str, keys: Mapping[str, str]) -> str:
     return ",".join([head, *(f"{key}={_quoted(value)}" for key, value in keys.items())])
 
 
+def check_understood(arm: Arm) -> None:
+    """For an arm that another install has parsed, which may be a later release."""
+    _parse_arm(join_spec(f"{arm.backend}:{arm.method}", arm.keys), {})
+
+
 def in_worker(arm: Arm) -> bool:
     return any(key in arm.keys for key in WORKER_KEYS)
 
@@ -92,10 +98,22 @@ def _parse_arm(spec: str, shared: Mapping[str, Any]) -> Arm:
         if method not in plugin.methods:
             raise ValueError(unknown_name("method", method, plugin.methods))
         _check_keys(keys, plugin)
-        fields = _checked({**shared, **{key: keys[key] for key in _OVERRIDES if key in keys}})
+        fields = _checked(_settings_of(keys, shared, plugin))
     except ValueError as fault:
         raise BenchError(f"Arm {head}: {fault}") from None
     return Arm(backend=backend, method=method, label=keys.get("label", head), keys=keys, **fields)
+
+
+def _settings_of(
+    keys: Mapping[str, str], shared: Mapping[str, Any], plugin: Plugin
+) -> dict[str, Any]:
+    fields = {**shared, **{key: keys[key] for key in _OVERRIDES if key in keys}}
+    if plugin.builds_prompt and "fitted" not in keys:
+        return fields
+    # A plug-in may have a key of its own by one of these names.
+    if unfit := [key for key in PROMPT_KEYS if key in keys and key not in plugin.keys]:
+        raise ValueError(f"it builds no prompt, so {unfit[0]}= would do nothing.")
+    return {name: value for name, value in fields.items() if name not in PROMPT_KEYS}
 
 
 def _check_keys(keys: Mapping[str, str], plugin: Plugin) -> None:
@@ -133,6 +151,10 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
         if not re.fullmatch(r"[0-9]{1,9}", count) or not 1 <= int(count) <= MAX_PARALLEL:
             raise ValueError(f"{name} must be a whole number from 1 to {MAX_PARALLEL}.")
         fields[name] = int(count)
-    for name in fields.keys() & {"template", "model"}:
+    if "shots" in fields:
+        if not re.fullmatch(r"[0-9]{1,9}", str(fields["shots"])):
+            raise ValueError("shots must be a whole number.")
+        fields["shots"] = int(fields["shots"])
+    for name in fields.keys() & {"template", "model", "system", "examples"}:
         fields[name] = str(fields[name])
     return fields

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from threading import Event
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from bench.answers import Answer, checked_answers
 from bench.errors import BenchError, CaseError, did_you_mean
-from bench.questions import Request
+from bench.questions import Case, Content, Request
 from bench.settings import AnswerForm, CacheMode, Order
 
 ENTRY_POINT_GROUP = "bench.backends"
@@ -20,6 +20,15 @@ MethodKind = Literal["readout", "generation", "unknown"]
 
 abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 """Given by a caller of `answer`, which sets it on giving up, so that queued work can be dropped."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A state with its answers, which a model is shown as earlier turns of the chat."""
+
+    state: Content
+    options: dict[str, str]
+    """By question id."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +47,14 @@ class Arm:
     order: Order = "state-first"
     template: str | None = None
     """The path of the user's Jinja template."""
+    system: str | None = None
+    """The path of the user's system prompt."""
+    examples: str | None = None
+    shots: int | None = None
+    shown_examples: tuple[Example, ...] = ()
+    """Those that `examples` and `shots` stand for."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that the questions came from."""
     cache: CacheMode = "shared"
     parallel: int = 1
     """How many threads will call `answer` at once."""
@@ -155,6 +172,13 @@ class TakingTurns(Protocol):
         ...
 
 
+@runtime_checkable
+class Replaying(Protocol):
+    """A backend that answers from what a case has recorded. It is neither warmed up nor timed."""
+
+    def replay(self, case: Case) -> Reply: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
     """What an entry point in the group `bench.backends` names. Importing it loads no engine."""
@@ -174,8 +198,16 @@ class Plugin:
     """The command that installs `modules`."""
     shared_prompt: bool = False
     """Whether its model is given the token ids that `bench prompt` shows."""
+    writes_messages: bool = False
+    """Whether it writes the prompt as a chat's messages, for a server to turn into tokens."""
+    replays: bool = False
+    """Whether `open` gives a `Replaying` backend."""
     preview: Callable[[Arm, Request], list[dict[str, object]]] | None = None
     """For `--dry-run`: the HTTP requests of one case (`url`, `headers`, `body`), keys hidden."""
+
+    @property
+    def builds_prompt(self) -> bool:
+        return self.shared_prompt or self.writes_messages
 
     @property
     def ready(self) -> bool:

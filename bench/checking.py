@@ -54,6 +54,8 @@ def check_results(
         raise results.no_runs()
     each_arm = newest_of_each_arm(chosen(results, rows, names))
     latest = each_arm if names else newest_group(rows)
+    if not names and not all(row.replayed for row in latest):  # a log can't regress
+        each_arm, latest = ([row for row in it if not row.replayed] for it in (each_arm, latest))
     stores = [results]
 
     @lru_cache(maxsize=4)

@@ -13,14 +13,15 @@ from typing import Any
 from bench.advice import advised
 from bench.analysis.history import earlier_rivals
 from bench.analysis.summary import agreement_row, disagreements, latency_row
-from bench.backend import Arm, find_plugin
+from bench.backend import Arm
 from bench.errors import BenchError
 from bench.results.rows import AgreementRow, LatencyRow, Run, RunRow
 from bench.results.store import Results
 from bench.runner.group import Group
 from bench.runner.plan import Plan
+from bench.runner.preparing import answerable
 from bench.settings import Settings
-from bench.tasks import Task, without_regex
+from bench.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,11 @@ def compare_arms(
     made_in_code: bool = False,
 ) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
+    task = answerable(task, arms)
+    for note in task.notes:
+        log.info("%s", note)
     plan = Plan(
-        task=answerable(task, arms),
+        task=task,
         arms=[replace(arm, transcript=True) for arm in arms] if transcript else arms,
         given=settings,
         made_in_code=made_in_code,
@@ -73,15 +77,6 @@ def compare_arms(
         group.open(transcript)
         log.info("Measuring as %s", group.id)
         return _measure(group, results, earlier, progress, evidence)
-
-
-def answerable(task: Task, arms: Sequence[Arm]) -> Task:
-    """The task as all of the arms can answer it. Its notes are shown."""
-    if any(find_plugin(arm.backend).methods[arm.method] == "readout" for arm in arms):
-        task = without_regex(task)
-    for note in task.notes:
-        log.info("%s", note)
-    return task
 
 
 def _measure(

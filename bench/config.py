@@ -13,7 +13,7 @@ from bench.errors import BenchError
 from bench.secrets import hide_keys, names_a_secret
 
 MAX_CONFIG_BYTES = 1_000_000
-_NAMES_OR_PATHS = ("task", "model", "baseline")
+_NAMES_OR_PATHS = ("task", "examples", "model", "baseline")
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,12 @@ class Config:
 
     def _anchored_keys(self, head: str, keys: dict[str, str]) -> dict[str, str]:
         # A worker reads the backend's own paths from its `cwd`.
-        own = () if "cwd" in keys else find_plugin(head.partition(":")[0]).path_keys
+        plugin = find_plugin(head.partition(":")[0])
+        own = () if "cwd" in keys else plugin.path_keys
         always = {key: self._anchored(keys[key]) for key in keys.keys() & {"cwd", "template"}}
-        maybe = keys.keys() & {"model", "interpreter", *own}
+        maybe = keys.keys() & {"model", "interpreter", "examples", *own}
+        if "system" in keys and "system" not in plugin.path_keys:
+            maybe.add("system")
         return keys | always | {key: self._anchored_if_there(keys[key]) for key in maybe}
 
     def _anchored(self, value: str) -> str:

@@ -178,7 +178,11 @@ def _disagreements(lineup: Lineup | None, task: Task | None) -> Iterator[tuple[o
     if lineup is None:
         return
     explanations = explain_all(lineup, lineup.pairs)
-    cases: Mapping[str, Case] = by_hash(task) if task else read_cases(lineup.runs, explanations)
+    cases: Mapping[str, Case] = (
+        by_hash(task, lineup.pivot.header.skipped_questions)
+        if task
+        else read_cases(lineup.runs, explanations)
+    )
     for one in explanations:
         for found in one.disagreements:
             options = found.answer, found.against_answer, found.gold

@@ -4,13 +4,17 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
+import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from bench.errors import RequestRefusedError
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
 MAX_PATTERN_CHARS = 2_000
 MAX_REGEX_TOKENS = 4_096
 _MAX_LEVEL_NAME_CHARS = 32
+_MATCH_TIMEOUT_S = 1
 
 Content = str | dict[str, Any] | list[Any]
 """A state, instructions or a description: text, or JSON that is shown to the model as JSON."""
@@ -83,6 +87,16 @@ class Regex(_Shape):
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 
+    def matches(self, text: str) -> bool:
+        """Python's own `re` can take years over a pattern such as `(a+)+`, and can't be stopped."""
+        try:
+            return bool(regex.fullmatch(self.pattern, text, timeout=_MATCH_TIMEOUT_S))
+        except (TimeoutError, MemoryError, regex.error):
+            raise RequestRefusedError(
+                "the text does not match the pattern within a second, as happens when one repeat "
+                "holds another. Simplify the pattern"
+            ) from None
+
 
 Closed = Choice | Noul | Score
 """A question with a fixed list of options."""
@@ -106,16 +120,46 @@ class Request(_Shape):
         return {"state": self.state, "questions": questions}
 
 
+class Recorded(_Shape):
+    """What a log says of the call that a case came from. It is no gold."""
+
+    options: dict[str, str] = {}
+    """By question id. Empty if the call failed."""
+    error: str | None = None
+    latency_ms: float | None = None
+    prompt_tokens: int | None = None
+    generated_tokens: int | None = None
+
+
 class Case(_Shape):
     """One request and one latency sample. A question with no entry in `gold` is unlabelled."""
 
     id: str
     request: Request
     gold: dict[str, Gold] = {}
+    recorded: Recorded | None = None
+    group: str | None = None
+    """Shared by cases that say the same, such as a text's translations."""
+
+    @property
+    def gold_options(self) -> dict[str, str]:
+        return {name: gold_option(gold) for name, gold in self.gold.items()}
+
+    def asking(self, questions: dict[str, Question]) -> "Case":
+        request = Request(state=self.request.state, questions=questions)
+        gold = {name: value for name, value in self.gold.items() if name in questions}
+        return self.model_copy(update={"request": request, "gold": gold})
 
     def to_line(self) -> str:
         """As a task file holds it, in ASCII so that any terminal or pipe carries it unchanged."""
-        return json.dumps({"id": self.id, **self.request.to_wire(), "gold": self.gold})
+        more = self.model_dump(include={"recorded", "group"}, exclude_none=True)
+        return json.dumps({"id": self.id, **self.request.to_wire(), "gold": self.gold, **more})
+
+
+def as_text(content: Content | None) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    return json.dumps(content, ensure_ascii=False)
 
 
 def gold_option(gold: Gold) -> str:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote
 
 from bench.errors import BenchError
 from bench.questions import Request
@@ -10,6 +11,8 @@ from bench.questions import Request
 HIDDEN = "***"
 _MAX_MESSAGE_CHARS = 400
 _ECHO_CHARS = 16
+_READ_CHARS = 1_000
+_KEY_RUN = 6
 
 
 def hide_url(url: str) -> str:
@@ -64,6 +67,23 @@ def without_state(message: str, state: object) -> str:
         for at, char in enumerate(line[:_MAX_MESSAGE_CHARS])
     )
     return kept.encode(errors="replace").decode()
+
+
+def redact(message: str, *, keys: Iterable[str] = (), state: object = "") -> str:
+    """One short, printable line without `keys` or the text of `state`, even if quoted in part."""
+    message = message[:_READ_CHARS]
+    hidden: set[int] = set()
+    for key in keys:
+        for form in {key, json.dumps(key)[1:-1], quote(key, safe="")}:
+            width = min(_KEY_RUN, len(form))
+            for start in range(len(message) - width + 1):
+                if message[start : start + width] in form:
+                    hidden.update(range(start, start + width))
+    shown = "".join(
+        character if at not in hidden else "" if at - 1 in hidden else HIDDEN
+        for at, character in enumerate(message)
+    )
+    return "".join(c if c.isprintable() else " " for c in without_state(shown, state))
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -74,6 +74,11 @@ class ModelSettings(_Group):
         Order | None, Flag("ORDER", "state-first or options-first. Default: the task's.")
     ] = None
     template: Annotated[Path | None, Flag("FILE", "Your own Jinja prompt template.")] = None
+    system: Annotated[Path | None, Flag("FILE", "Your system prompt.")] = None
+    examples: Annotated[
+        str | None, _MAY_BE_A_PATH, Flag("NAME|FILE", "A task whose cases go first, answered.")
+    ] = None
+    shots: Annotated[int | None, Flag("N", "How many examples. Default: all.", least=0)] = None
     cache: Annotated[
         CacheMode | None, Flag("MODE", "shared (default): cases may share a prefix. Or cold.")
     ] = None
@@ -87,7 +92,7 @@ class TaskSettings(_Group):
         str, _MAY_BE_A_PATH, Flag("NAME|FILE", "A task of `bench tasks`, a file, or - for stdin.")
     ] = "tickets"
     questions: Annotated[
-        Path | None, Flag("FILE", "YAML or JSON questions to ask of each row.")
+        Path | None, Flag("FILE", "YAML or JSON questions, a JSON Schema, or FILE.py:Model.")
     ] = None
     state_columns: Annotated[
         list[str],
@@ -97,7 +102,15 @@ class TaskSettings(_Group):
     gold: Annotated[
         list[str], Flag("ID=COLUMN", "The column of a question's gold. Repeatable.")
     ] = []
-    sheet: Annotated[str | None, Flag("NAME", "The sheet of an xlsx file.")] = None
+    group_column: Annotated[
+        str | None, Flag("NAME", "A column that ties cases together, such as translations.")
+    ] = None
+    no_header: Annotated[bool, Flag(None, "The table has none. Columns count from 1.")] = False
+    sheet: Annotated[str | None, Flag("NAME", "The sheet of a workbook.")] = None
+    split: Annotated[str | None, Flag("NAME", "The part of the file to take, such as test.")] = None
+    replies: Annotated[
+        Path | None, Flag("FILE", "The output of the batch whose input is the task.")
+    ] = None
     encoding: Annotated[
         str | None, Flag("NAME", "The task file's encoding, such as cp1250. Default: detected.")
     ] = None
@@ -122,7 +135,7 @@ class TaskSettings(_Group):
     def to_task_source(self) -> dict[str, Any]:
         """As a run's row holds them: with whole paths, for `explain` to use from any folder."""
         stored = self.model_dump(mode="json", include=TaskSettings.model_fields.keys() - {"gold"})
-        for key in ("task", "questions"):
+        for key in ("task", "questions", "replies"):
             if stored[key] and Path(stored[key]).is_file():
                 stored[key] = str(Path(stored[key]).absolute())
         return stored | {"gold_columns": self.gold_columns}

@@ -5,7 +5,7 @@ import json
 import logging
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -23,14 +23,15 @@ from bench.analysis.history import (
 from bench.analysis.summary import agreement_row
 from bench.analysis.verdict import Lineup, line_up
 from bench.errors import BenchError
-from bench.prompt import as_text
-from bench.questions import Case
+from bench.questions import Case, as_text
 from bench.results.rows import LatencyRow, Run
 from bench.results.store import Results, write_output
 from bench.settings import TaskSettings
-from bench.tasks import Task, case_hash, load_task, without_regex
+from bench.tasks import Task, case_hash, load_task
 from bench.tasks.catalog import catalog
 from bench.tasks.files.labelling import Dispute, labelling_sheet, questions_file
+from bench.tasks.files.opening import HUB
+from bench.tasks.task import without_questions
 
 log = logging.getLogger(__name__)
 
@@ -140,10 +141,13 @@ def read_cases(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dict
     """The disputed cases by hash, so that one that was edited since the run is never shown."""
     wanted = {found.case_hash for one in explanations for found in one.disagreements}
     cases: dict[str, Case] = {}
-    sources = {json.dumps(run.header.task_source): run.header.task_source for run in runs}
-    for source in sources.values():
+    sources = {
+        json.dumps([it.task_source, it.skipped_questions]): it
+        for it in (run.header for run in runs)
+    }
+    for header in sources.values():
         if not wanted <= cases.keys():
-            cases |= _cases_of(source)
+            cases |= _cases_of(header.task_source, header.skipped_questions)
     if missing := len(wanted - cases.keys()):
         log.warning(
             "The states of %s cases can't be shown: their task is not at hand, or has changed.",
@@ -199,21 +203,23 @@ def states_of(cases: Mapping[str, Case]) -> dict[str, str]:
     return {digest: as_text(case.request.state) for digest, case in cases.items()}
 
 
-def _cases_of(stored_source: dict[str, object]) -> dict[str, Case]:
+def _cases_of(stored_source: dict[str, object], skipped: Collection[str]) -> dict[str, Case]:
     try:
         # The whole task, since a seeded sample changes when a row is added to its file.
         source = TaskSettings.from_task_source(stored_source | {"limit": None})
-        if not stored_source or not (source.task in catalog() or Path(source.task).is_file()):
+        is_at_hand = (
+            source.task in catalog() or source.task.startswith(HUB) or Path(source.task).is_file()
+        )
+        schema = stored_source.get("schema")
+        if not stored_source or not is_at_hand or (".py:" in str(source.questions) and not schema):
             return {}
-        return by_hash(load_task(source))
+        return by_hash(load_task(source, questions=schema), skipped)
     except (BenchError, OSError):
         return {}
 
 
-def by_hash(task: Task) -> dict[str, Case]:
-    """Each case as it is, and as a readout was asked it."""
-    cases = task.cases
-    if any(q.type != "regex" for case in cases for q in case.request.questions.values()):
-        closed = without_regex(task)
-        cases = cases if closed is task else [*cases, *closed.cases]
+def by_hash(task: Task, skipped: Collection[str] = ()) -> dict[str, Case]:
+    """Each case as it is, and as it was asked beside a readout. Older runs name no `skipped`."""
+    asked = without_questions(task, lambda name, it: name in skipped or it.type == "regex", "")
+    cases = task.cases if asked is task else [*task.cases, *asked.cases]
     return {case_hash(case): case for case in cases}

@@ -23,7 +23,7 @@ from bench.comparison import Measurement, compare_arms
 from bench.report.check import checks_json
 from bench.report.text import ratio_range, times
 from bench.results.store import Results
-from bench.runner.plan import task_and_arms
+from bench.runner.preparing import task_and_arms
 from bench.settings import Settings, TaskSettings
 from bench.tasks import load_task
 

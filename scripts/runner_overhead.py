@@ -64,7 +64,7 @@ def main() -> None:
             rows = compare_arms(Task("idle", cases), arms, results, progress=False).runs[0].cases
             whole_s = time.perf_counter() - started
             # From the first start to the last end, so the gaps between cases and blocks count.
-            span_s = max(row.started_s + row.latency_ms / 1000 for row in rows)
+            span_s = max(row.started_s + (row.latency_ms or 0) / 1000 for row in rows)
             if len(rows) != count or any(row.error for row in rows):
                 sys.exit("Not every case was answered.")
             del rows

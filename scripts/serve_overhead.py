@@ -32,7 +32,7 @@ def main() -> None:
 
     by_id = {case.id: case for case in inside.cases}
     pairs = [(by_id[case.id], case) for case in over_http.cases]
-    added_ms = np.array([far.latency_ms - near.latency_ms for near, far in pairs])
+    added_ms = np.array([(far.latency_ms or 0) - (near.latency_ms or 0) for near, far in pairs])
     gap = max(np.abs(np.subtract(probabilities(a), probabilities(b))).max() for a, b in pairs)
     low, median, high = np.percentile(added_ms, [25, 50, 75])
     print(f"\n{len(pairs)} requests, each asked both ways")

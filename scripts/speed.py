@@ -19,7 +19,7 @@ from bench.prompt import Renderer
 from bench.report.text import number, percent, ratio_range, times
 from bench.results.rows import Run
 from bench.results.store import Results
-from bench.runner.plan import task_and_arms
+from bench.runner.preparing import task_and_arms
 from bench.settings import Settings
 from bench.tasks import Task
 from bench_backends.decision.reader import Query, common_length
@@ -119,7 +119,7 @@ def floor_flops(task: Task, arm: Arm) -> float:
 
 
 def _matrix_rate(run: Run) -> float:
-    service_ms = median(case.latency_ms - (case.wait_ms or 0) for case in run.cases)
+    service_ms = median((case.latency_ms or 0) - (case.wait_ms or 0) for case in run.cases)
     return float(MATRIX_FLOPS / service_ms * 1000)
 
 

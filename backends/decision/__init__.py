@@ -7,17 +7,18 @@ from ..shared.scoring import RULES
 
 
 def _open(arm: Arm) -> Backend:
-    from .backend import Decision
+    from .backend import Decision, RecordDecision
 
-    return Decision(arm)
+    return RecordDecision(arm) if arm.method == "record" else Decision(arm)
 
 
 PLUGIN = Plugin(
     summary="our readout, on torch and transformers",
-    methods=dict.fromkeys(RULES, "readout"),
+    methods=dict.fromkeys((*RULES, "record"), "readout"),
     open=_open,
     keys={
         "temperature": "flattens (above 1) or sharpens the probabilities; `compare` fits one",
+        "independent": "true makes record read every field as if it came first, in one pass",
         "batch_tokens": "most tokens in a pass of several cases (1024 on a CPU, else 8192)",
         **TUNING_KEYS,
         "fast_layers": "false is the same as stock=true",

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bench.answers import from_probabilities
+from bench.answers import from_probabilities, picked
 from bench.backend import Arm, Description, Evidence, Exchange, Reply
 from bench.errors import BenchError
 from bench.hashing import hash_token_ids
@@ -15,7 +15,7 @@ from bench.prompt import Prompt, Renderer
 from bench.questions import Request
 
 from ..local.weights import load_weights
-from ..shared.keys import flag, whole_number
+from ..shared.keys import flag, ignored_by_records, whole_number
 from ..shared.scoring import (
     RULES,
     WHOLE_OPTION_RULES,
@@ -29,7 +29,8 @@ from .choose import choose_reader
 from .path_reader import PathReader
 from .prefix_cache import PrefixCache
 from .pruning import PruningReader
-from .reader import Query
+from .reader import PASS_TOKENS, Job, Query, Reading
+from .records import Guesses, fields_of, read_alone, read_in_order
 from .spellings import other_starts
 from .trained_head import TrainedHead, has_trained_head
 from .tree_reader import TreeReader
@@ -43,10 +44,17 @@ _SLOW_PATH_WARNING = (
 class Decision:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
-        self._temperature = _temperature(arm)
+        self._temperature = temperature_of(arm)
+        if "independent" in arm.keys and arm.method != "record":
+            raise BenchError(f"{arm.label}: independent= is for the method record.")
         cache = PrefixCache(whole_number(arm, "cache_mb", 512, least=0) * 2**20)
         self._renderer: Renderer | TrainedHead
         if has_trained_head(arm):
+            if arm.method == "record" or arm.system or arm.shown_examples:
+                raise BenchError(
+                    f"{arm.model} was trained on a prompt of its own, so it takes no record, "
+                    "system prompt or examples."
+                )
             self._renderer = head = TrainedHead(arm)
             weights, model, self._warnings = head.weights, head.model, head.warnings
         else:
@@ -60,7 +68,9 @@ class Decision:
         if isinstance(self._reader, PathReader):
             self._warnings.append(_SLOW_PATH_WARNING)
         if self._should_prune() and isinstance(self._reader, TreeReader):
-            self._reader = PruningReader(self._reader, arm.method)
+            self._reader = PruningReader(
+                self._reader, arm.method if arm.method in RULES else "branch"
+            )
         max_tokens = whole_number(arm, "batch_tokens", 1024 if model.device.type == "cpu" else 8192)
         self._batcher = Batcher(self._reader, weights, max_tokens)
 
@@ -147,7 +157,70 @@ class Decision:
         return None if is_head else query.options.option_mass(logprobs, rule)
 
 
-def _temperature(arm: Arm) -> float:
+class RecordDecision(Decision):
+    _renderer: Renderer
+
+    def __init__(self, arm: Arm) -> None:
+        self._independent = flag(arm, "independent")
+        super().__init__(arm)
+        self._guesses = Guesses()
+        self._warnings += ignored_by_records(arm)
+        self._pass_tokens = PASS_TOKENS if self._weights.description.device == "cpu" else 1000
+        if isinstance(self._reader, PathReader):
+            self._pass_tokens = 0  # it reads each field in a pass of its own anyway
+
+    def answer(self, request: Request) -> Reply:
+        questions, prompt = closed_questions(request), self._renderer.record(request)
+        record = self._renderer.wording.record(request)
+        fields = fields_of(record, self._renderer.tokenizer, independent=self._independent)
+        longest = sum(len(it.lead) + max(map(len, it.options.option_ids)) for it in fields)
+        self._renderer.check_length(len(prompt.ids) + longest)
+        passes: list[tuple[Reading, float]] = []
+
+        def read(job: Job) -> Reading:
+            reading, wait_ms = self._batcher.read(job)
+            passes.append((replace(reading, kept={}), wait_ms))
+            return reading
+
+        if self._independent:
+            logprobs = read_alone(prompt.ids, fields, read)
+        else:
+            logprobs = read_in_order(prompt.ids, fields, read, self._guesses, self._pass_tokens)
+        answers = {
+            name: from_probabilities(
+                question,
+                field.options.probabilities("branch", own, self._temperature),
+                field.options.option_mass(own),
+            )
+            for (name, question), field, own in zip(
+                questions.items(), fields, logprobs, strict=True
+            )
+        }
+        readings, waits_ms = zip(*passes, strict=True)
+        written = record.written({name: picked(answer) for name, answer in answers.items()})
+        return Reply(
+            answers=answers,
+            prompt_hash=hash_token_ids([prompt.ids]),
+            prompt_tokens=len(prompt.ids),
+            cached_tokens=min(len(prompt.ids), readings[0].least_reused_tokens),
+            computed_tokens=sum(reading.computed_tokens for reading in readings),
+            generated_tokens=0,
+            forward_passes=sum(reading.forward_passes for reading in readings),
+            wait_ms=sum(waits_ms),
+            cold=True if self._arm.cache == "cold" else None,
+            exchanges=[Exchange(prompt.text, written)] if self._arm.transcript else [],
+        )
+
+    def diagnose(self, request: Request) -> dict[str, Evidence]:
+        """A field can't be read apart from its record."""
+        return {}
+
+    def forget(self) -> None:
+        self._guesses.clear()
+        super().forget()
+
+
+def temperature_of(arm: Arm) -> float:
     with suppress(ValueError):
         if 0.001 <= (temperature := float(arm.keys.get("temperature", 1))) <= 1000:
             return temperature

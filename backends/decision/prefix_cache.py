@@ -9,6 +9,7 @@ import torch
 from .reader import Ints, common_length
 
 _MIN_GAIN_TOKENS = 4
+_SURE_GAIN_TOKENS = 24
 _MAX_ENTRIES = 256
 _REMEMBERED_PROMPTS = 512
 
@@ -39,7 +40,8 @@ class PrefixCache:
             _, length = _longest_match(ids, self._recent)
             _, known = _longest_match(ids, planned)
             # Each entry is a whole copy, so a little more of a long prefix does not earn one.
-            if length - known >= max(_MIN_GAIN_TOKENS, known / 2) and length * token_bytes <= room:
+            least_gain = min(max(_MIN_GAIN_TOKENS, known / 2), _SURE_GAIN_TOKENS)
+            if length - known >= least_gain and length * token_bytes <= room:
                 wanted.append((number, length))
                 planned.append(ids[:length].tobytes())
                 room -= length * token_bytes

@@ -8,20 +8,19 @@ only suggest which forks to compute with the prompt. A second pass fetches any t
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..shared.scoring import OptionTree
-from .reader import Job, Query, Reading
+from .reader import PASS_TOKENS, Job, Known, Query, Reading, known_between
 from .token_tree import branches_of
 from .tree_reader import TreeReader
 
 MAX_ERROR = 0.01
 MIN_FORK_TOKENS = 24
-_SECOND_PASS_TOKENS = 40
-"""A short pass is bound by reading the weights, and costs about as much as this many tokens."""
 _REMEMBERED_CASES = 64
 
 Mask = NDArray[np.bool_]
@@ -51,7 +50,7 @@ class _Forks:
         ranks = np.argsort(order)
         last_needed = (recent * ranks).max(axis=1)
         missed = (last_needed[:, None] > np.arange(len(order))).mean(axis=0)
-        costs = np.cumsum(self._tokens[order]) + _SECOND_PASS_TOKENS * missed
+        costs = np.cumsum(self._tokens[order]) + PASS_TOKENS * missed
         guessed: Mask = ranks <= costs.argmin()
         return guessed
 
@@ -68,8 +67,11 @@ class _Search:
         self._logprobs = np.zeros(forks.widths.sum(), np.float32)
         self._asked = forks.guess()
 
-    def query(self) -> Query:
-        return replace(self._query, only=tuple(np.flatnonzero(self._asked).tolist()))
+    def query(self, **changes: Any) -> Query:
+        return replace(self._query, only=tuple(np.flatnonzero(self._asked).tolist()), **changes)
+
+    def query_again(self, kept: Known) -> Query:
+        return self.query(known=known_between(kept, 0, len(self._query.ids) - 1), keep=False)
 
     def take(self, logprobs: NDArray[np.float32]) -> None:
         self._logprobs[np.repeat(self._asked, self._forks.widths)] = logprobs
@@ -105,18 +107,21 @@ class PruningReader:
         }
         guesses = [list(queries) for queries in jobs]
         for (job, number), search in searches.items():
-            guesses[job][number] = search.query()
-        readings, kept = self._reader.read_and_keep(guesses, list(searches))
+            guesses[job][number] = search.query(keep=True)
+        readings = self._reader.read(guesses)
 
-        missed: dict[int, list[_Search]] = {}
+        missed: dict[int, dict[int, _Search]] = {}
         for (job, number), search in searches.items():
             search.take(readings[job].logprobs[number])
             if search.ask_for_missed():
-                missed.setdefault(job, []).append(search)
+                missed.setdefault(job, {})[number] = search
         if missed:
-            again = [[search.query() for search in some] for some in missed.values()]
-            for job, second in zip(missed, self._reader.read_again(again, kept), strict=True):
-                for search, logprobs in zip(missed[job], second.logprobs, strict=True):
+            again = [
+                [search.query_again(readings[job].kept[number]) for number, search in some.items()]
+                for job, some in missed.items()
+            ]
+            for job, second in zip(missed, self._reader.read(again), strict=True):
+                for search, logprobs in zip(missed[job].values(), second.logprobs, strict=True):
                     search.take(logprobs)
                 tokens = readings[job].computed_tokens + second.computed_tokens
                 readings[job] = replace(readings[job], computed_tokens=tokens, forward_passes=2)

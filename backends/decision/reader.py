@@ -1,7 +1,7 @@
 """What a forward pass is asked for, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from ..shared.scoring import OptionTree, Read
 
 Ints = NDArray[np.int64]
+PASS_TOKENS = 40
+"""On a CPU a short pass is bound by reading the weights, and costs as much as this many tokens."""
+
+Known = tuple[torch.Tensor, ...]
+"""The keys and values of a prompt's start, in parts that follow on. Tokens are on axis -2."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,9 @@ class Query:
     options: OptionTree
     only: tuple[int, ...] | None = None
     """The places in `options.reads` of those that are wanted. None is all."""
+    known: Known = ()
+    """What an earlier pass kept of this prompt, short of its last token."""
+    keep: bool = False
 
     @property
     def reads(self) -> tuple[Read, ...]:
@@ -40,6 +48,10 @@ class Reading:
     reused_tokens: int
     """Prompt tokens that another question or an earlier case paid for."""
     forward_passes: int
+    least_reused_tokens: int = 0
+    """Of any one prompt: what the case did not compute at all."""
+    kept: dict[int, Known] = field(default_factory=dict)
+    """The whole prompt of each query that asked for it, by its place. A reader need keep none."""
 
 
 class Reader(Protocol):
@@ -52,6 +64,20 @@ class Reader(Protocol):
         ...
 
     def forget(self) -> None: ...
+
+
+def known_length(known: Known) -> int:
+    return sum(part.shape[-2] for part in known)
+
+
+def known_between(known: Known, start: int, end: int) -> Known:
+    """Nothing is copied."""
+    parts = []
+    for part in known:
+        if (kept := part[..., max(0, start) : max(0, end), :]).shape[-2]:
+            parts.append(kept)
+        start, end = start - part.shape[-2], end - part.shape[-2]
+    return tuple(parts)
 
 
 def common_length(first: Ints, second: Ints) -> int:

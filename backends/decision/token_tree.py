@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..shared.scoring import Read
-from .reader import Ints, Job, common_length
+from .reader import Ints, Job, Known, common_length, known_between, known_length
 
 FindCached = Callable[[Ints], torch.Tensor | None]
 """Gives the keys and values of the longest known start of a prompt; tokens are on axis -2."""
@@ -58,8 +58,7 @@ class Placed:
     reads: Ints
     branches: Branches
     reused_tokens: int
-    cached: list[torch.Tensor]
-    """The keys and values that the cache had of its prompt, if any."""
+    known: Known
 
 
 class TokenTree:
@@ -95,18 +94,19 @@ class TokenTree:
             ids, branches = query.ids, branches_of(query.reads)
             # The last token is always computed, since its logits are read.
             shared = common_length(ids[:-1], last_ids) if group == last_group else 0
-            known = find_cached(ids[:-1]) if find_cached else None
-            reused = max(shared, 0 if known is None else known.shape[-2])
+            known = query.known
+            if find_cached and not known and (found := find_cached(ids[:-1])) is not None:
+                known = (found,)
+            reused = max(shared, known_length(known))
             nodes = np.concatenate([last_nodes[:shared], self._size + np.arange(len(ids) - shared)])
-            if known is not None and reused > shared:
-                self.cached.append(known[..., shared:, :])
+            if reused > shared:
+                self.cached += known_between(known, shared, reused)
             positions = np.arange(shared, len(ids))
             self._add(ids[shared:], positions, positions, np.where(positions < reused, -1, owner))
             first = self._size
             depths = len(ids) - 1 + branches.depths
             self._add(branches.tokens, depths, first + branches.ends, np.full(len(depths), owner))
-            cached = [] if known is None else [known]
-            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused, cached)
+            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused, known)
             last_group, last_ids, last_nodes = group, ids, nodes
         return placed
 

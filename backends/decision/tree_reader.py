@@ -10,8 +10,8 @@ import torch
 
 from .attention import IMPLEMENTATION, Shape, TreeAttention
 from .prefix_cache import PrefixCache
-from .reader import Ints, Job, Reading, common_length, pick_logprobs
-from .token_tree import FindCached, TokenTree, branches_of
+from .reader import Ints, Job, Reading, common_length, known_length, pick_logprobs
+from .token_tree import TokenTree, branches_of
 
 
 class TreeReader:
@@ -22,34 +22,23 @@ class TreeReader:
         self._cache = cache
 
     def read(self, jobs: Sequence[Job]) -> list[Reading]:
-        return self.read_and_keep(jobs, [])[0]
-
-    def read_and_keep(
-        self, jobs: Sequence[Job], places: Sequence[tuple[int, int]]
-    ) -> tuple[list[Reading], FindCached]:
-        """Also what `read_again` needs for the queries at `places`: a job, and a query of it."""
         tree = TokenTree(jobs, self._cache.find if self._cache else None)
+        places = [(j, q) for j, job in enumerate(jobs) for q, query in enumerate(job) if query.keep]
         placed = [tree.placed[job][query] for job, query in places]
-        tails = [query.prompt[sum(part.shape[-2] for part in query.cached) :] for query in placed]
+        tails = [query.prompt[known_length(query.known) :] for query in placed]
         prefixes = self._worth_keeping(jobs, tree)
         readings, kept = self._pass(tree, [*tails, *prefixes])
         for nodes, keys_and_values in zip(prefixes, kept[len(tails) :], strict=True):
             if self._cache and keys_and_values.isfinite().all():  # or it would spoil later passes
                 self._cache.keep(tree.tokens[nodes], keys_and_values)
-        parts = {
-            tree.tokens[query.prompt[:-1]].tobytes(): [*query.cached, tail[..., :-1, :]]
-            for query, tail in zip(placed, kept, strict=False)
-        }
-        return readings, lambda ids: torch.cat(parts[ids.tobytes()], dim=-2)
-
-    def read_again(self, jobs: Sequence[Job], kept: FindCached) -> list[Reading]:
-        """Other reads under prompts that have just been computed."""
-        return self._pass(TokenTree(jobs, kept), [])[0]
+        for (job, number), query, tail in zip(places, placed, kept, strict=False):
+            readings[job].kept[number] = (*query.known, tail)
+        return readings
 
     def cost(self, job: Job) -> float:
         known = self._cache.find(job[0].ids) if self._cache else None
         reused = sum(common_length(first.ids, second.ids) for first, second in pairwise(job))
-        reused += 0 if known is None else known.shape[-2]
+        reused += known_length(job[0].known or (() if known is None else (known,)))
         tokens = sum(len(query.ids) + len(branches_of(query.reads).tokens) for query in job)
         return tokens - reused
 
@@ -61,9 +50,11 @@ class TreeReader:
         """The nodes of each prefix that the cache should get."""
         if not self._cache:
             return []
+        # A case's second pass starts as its first did, which says nothing of other cases.
         prefixes = {
             job[number].ids[:length].tobytes(): placed[number].prompt[:length]
             for job, placed in zip(jobs, tree.placed, strict=True)
+            if not job[0].known
             for number, length in self._cache.worth_keeping(
                 [query.ids for query in job], self._shape.token_bytes
             )
@@ -93,6 +84,7 @@ class TreeReader:
                 computed_tokens=int((tree.owners == owner).sum()),
                 reused_tokens=sum(query.reused_tokens for query in job),
                 forward_passes=1,
+                least_reused_tokens=min(query.reused_tokens for query in job),
             )
             for owner, job in enumerate(tree.placed)
         ]

@@ -17,6 +17,7 @@ from typing import ClassVar
 
 from bench.backend import Arm, Description, abandoned
 from bench.errors import CaseError
+from bench.json_fields import count, dig
 from bench.prompt import Message, Renderer
 from bench.questions import Request
 
@@ -33,7 +34,6 @@ from ..remote.jobs import (
     shared_start,
 )
 from ..remote.token_server import TokenServerBackend, Work
-from ..shared.json_fields import count, dig
 from . import wire
 
 ANY_SLOT = -1

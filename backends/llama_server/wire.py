@@ -3,6 +3,7 @@
 import math
 
 from bench.errors import CaseError
+from bench.json_fields import count, dig, items
 from bench.prompt import Tokenizer
 
 from ..remote.jobs import (
@@ -15,7 +16,6 @@ from ..remote.jobs import (
     token_ids,
 )
 from ..shared.grammars import to_gbnf
-from ..shared.json_fields import count, dig, items
 
 # The server lists only its likeliest tokens. One large bias on all the wanted ones puts them on top
 # and leaves their ratios as they were. It lists nothing if it samples part of a character, so a

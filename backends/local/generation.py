@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import perf_counter
 
-from bench.backend import Arm, Description, Exchange, Reply
+from bench.backend import Description, Exchange, Reply
 from bench.errors import CaseError
 from bench.hashing import hash_token_ids
 from bench.prompt import Prompt
-from bench.prompt.record import parse_record, record_max_tokens, record_message
 from bench.questions import Question, Regex, Request
 
 from ..shared.grammars import answer_language, read_generated, record_language
+from ..shared.keys import ignored_by_records
 from ..shared.language import Language
 from .context import Context, Logits, shared_length
 from .turn_taking import TurnTaking
@@ -84,12 +84,12 @@ class GenerationBackend(TurnTaking, ABC):
 
     def describe(self) -> Description:
         description = self.context.describe(*self.libraries)
-        return replace(description, warnings=description.warnings + _ignored_settings(self.arm))
+        return replace(description, warnings=description.warnings + ignored_by_records(self.arm))
 
     def answer(self, request: Request) -> Reply:
         called_at = perf_counter()
         if self.arm.method == "json":
-            prompts = {_RECORD: self.renderer.chat(record_message(request, self.arm.order))}
+            prompts = {_RECORD: self.renderer.record(request)}
             constraints = {_RECORD: self._record_constraint(request, prompts[_RECORD])}
         else:
             prompts = self.renderer.render(request)
@@ -118,7 +118,7 @@ class GenerationBackend(TurnTaking, ABC):
             ran = len(self.context.ids) >= len(prompt.ids)
             seen.append(self.context.ids[: len(prompt.ids)] if ran else prompt.ids)
         if self.arm.method == "json":
-            answers, ids = parse_record(request, outputs[_RECORD].text), None
+            answers, ids = self.renderer.wording.record(request).parse(outputs[_RECORD].text), None
         else:
             ids = {name: output.ids for name, output in outputs.items()}
             answers = {
@@ -152,8 +152,9 @@ class GenerationBackend(TurnTaking, ABC):
 
     def _record_constraint(self, request: Request, prompt: Prompt) -> Constraint:
         self.context.check_length(len(prompt.ids) + 1)
-        max_tokens = self._fitted(prompt, record_max_tokens(request))
-        return Constraint(record_language(request), max_tokens, is_record=True)
+        record = self.renderer.wording.record(request)
+        max_tokens = self._fitted(prompt, record.max_tokens())
+        return Constraint(record_language(record), max_tokens, is_record=True)
 
     def _fitted(self, prompt: Prompt, max_tokens: int) -> int:
         limit = self.renderer.tokenizer.max_length
@@ -167,9 +168,3 @@ def decode_greedily(
     while not output.finished and (token := pick(context.logits(prompt + output.ids))) is not None:
         output.add(token)
     return output
-
-
-def _ignored_settings(arm: Arm) -> list[str]:
-    if arm.method == "json" and (arm.template or arm.answers == "letters"):
-        return ["The json method has its own wording: it ignores a template and letters."]
-    return []

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from bench.answers import Answer
 from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import CaseError
+from bench.json_fields import count, dig, started_cold, total
 from bench.prompt import Message
-from bench.prompt.record import parse_record, record_schema
+from bench.prompt.record import Record
 from bench.questions import Request
 
 from ..remote.client import Client, Response
 from ..remote.endpoint import Endpoint
 from ..remote.opening import PROBE, PROBE_MESSAGE, choose_model, ignored_constraint
-from ..shared.json_fields import count, dig, started_cold, total
 from ..shared.scoring import closed_questions
-from .wire import Body, RequestWriter, content, read_letters, read_own_record
+from .wire import Body, RequestWriter, content, read_letters
 
 _ROUTE = "/chat/completions"
 _TAKE_SALTS = ("sglang", "vllm")
@@ -52,8 +52,7 @@ class ChatBackend:
         else:
             bodies = [self._writer.record(request)]
             responses = self._post(bodies, request)
-            read = read_own_record if self._writer.own_record else parse_record
-            answers = read(request, content(responses[0].body))
+            answers = self._writer.read_record(request, content(responses[0].body))
         usages = [dig(response.body, "usage") for response in responses]
         cached = [count(usage, "prompt_tokens_details", "cached_tokens") for usage in usages]
         return Reply(
@@ -100,12 +99,12 @@ class ChatBackend:
             if not dig(response.body, "choices", 0, "logprobs", "content", 0, "top_logprobs"):
                 raise CaseError("it gave no top_logprobs, so use the method json")
         elif self._writer.sends_schema:
-            message = Message(user=PROBE_MESSAGE)
-            body = self._writer.constrained(message, record_schema(PROBE), _PROBE_TOKENS)
+            message, record = Message(user=PROBE_MESSAGE), Record(PROBE.questions)
+            body = self._writer.constrained(message, record.json_schema(), _PROBE_TOKENS)
             [response] = self._post([body], PROBE)
             text = dig(response.body, "choices", 0, "message", "content") or content(response.body)
             try:
-                parse_record(PROBE, str(text))
+                record.parse(str(text))
             except CaseError:
                 raise ignored_constraint(self._client.endpoint) from None
 

@@ -9,12 +9,13 @@ from typing import Any
 from bench.answers import Answer, finite, from_option, from_probabilities
 from bench.backend import Arm
 from bench.errors import BenchError, CaseError, RequestRefusedError
-from bench.prompt import Message, Renderer, Wording, as_text
-from bench.prompt.record import record_max_tokens, record_message, record_schema
+from bench.json_fields import dig, items
+from bench.prompt import Message, Renderer, Wording
+from bench.prompt.record import Record
 from bench.questions import Closed, Regex, Request, Score
+from bench.schema import Schema
 
 from ..shared.grammars import to_regex
-from ..shared.json_fields import dig, items
 from ..shared.keys import file_text
 from ..shared.language import parse_pattern
 from ..shared.loose_answers import read_answers
@@ -33,7 +34,6 @@ _SPARE_TOKENS = 256
 class RequestWriter:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
-        self._system = file_text(arm, "system")
         self._extra = _json_object(arm, "body") or {}
         self.schema = _json_object(arm, "schema")
         if arm.method == "readout" and self.schema is not None:
@@ -46,6 +46,10 @@ class RequestWriter:
             self._wording = Renderer.for_arm(named).wording
         else:
             self._wording = Wording.for_arm(letters)
+        if arm.method == "json" and arm.system and self.schema is None and arm.schema:
+            # Their prompt speaks of their schema. An API refuses `strict` unless it is closed.
+            is_closed = arm.schema.get("additionalProperties") is False
+            self.schema = {"strict": is_closed, "schema": arm.schema}
 
     @property
     def sends_schema(self) -> bool:
@@ -58,13 +62,23 @@ class RequestWriter:
         return self.schema is not None or not self.sends_schema
 
     def record(self, request: Request) -> Body:
-        if self._system is None:
-            message = record_message(request, self._arm.order)
-        else:
-            message = Message(system=self._system, user=as_text(request.state))
+        schema = self._wording.schema if self.own_record else None
+        in_its_shape = (
+            (lambda options: json.dumps(schema.record_of(options), ensure_ascii=False))
+            if schema
+            else None
+        )
+        message = self._wording.write_record(request, in_its_shape)
         # The user's schema may ask for more than the questions do.
-        limit = None if self.own_record else record_max_tokens(request) + _SPARE_TOKENS
-        return self.constrained(message, self.schema or _portable_schema(request), limit)
+        limit = (
+            None if self.own_record else self._wording.record(request).max_tokens() + _SPARE_TOKENS
+        )
+        return self.constrained(message, self.schema or self._portable_schema(request), limit)
+
+    def read_record(self, request: Request, text: str) -> dict[str, Answer]:
+        if self.own_record:
+            return _read_own_record(request, text, self._wording.schema)
+        return self._wording.record(request).parse(text)
 
     def constrained(self, message: Message, schema: Body, max_tokens: int | None) -> Body:
         fields = {"max_completion_tokens": max_tokens, "response_format": _response_format(schema)}
@@ -79,33 +93,37 @@ class RequestWriter:
                     f"question {name!r} has more options than there are letters; "
                     "give tokenizer= so that single-token codes can be found"
                 )
-            message = self._wording.write(request.state, question)
+            message = self._wording.write(request.state, question, name)
             if message.prefix:  # a chat API cannot start the answer for the model
-                message = replace(message, user=f"{message.user}\n{_LETTER_ONLY}")
+                message = _without_prefix(message)
             fields = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
-            body = self._body(replace(message, system=self._system or message.system), fields)
+            body = self._body(message, fields)
             written.append((body, tuple(text.strip() for text in message.spellings)))
         return written
 
     def _body(self, message: Message, fields: Body) -> Body:
-        roles = {"system": message.system, "user": message.user}
-        messages = [
-            {"role": role, "content": text} for role, text in roles.items() if text is not None
-        ]
+        messages = [{"role": role, "content": text} for role, text in message.turns]
         if "max_tokens" in self._extra:  # the older name for the same limit
             fields = fields | {"max_completion_tokens": None}
         body = {"messages": messages, "temperature": 0, **fields, **self._extra}
         return {key: value for key, value in body.items() if value is not None}
 
+    def _portable_schema(self, request: Request) -> Body:
+        """With patterns spelt out, since llama-server drops a whole schema over a `\\d`."""
+        spelt_out = {
+            name: question.model_copy(update={"pattern": to_regex(parse_pattern(question.pattern))})
+            for name, question in request.questions.items()
+            if isinstance(question, Regex)
+        }
+        return Record(request.questions | spelt_out, self._wording.schema).json_schema()
 
-def _portable_schema(request: Request) -> Body:
-    """With patterns spelt out, since llama-server drops a whole schema over a `\\d`."""
-    questions = {
-        name: question.model_copy(update={"pattern": to_regex(parse_pattern(question.pattern))})
-        for name, question in request.questions.items()
-        if isinstance(question, Regex)
-    }
-    return record_schema(request.model_copy(update={"questions": request.questions | questions}))
+
+def _without_prefix(message: Message) -> Message:
+    *earlier, user = (
+        text.removeprefix(message.prefix).strip() if at % 2 else f"{text}\n{_LETTER_ONLY}"
+        for at, text in enumerate((*message.earlier, message.user))
+    )
+    return replace(message, earlier=tuple(earlier), user=user)
 
 
 def _response_format(schema: Body) -> Body:
@@ -145,12 +163,14 @@ def content(reply: object) -> str:
     return text
 
 
-def read_own_record(request: Request, text: str) -> dict[str, Answer]:
+def _read_own_record(request: Request, text: str, schema: Schema | None) -> dict[str, Answer]:
     """A record in the user's own schema, where a score of 4 on levels "1" to "5" means "4"."""
     try:
         record = json.loads(text)
     except (ValueError, RecursionError):
         raise CaseError("invalid output: it is not JSON") from None
+    if schema:
+        return read_answers(request, record, schema)
     for name, question in request.questions.items():
         numbered = isinstance(question, Score) and all(
             str(level).removeprefix("-").isdigit() for level in question.criteria

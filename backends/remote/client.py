@@ -14,9 +14,9 @@ from time import monotonic, perf_counter, sleep
 import httpx
 
 from bench.errors import BenchError, CaseError, RequestRefusedError
+from bench.json_fields import dig
+from bench.secrets import redact
 
-from ..shared.json_fields import dig
-from ..shared.redaction import redact
 from .endpoint import Endpoint
 
 MAX_REPLY_BYTES = 64 * 2**20

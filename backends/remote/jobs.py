@@ -12,7 +12,6 @@ from bench.answers import Answer, finite, from_probabilities
 from bench.backend import Arm
 from bench.errors import CaseError
 from bench.prompt import Prompt, Renderer
-from bench.prompt.record import parse_record, record_max_tokens, record_message
 from bench.questions import Question, Regex, Request
 
 from ..shared.grammars import answer_language, read_generated, record_language
@@ -170,9 +169,9 @@ def generation_jobs(
 
 
 def record_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
-    prompt = renderer.chat(record_message(request, arm.order))
-    job = Generate(prompt.ids, record_language(request), record_max_tokens(request))
-    return [Part(prompt, [job], lambda outcomes: parse_record(request, outcomes[0].text))]
+    prompt, record = renderer.record(request), renderer.wording.record(request)
+    job = Generate(prompt.ids, record_language(record), record.max_tokens())
+    return [Part(prompt, [job], lambda outcomes: record.parse(outcomes[0].text))]
 
 
 def _read_generated(

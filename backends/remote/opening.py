@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from bench.backend import Arm
 from bench.errors import BenchError
+from bench.json_fields import dig, items
 from bench.questions import Choice, Request
 
-from ..shared.json_fields import dig, items
 from .client import Client
 from .endpoint import Endpoint
 

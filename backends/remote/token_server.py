@@ -10,10 +10,10 @@ from typing import ClassVar
 from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import BenchError, CaseError
 from bench.hashing import hash_token_ids
+from bench.json_fields import started_cold, total
 from bench.prompt import Message, Renderer
 from bench.questions import Request
 
-from ..shared.json_fields import started_cold, total
 from ..shared.language import one_of
 from .client import Client, NoSuchRouteError
 from .endpoint import Endpoint

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from bench.backend import Arm, Description
+from bench.json_fields import dig
 from bench.prompt import Renderer
 from bench.questions import Request
 
@@ -17,7 +18,6 @@ from ..remote.jobs import (
     record_jobs,
 )
 from ..remote.token_server import SaltedBackend, Work, new_salt
-from ..shared.json_fields import dig
 from . import wire
 
 

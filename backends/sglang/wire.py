@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bench.answers import finite
 from bench.errors import CaseError
+from bench.json_fields import count, dig, items
 
 from ..remote.jobs import (
     Generate,
@@ -19,7 +20,6 @@ from ..remote.jobs import (
     token_ids,
 )
 from ..shared.grammars import to_regex
-from ..shared.json_fields import count, dig, items
 
 _WORTH_A_PASS_TOKENS = 32
 

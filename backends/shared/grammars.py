@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from bench.answers import Answer, from_option
 from bench.errors import CaseError
-from bench.prompt.record import record_values, to_json
-from bench.questions import Question, Regex, Request
+from bench.prompt.record import Record, to_json
+from bench.questions import Question, Regex
 
 from .language import (
     LAST_CHAR,
@@ -37,15 +37,15 @@ def read_generated(question: Question, spellings: tuple[str, ...], text: str) ->
     return from_option(question, question.options[spellings.index(text)])
 
 
-def record_language(request: Request) -> Language:
+def record_language(record: Record) -> Language:
     """A record on one line, as `json.dumps` writes it, so that all but the values is forced."""
     parts: list[Language] = []
-    for name, question in request.questions.items():
+    for name, question in record.questions.items():
         parts.append(f"{', ' if parts else '{'}{to_json(name)}: ")
         if isinstance(question, Regex):
             parts += ['"', inside_json_string(parse_pattern(question.pattern)), '"']
         else:
-            parts.append(_one_of(tuple(map(to_json, record_values(question)))))
+            parts.append(_one_of(tuple(map(to_json, record.values(name)))))
     return Concatenation((*parts, "}"))
 
 

@@ -44,3 +44,9 @@ def file_text(arm: Arm, key: str) -> str | None:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
         raise BenchError(f"{arm.label}: cannot read {key}={arm.keys[key]}: {cause}.") from None
+
+
+def ignored_by_records(arm: Arm) -> list[str]:
+    if arm.method in ("json", "record") and (arm.template or arm.answers == "letters"):
+        return [f"The {arm.method} method has its own wording: it ignores a template and letters."]
+    return []

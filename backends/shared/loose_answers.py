@@ -4,21 +4,36 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from bench.answers import ROUNDING, Answer, checked_answers, finite
-from bench.errors import CaseError
-from bench.questions import Noul, Question, Request, Score
+from pydantic_core import to_jsonable_python
 
-from .json_fields import count, dig
+from bench.answers import ROUNDING, Answer, checked_answers, finite, from_option
+from bench.errors import CaseError
+from bench.json_fields import count, dig
+from bench.questions import Noul, Question, Request, Score
+from bench.schema import Schema
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def read_answers(request: Request, answers: object) -> dict[str, Answer]:
-    """An answer to each question, from full System One answers or plain values, by id."""
+def read_answers(
+    request: Request, answers: object, schema: Schema | None = None
+) -> dict[str, Answer]:
+    """From full System One answers or plain values, by id or in the shape of the `schema`."""
     if not isinstance(answers, Mapping):
         raise CaseError("invalid reply: it holds no answers by question id")
-    asked = request.questions.items()
-    return checked_answers(request, {name: _answer(q, answers.get(name)) for name, q in asked})
+    record = to_jsonable_python(answers, fallback=_plain, by_alias=True) if schema else {}
+    read: dict[str, object] = {}
+    for name, question in request.questions.items():
+        field = schema and schema.field_for(name, question)
+        if field and not isinstance(answers.get(name), Mapping):
+            read[name] = from_option(question, field.option_in(record))
+        else:
+            read[name] = _answer(question, answers.get(name))
+    return checked_answers(request, read)
+
+
+def _plain(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else None
 
 
 def read_usage(reply: object) -> tuple[int | None, int | None]:

@@ -4,11 +4,11 @@ import json
 
 from bench.backend import Arm, Description, Exchange, Reply
 from bench.errors import CaseError
+from bench.json_fields import dig
 from bench.questions import Request
 
 from ..remote.client import Client, NoSuchRouteError, Response, message_in
 from ..remote.endpoint import Endpoint
-from ..shared.json_fields import dig
 from ..shared.loose_answers import read_answers, read_usage
 
 _ANY_MODEL = "jev-latest"

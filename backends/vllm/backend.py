@@ -5,6 +5,7 @@ from functools import partial
 from typing import ClassVar
 
 from bench.backend import Arm, Description
+from bench.json_fields import dig
 from bench.prompt import Renderer
 from bench.questions import Request
 
@@ -12,7 +13,6 @@ from ..remote.endpoint import Endpoint
 from ..remote.jobs import JobMaker, Part, generation_jobs, readout_jobs, record_jobs
 from ..remote.opening import choose_model
 from ..remote.token_server import SaltedBackend, Work, new_salt
-from ..shared.json_fields import dig
 from . import wire
 
 _PATH = "/v1/completions"

@@ -1,5 +1,7 @@
 """Jobs as vLLM's `/v1/completions` takes them, and its replies."""
 
+from bench.json_fields import count, dig
+
 from ..remote.jobs import (
     Generate,
     Job,
@@ -10,7 +12,6 @@ from ..remote.jobs import (
     token_ids,
 )
 from ..shared.grammars import to_regex
-from ..shared.json_fields import count, dig
 
 
 def body(job: Job, model: str | None, salt: str) -> dict[str, object]:

@@ -8,10 +8,12 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from bench.analysis.matching import AnswerPair, per_question
-from bench.answers import probabilities_of
+from bench.answers import picked, probabilities_of
 from bench.results.rows import CaseRow, EvidenceRow, Run, RunRow
 
 _SCORING_RULES = ("branch", "greedy", "joint", "mean", "spellings")
+
+_RECORD_METHODS = ("json", "record")
 
 _Key = tuple[str, str | None, str]
 
@@ -126,6 +128,7 @@ class Cause(StrEnum):
     TOKENISATION = "tokenisation"
     EARLY_STOP = "early stop"
     SPELLINGS = "other spellings"
+    EARLIER_FIELD = "earlier field"
     UNEXPLAINED = "unexplained"
 
 
@@ -170,7 +173,12 @@ def _explain(pair: AnswerPair, ours: RunRow, theirs: RunRow, witnesses: Witnesse
         own = _own_contest(one, other, pair.question)
         rounding = max(_ROUNDING.get(arm.engine.dtype or "", 0) for arm in (ours, theirs))
         # A wide margin comes after the evidence, so that it hides no sharper cause.
-        finding = _different_input(one, other) or _tie(own) or _shown(row, one, other, rounding)
+        finding = (
+            _different_input(one, other)
+            or _earlier_field(one, other, pair.question)
+            or _tie(own)
+            or _shown(row, one, other, rounding)
+        )
         if finding[0] is Cause.UNEXPLAINED:
             finding = _tie(own, rounding) or _different_precision(ours, theirs) or finding
         shares = own or (row and contest(row, "branch", one.option, other.option))
@@ -211,6 +219,8 @@ def _own_contest(one: _Side, other: _Side, question: str) -> Contest | None:
 
 def _different_input(one: _Side, other: _Side) -> _Finding | None:
     ours, theirs = one.header, other.header
+    if ours.replayed != theirs.replayed:
+        return Cause.DIFFERENT, "one answer is from the log"
     if models := other_model(ours, theirs):
         return Cause.DIFFERENT, models
     if one.case.prompt_hash and other.case.prompt_hash:
@@ -218,8 +228,27 @@ def _different_input(one: _Side, other: _Side) -> _Finding | None:
             return Cause.DIFFERENT, "the model saw different token ids"
     elif ours.settings.shuffle_options != theirs.settings.shuffle_options:
         return Cause.DIFFERENT, "the options were listed in another order"
-    elif (ours.method == "json") != (theirs.method == "json"):
+    elif (ours.method in _RECORD_METHODS) != (theirs.method in _RECORD_METHODS):
         return Cause.DIFFERENT, "one arm asked for a whole JSON record"
+    return None
+
+
+def _earlier_field(one: _Side, other: _Side, question: str) -> _Finding | None:
+    """In a record, the fields before one are part of what the model is given."""
+    if not all(side.header.method in _RECORD_METHODS for side in (one, other)):
+        return None
+    before = list(takewhile(question.__ne__, one.case.types))
+    alone = [
+        side.header.label
+        for side in (one, other)
+        if side.header.settings.keys.get("independent", "").lower() == "true"
+    ]
+    if alone:
+        detail = f"{alone[0]} read it as if it came first"
+        return (Cause.EARLIER_FIELD, detail) if before and len(alone) == 1 else None
+    for name in before:
+        if picked(one.case.answers[name]) != picked(other.case.answers[name]):
+            return Cause.EARLIER_FIELD, f"the records already differ at {name}"
     return None
 
 

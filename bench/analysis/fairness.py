@@ -40,11 +40,15 @@ def caveats(run: Run, against: Run, cases: Sequence[CasePair]) -> list[str]:
         f"{name}: {ours.label} has {one}, {theirs.label} has {other}. {_CONDITIONS[name][1]}"
         for name, (one, other) in _differences(ours, theirs).items()
     ]
+    unequal += _prompt_caveat(cases)
+    unequal += (note for row in (ours, theirs) for note in _unreported(row))
+    if replayed := [row.label for row in (ours, theirs) if row.replayed]:
+        unequal = [f"{replayed[0]} is a log of another time, so nothing is known to be equal."]
     return [
         *_left_out(run, against, cases),
+        *_learning(ours, theirs),
+        *_learning(theirs, ours),
         *unequal,
-        *_prompt_caveat(cases),
-        *(note for row in (ours, theirs) for note in _unreported(row)),
         *engine_warnings(ours),
         *engine_warnings(theirs),
     ]
@@ -52,6 +56,15 @@ def caveats(run: Run, against: Run, cases: Sequence[CasePair]) -> list[str]:
 
 def engine_warnings(row: RunRow) -> list[str]:
     return [f"{row.label}: {warning}" for warning in row.engine.warnings]
+
+
+def _learning(row: RunRow, other: RunRow) -> Iterator[str]:
+    """What one arm was told of the task's answers that the other was not."""
+    if row.settings.examples > other.settings.examples and not other.replayed:
+        yield (
+            f"{row.label} was shown {row.settings.examples:,} examples, and {other.label} "
+            f"{other.settings.examples or 'none'}."
+        )
 
 
 def _load(row: RunRow) -> str:
@@ -66,8 +79,12 @@ def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[str
             f"{run.header.label} has {len(run.cases):,}, "
             f"{against.header.label} has {len(against.cases):,}."
         )
+    if skipped := run.header.skipped_questions:
+        names = ", ".join(skipped[:4]) + f" and {len(skipped) - 4:,} more" * (len(skipped) > 4)
+        yield f"Not asked of either, since a readout can't answer them: {names}."
     answered = len(both_answered(cases))
-    if 0 < answered < len(cases):
+    is_timed = all(case.latency_ms is not None for pair in cases[:1] for case in pair)
+    if 0 < answered < len(cases) and is_timed:
         yield (
             f"The speed ratio covers only the {answered:,} of {len(cases):,} cases that both "
             "answered."

@@ -115,7 +115,11 @@ def earlier_rivals(ours: Identity, rows: Iterable[LatencyRow]) -> list[LatencyRo
 
 def suspects(before: Identity, after: Identity) -> list[Change]:
     """Differences that leave two runs comparable, and could explain a change in speed."""
-    return _differences(_ingredients(before), _ingredients(after))
+    # Older rows name no files.
+    shared = before.settings.files.keys() & after.settings.files.keys()
+    files = ({it: row.settings.files[it] for it in sorted(shared)} for row in (before, after))
+    changes = _differences(_ingredients(before), _ingredients(after))
+    return changes + _differences(next(files), next(files), prefix="content of ")
 
 
 def _conditions(row: Identity) -> dict[str, object]:
@@ -150,6 +154,8 @@ def _ingredients(row: Identity) -> dict[str, object]:
         "answers": row.settings.answers,
         "order": row.settings.order,
         "template": row.settings.template_hash,
+        "system prompt": "system" in row.settings.files or "system" in row.settings.keys,
+        "examples shown": row.settings.examples,
     }
 
 

@@ -29,6 +29,7 @@ from bench.analysis.speed import (
     QUANTILES,
     Percentile,
     cases_to_carry,
+    latencies_ms,
     paired_blocks,
     percentile_ms,
 )
@@ -234,7 +235,10 @@ def _compared(match: Match, gate: Gate, cases_of: CasesOf) -> Check:
     run, baseline = (
         cases_of(row) if paired or gate.judges_answers else None for row in (after, before)
     )
-    if not paired:
+    speeds: dict[Metric, Speed | None]
+    if before.replayed or after.replayed:  # a log's times say nothing of a change in the code
+        speeds = dict.fromkeys(gate.named_metrics if gate.judges_answers else gate.metrics)
+    elif not paired:
         speeds = {metric: _history_speed(match, metric, gate) for metric in gate.metrics}
     elif run and baseline:
         speeds = _paired_speeds(run, baseline, gate)
@@ -295,8 +299,10 @@ def _history_speed(match: Match, metric: Metric, gate: Gate) -> Speed | None:
 def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> Ceiling:
     """A binomial test on the cases over the budget, of which a failed case is one."""
     cases, allowed = run.cases, 1 - QUANTILES[percentile]
-    over = sum(case.error is not None or case.latency_ms > most_ms for case in cases)
+    over = sum(case.error is not None or (case.latency_ms or 0) > most_ms for case in cases)
     verdict: Verdict = "inconclusive"
+    if not latencies_ms(case for case in cases if case.error is None) and over < len(cases):
+        return Ceiling(percentile, most_ms, None, over, verdict)
     if bdtr(over, len(cases), allowed) <= 0.05:
         verdict = "pass"
     elif over and bdtrc(over - 1, len(cases), allowed) <= 0.01:

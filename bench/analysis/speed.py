@@ -52,19 +52,30 @@ class Speedup:
     paired: bool
     blocks: int
     cases: int
+    timed: bool = True
+    """False if an arm replays a log that has no latencies."""
+
+
+def latencies_ms(cases: Iterable[CaseRow]) -> list[float]:
+    """Empty unless every case has one."""
+    found = [case.latency_ms for case in cases]
+    known = [latency_ms for latency_ms in found if latency_ms is not None]
+    return known if len(known) == len(found) else []
 
 
 def block_seconds(run: Run) -> dict[int, float]:
     """By block, the time during which at least one case was in flight.
 
     A gap is a pause, such as a throttle or a resumed run, except that under `--rate` the gaps
-    between arrivals are part of the load.
+    between arrivals are part of the load. A log does not say how its calls overlapped.
     """
+    if run.header.replayed:
+        return {}
     gaps_count = bool(run.header.settings.rate)
     seconds: dict[int, float] = {}
     until_s = 0.0
     for block, started_s, latency_s in sorted(
-        (case.block, case.started_s, case.latency_ms / 1000) for case in run.cases
+        (case.block, case.started_s, (case.latency_ms or 0) / 1000) for case in run.cases
     ):
         if block not in seconds:
             seconds[block], until_s = 0.0, started_s
@@ -79,7 +90,8 @@ def block_seconds(run: Run) -> dict[int, float]:
 def interleaved(run: Run, against: Run) -> bool:
     """Whether the two arms took turns on the same blocks."""
     ours, theirs = run.header, against.header
-    return ours.group == theirs.group and ours.task_hash == theirs.task_hash
+    together = ours.group == theirs.group and ours.task_hash == theirs.task_hash
+    return together and not (ours.replayed or theirs.replayed)
 
 
 def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBlocks:
@@ -88,8 +100,8 @@ def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBl
     ours, theirs = [case for case, _ in answered], [twin for _, twin in answered]
     return PairedBlocks(
         block=np.unique([case.block for case in ours], return_inverse=True)[1].ravel(),
-        latency_ms=np.array([case.latency_ms for case in ours]),
-        against_latency_ms=np.array([case.latency_ms for case in theirs]),
+        latency_ms=np.array(latencies_ms(ours)),
+        against_latency_ms=np.array(latencies_ms(theirs)),
         share_s=wall_shares_s(run, ours),
         against_share_s=wall_shares_s(against, theirs),
     )
@@ -98,8 +110,12 @@ def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBl
 def speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
     blocks = paired_blocks(run, against, cases)
     ours, theirs = blocks.seconds, blocks.against_seconds
-    if run.header.settings.rate or against.header.settings.rate:
-        # The arrival rate fixes the wall time, so only latency can tell the arms apart.
+    if len(blocks.latency_ms) < len(blocks.block) or len(blocks.against_latency_ms) < len(
+        blocks.block
+    ):
+        return Speedup(None, None, False, 0, len(blocks.block), timed=False)
+    if any(it.settings.rate or it.replayed for it in (run.header, against.header)):
+        # The wall time is fixed by the arrivals, or unknown, so only latency can tell arms apart.
         ours, theirs = (
             np.array([ms.sum()]) for ms in (blocks.latency_ms, blocks.against_latency_ms)
         )
@@ -116,9 +132,12 @@ def wall_shares_s(run: Run, cases: Iterable[CaseRow]) -> Floats:
     wall_s = block_seconds(run)
     total_ms: defaultdict[int, float] = defaultdict(float)
     for case in run.cases:
-        total_ms[case.block] += case.latency_ms
+        total_ms[case.block] += case.latency_ms or 0
     return np.array(
-        [wall_s[case.block] * case.latency_ms / (total_ms[case.block] or 1) for case in cases]
+        [
+            wall_s.get(case.block, 0) * (case.latency_ms or 0) / (total_ms[case.block] or 1)
+            for case in cases
+        ]
     )
 
 
@@ -168,7 +187,8 @@ def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
     p50_ms, p95_ms, p99_ms = (percentile_ms(cases, name) for name in QUANTILES)
     waits_ms = [case.wait_ms for case in answered if case.wait_ms is not None]
     first_tokens_ms = [case.first_token_ms for case in answered if case.first_token_ms is not None]
-    mean_ms = fmean(case.latency_ms for case in answered) if answered else None
+    answered_ms = latencies_ms(answered)
+    mean_ms = fmean(answered_ms) if answered_ms else None
     wait_ms = fmean(waits_ms) if answered and len(waits_ms) == len(answered) else None
     counts = token_counts(answered)
     return Timing(
@@ -192,7 +212,7 @@ def percentile_ms(cases: Sequence[CaseRow], percentile: Percentile) -> float | N
     """None if the cases are too few, or if it falls among failures, which rank as the slowest."""
     if len(cases) < cases_to_carry(percentile):
         return None
-    answered_ms = sorted(case.latency_ms for case in cases if case.error is None)
+    answered_ms = sorted(latencies_ms(case for case in cases if case.error is None))
     rank = QUANTILES[percentile] * (len(cases) - 1)
     below, above = math.floor(rank), math.ceil(rank)
     if not answered_ms or above >= len(answered_ms):
@@ -207,9 +227,9 @@ def questions_per_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
     wall_s = math.fsum(block_seconds(run).values() if whole else wall_shares_s(run, cases))
     if not answered or not wall_s:
         return None
-    slowest_ms = max(case.latency_ms for case in answered)
+    slowest_ms = max(latencies_ms(answered))
     spared_ms = sum(
-        max(0.0, slowest_ms - case.latency_ms) for case in cases if case.error is not None
+        max(0.0, slowest_ms - (case.latency_ms or 0)) for case in cases if case.error is not None
     )
     charged_s = wall_s + spared_ms / 1000 / run.header.parallel
     return sum(len(case.types) for case in answered) / charged_s

@@ -32,7 +32,7 @@ def latency_row(run: Run) -> LatencyRow:
         {name: getattr(header, name) for name in Identity.model_fields}
         | counts
         | {
-            "latency": wall_s if run.cases else None,
+            "latency": wall_s if run.cases and not header.replayed else None,
             "complete": run.complete,
             "cases": len(run.cases),
             "questions": sum(len(case.types) for case in run.cases),

@@ -212,7 +212,11 @@ def pair_figures(
     ours, theirs = run.header, against.header
     pairs = list(answer_pairs(cases))
     overall, by_type, by_question = breakdown(pairs)
-    saved_ms = [twin.latency_ms - case.latency_ms for case, twin in both_answered(cases)]
+    saved_ms = [
+        twin.latency_ms - case.latency_ms
+        for case, twin in both_answered(cases)
+        if case.latency_ms is not None and twin.latency_ms is not None
+    ]
     switch = None
     if max_accuracy_drop is not None:
         switch = may_switch(pairs, max_accuracy_drop, complete=run.complete and against.complete)

@@ -18,7 +18,7 @@ _QUESTION_ID = "answer"
 _MAX_BYTES = 2**24
 
 
-@options.with_settings(*options.ARMS, without=["cache"], one_arm=True)
+@options.with_settings(*options.ARMS, "questions", without=["cache"], one_arm=True)
 def ask(
     settings: Settings,
     file: Annotated[
@@ -54,12 +54,12 @@ def ask(
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
     """Answer one request."""
-    from bench.arms import arms_of
     from bench.asking import ask_backend, open_to_answer, parse_json, text_request
     from bench.report.reply import reply_document
     from bench.report.terminal import print_document
+    from bench.runner.preparing import arm_to_answer
 
-    (arm,) = arms_of(settings)
+    arm = arm_to_answer(settings)
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
     elif file is None:

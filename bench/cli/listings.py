@@ -91,9 +91,8 @@ def prompt(
     from bench.arms import unknown_name
     from bench.backend import find_plugin
     from bench.prompt import Renderer
-    from bench.prompt.record import record_message
     from bench.report.text import printable
-    from bench.runner.plan import task_and_arms
+    from bench.runner.preparing import task_and_arms
 
     loaded, (arm,) = task_and_arms(settings)
     requests = {each.id: each.request for each in loaded.cases}
@@ -107,8 +106,8 @@ def prompt(
     renderer = Renderer.for_arm(arm)
     if (renderer.tokenizer.folder / "decision_config.json").exists():
         raise BenchError(f"{arm.model} has a prompt of its own. A run's --transcript shows it.")
-    if arm.method == "json":
-        prompts = {"record": renderer.chat(record_message(request, arm.order))}
+    if arm.method in ("json", "record"):
+        prompts = {"record": renderer.record(request)}
     else:
         prompts = renderer.render(request)
 

@@ -39,9 +39,10 @@ def run(
 
     With no --backend, it compares decision with guidance.
     """
-    from bench.comparison import answerable, compare_arms
+    from bench.comparison import compare_arms
     from bench.results.store import Results
-    from bench.runner.plan import Plan, preview, resumed_settings, task_and_arms
+    from bench.runner.plan import Plan, preview, resumed_settings
+    from bench.runner.preparing import answerable, task_and_arms
 
     store = Results(results)
     stored = store.group_headers(resume) if resume else []
@@ -50,6 +51,8 @@ def run(
     task, arms = task_and_arms(settings)
     if dry_run:
         plan = Plan(task=answerable(task, arms), arms=arms, given=settings)
+        for note in plan.task.notes:
+            log.info("%s", note)
         _print_preview(preview(plan), as_json=as_json)
         return
     with stop_on_sigterm():

@@ -12,7 +12,7 @@ _LISTENING = "Listening"
 _LIMITS = "Limits"
 
 
-@options.with_settings(*options.ARMS, one_arm=True)
+@options.with_settings(*options.ARMS, "questions", one_arm=True)
 def serve(
     settings: Settings,
     host: Annotated[
@@ -67,12 +67,12 @@ def serve(
     """Serve an arm at POST /v1/systemone."""
     from contextlib import closing
 
-    from bench.arms import arms_of
     from bench.asking import open_to_answer
+    from bench.runner.preparing import arm_to_answer
     from bench.serve.app import Service, create_app
     from bench.serve.server import listen, read_key, serve_until_signalled, url_of
 
-    (arm,) = arms_of(settings.changed(parallel=max_running))
+    arm = arm_to_answer(settings.changed(parallel=max_running))
     key = read_key(key_env)
     # Listening comes first, so that a taken port is found before a large model has loaded.
     with listen(host, port, allow_remote=key is not None or allow_no_key) as listener:

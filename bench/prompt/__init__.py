@@ -2,6 +2,6 @@
 
 from bench.prompt.renderer import Prompt, Renderer
 from bench.prompt.tokenizer import Tokenizer, load_tokenizer
-from bench.prompt.wording import Message, Wording, as_text
+from bench.prompt.wording import Message, Wording
 
-__all__ = ["Message", "Prompt", "Renderer", "Tokenizer", "Wording", "as_text", "load_tokenizer"]
+__all__ = ["Message", "Prompt", "Renderer", "Tokenizer", "Wording", "load_tokenizer"]

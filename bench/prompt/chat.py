@@ -5,9 +5,10 @@ transformers' own renderer would import torch.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
+from os.path import commonprefix
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -43,47 +44,83 @@ _SLOT = "\ue000slot\ue000"
 _TODAY = datetime(2026, 1, 1)
 
 
+_CLOSED_THOUGHT = re.compile(r"\s*|.*(</[^<>]*>|<[^|<>]+\|>|\[/[^]]*\])\s*", re.DOTALL)
+
+
 class ChatTemplate:
     """The text that a model expects around messages. Users' text never passes through it."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         self._source = re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", source)
         self._special_tokens = special_tokens
+        self.around = lru_cache(maxsize=64)(self._around)
 
-    @cached_property
-    def around_user(self) -> list[str]:
-        """What stands before and after a user's message, up to the start of the answer."""
-        return self._frame("user")
+    def _around(self, *roles: str) -> list[str]:
+        """What stands before, between and after the messages, up to the start of the answer."""
+        if roles[0] == "system" and not self._holds_system:
+            before, *rest = self.around(*roles[1:])
+            return [before, "\n\n", *rest]  # as the model's makers advise: in the user's turn
+        *between, invited = self._frame(roles)
+        return [*between, _start_of_answer(invited, self._frame((*roles, "assistant"))[-2])]
 
-    @cached_property
-    def around_system_and_user(self) -> list[str]:
-        return self._frame("system", "user")
-
-    @cached_property
+    @property
     def after_answer(self) -> str:
-        return self._frame("user", "assistant")[-1]
+        """Some templates close no turn, and the model ends its own by opening the user's."""
+        closing = self._frame(("user", "assistant"))[-1]
+        return closing + self._frame(("user", "assistant", "user"))[2]
 
-    def _frame(self, *roles: str) -> list[str]:
+    @cached_property
+    def _holds_system(self) -> bool:
+        try:
+            return bool(self._frame(("system", "user")))
+        except BenchError:
+            return False
+
+    def _frame(self, roles: Sequence[str]) -> list[str]:
+        """A multimodal model's template may take only a list of parts."""
+        fault = f"it can't hold {' and '.join(dict.fromkeys(roles))} text."
+        for content in (_SLOT, [{"type": "text", "text": _SLOT}]):
+            try:
+                frame = self._rendered(roles, content).split(_SLOT)
+            except (TemplateError, TypeError) as error:
+                fault = str(error) if content is _SLOT else fault
+                continue
+            if len(frame) == len(roles) + 1:
+                return frame
+        raise BenchError(f"The model's chat template failed: {fault}")
+
+    def _rendered(self, roles: Sequence[str], content: object) -> str:
         jinja = Sandbox(extensions=["jinja2.ext.loopcontrols"])
         jinja.filters["tojson"] = _to_json
-        try:
-            text = jinja.from_string(self._source).render(
-                messages=[{"role": role, "content": _SLOT} for role in roles],
-                add_generation_prompt=roles[-1] == "user",
-                enable_thinking=False,
-                thinking=False,
-                raise_exception=_raise,
-                strftime_now=_TODAY.strftime,
-                **self._special_tokens,
-            )
-        except (TemplateError, TypeError) as error:
-            raise BenchError(f"The model's chat template failed: {error}") from None
-        if text.rstrip().endswith("<think>"):  # a template that always starts a thought
-            text += "\n</think>\n\n"
-        frame = text.split(_SLOT)
-        if len(frame) != len(roles) + 1:
-            raise BenchError(f"The model's chat template can't hold {' and '.join(roles)} text.")
-        return frame
+        return jinja.from_string(self._source).render(
+            messages=[{"role": role, "content": content} for role in roles],
+            add_generation_prompt=roles[-1] == "user",
+            enable_thinking=False,
+            thinking=False,
+            raise_exception=_raise,
+            strftime_now=_TODAY.strftime,
+            **self._special_tokens,
+        )
+
+
+def _start_of_answer(invited: str, written: str) -> str:
+    """From what a template writes to invite an answer, and what it writes before one that it has.
+
+    The second may go on to open the answer's channel. The first may go on to a thought.
+    """
+    if invited.rstrip().endswith("<think>") and "</think>" not in written:
+        return invited + "\n</think>\n\n"
+    if written.startswith(invited):
+        return written
+    start = commonprefix([invited, written])  # noqa: RUF071 (these are no paths)
+    if not written.removeprefix(start).strip() and _CLOSED_THOUGHT.fullmatch(invited[len(start) :]):
+        return invited
+    if invited.rstrip().endswith("<think>"):
+        return written
+    raise BenchError(
+        "The model's chat template starts a new answer in one way and an earlier one in another, "
+        "so the place of the answer is unknown. Run the model on a server, with openai:json."
+    )
 
 
 def _to_json(value: object, **options: Any) -> str:

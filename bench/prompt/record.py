@@ -1,107 +1,116 @@
 """The `json` method: all of a request's questions asked, and answered, as one JSON object.
 
-A record holds names, `true` or `false`, and levels counted from 0, whatever `--answers` says.
+A record has a key for each question id. It holds names, `true` or `false`, and levels counted from
+0, whatever `--answers` says. Where the questions came from a schema, it holds that schema's values.
 """
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bench.answers import Answer, from_option
 from bench.errors import CaseError
-from bench.prompt.wording import Message, as_text
-from bench.questions import Choice, Closed, Content, Noul, Question, Regex, Request, Score
-
-Value = str | bool | int
+from bench.questions import Choice, Content, Noul, Question, Regex, Score, as_text
+from bench.schema import Field, Schema, Value, plain_values
 
 _TASK = "Answer with one JSON object that has these keys."
-_VALUE_TYPES = {"choice": str, "noul": bool, "score": int, "regex": str}
-_SCHEMA_TYPES = {str: "string", bool: "boolean", int: "integer"}
+_SCHEMA_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
-def record_message(request: Request, order: str = "state-first") -> Message:
-    fields = (_describe(name, question) for name, question in request.questions.items())
-    parts = [as_text(request.state), "\n\n".join((_TASK, *fields))]
-    return Message(user="\n\n".join(parts if order == "state-first" else reversed(parts)))
+class Record:
+    def __init__(self, questions: Mapping[str, Question], schema: Schema | None = None) -> None:
+        self.questions = questions
+        self._own = {
+            name: field
+            for name, question in questions.items()
+            if schema and (field := schema.field_for(name, question))
+        }
 
+    def values(self, name: str) -> list[Value]:
+        """What stands for each of the question's options."""
+        question, by_option = self.questions[name], self._field(name).values
+        return [] if isinstance(question, Regex) else [by_option[it] for it in question.options]
 
-def record_schema(request: Request) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": {name: _schema(question) for name, question in request.questions.items()},
-        "required": list(request.questions),
-        "additionalProperties": False,
-    }
+    def description(self) -> str:
+        return "\n\n".join((_TASK, *map(self._describe, self.questions)))
 
+    def json_schema(self) -> dict[str, Any]:
+        return {
+            "type": "object",
+            "properties": {name: self._property(name) for name in self.questions},
+            "required": list(self.questions),
+            "additionalProperties": False,
+        }
 
-def record_max_tokens(request: Request) -> int:
-    """Enough for any record on one line, even at a token a byte, and the end-of-turn token."""
-    tokens = 1
-    for name, question in request.questions.items():
-        tokens += len(f' {to_json(name)}: "",'.encode()) + 1
+    def max_tokens(self) -> int:
+        """Enough for any record on one line, even at a token a byte, and the end-of-turn token."""
+        tokens = 1
+        for name, question in self.questions.items():
+            tokens += len(f' {to_json(name)}: "",'.encode()) + 1
+            if isinstance(question, Regex):
+                tokens += question.max_tokens
+            else:
+                tokens += max(len(to_json(value).encode()) for value in self.values(name))
+        return tokens
+
+    def written(self, options: Mapping[str, str]) -> str:
+        values = {name: self._field(name).values.get(it, it) for name, it in options.items()}
+        return json.dumps(values, ensure_ascii=False)
+
+    def parse(self, text: str) -> dict[str, Answer]:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            raise CaseError("invalid output: it is not JSON, or was cut off") from None
+        if not isinstance(record, dict):
+            raise CaseError("invalid output: it is not a JSON object")
+        answers = {}
+        for name, question in self.questions.items():
+            option = self._field(name).option_for(record[name]) if name in record else None
+            if option is None:
+                raise CaseError(f"invalid output: it has no valid answer for {name!r}")
+            answers[name] = from_option(question, option)
+        return answers
+
+    def _field(self, name: str) -> Field:
+        question = self.questions[name]
+        return self._own.get(name) or Field(name, question, (name,), plain_values(question))
+
+    def _describe(self, name: str) -> str:
+        question = self.questions[name]
+        heading = f"{to_json(name)}: {as_text(question.instructions)}".rstrip()
+        meanings: list[Content | None]
+        match question:
+            case Regex():
+                return f"{heading}\nA string that matches this pattern: {question.pattern}"
+            case Noul():
+                if not question.criteria:
+                    return f"{heading} (true or false)"
+                meanings = [question.criteria.get("true"), question.criteria.get("false")]
+            case Choice():
+                meanings = list(question.criteria.values())
+            case Score():
+                meanings = [None if name in self._own else it for it in question.criteria]
+        options = (
+            f"- {to_json(value)}: {as_text(meaning)}" if meaning else f"- {to_json(value)}"
+            for value, meaning in zip(self.values(name), meanings, strict=True)
+        )
+        return "\n".join((heading, *options))
+
+    def _property(self, name: str) -> dict[str, Any]:
+        question = self.questions[name]
         if isinstance(question, Regex):
-            tokens += question.max_tokens
-        else:
-            tokens += max(len(to_json(value).encode()) for value in record_values(question))
-    return tokens
-
-
-def parse_record(request: Request, text: str) -> dict[str, Answer]:
-    try:
-        record = json.loads(text)
-    except (ValueError, RecursionError):
-        raise CaseError("invalid output: it is not JSON, or was cut off") from None
-    if not isinstance(record, dict):
-        raise CaseError("invalid output: it is not a JSON object")
-    answers = {}
-    for name, question in request.questions.items():
-        value, expected = record.get(name), _VALUE_TYPES[question.type]
-        if type(value) is not expected:
-            raise CaseError(f"invalid output: it has no {_SCHEMA_TYPES[expected]} for {name!r}")
-        option = value if isinstance(value, str) else json.dumps(value)
-        answers[name] = from_option(question, option)
-    return answers
-
-
-def record_values(question: Closed) -> tuple[Value, ...]:
-    """What stands in a record for each of `question.options`."""
-    if isinstance(question, Choice):
-        return question.options
-    return (True, False) if isinstance(question, Noul) else tuple(range(len(question.criteria)))
+            return {"type": "string", "pattern": _anchored(question.pattern)}
+        if isinstance(question, Noul):
+            return {"type": "boolean"}
+        values = self.values(name)
+        kinds = list(dict.fromkeys(_SCHEMA_TYPES.get(type(value), "null") for value in values))
+        return {"type": kinds[0] if len(kinds) == 1 else kinds, "enum": values}
 
 
 def to_json(value: Value) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _describe(name: str, question: Question) -> str:
-    heading = f"{to_json(name)}: {as_text(question.instructions)}".rstrip()
-    meanings: list[Content | None]
-    match question:
-        case Regex():
-            return f"{heading}\nA string that matches this pattern: {question.pattern}"
-        case Noul():
-            if not question.criteria:
-                return f"{heading} (true or false)"
-            meanings = [question.criteria.get("true"), question.criteria.get("false")]
-        case Choice():
-            meanings = list(question.criteria.values())
-        case Score():
-            meanings = list(question.criteria)
-    options = (
-        f"- {to_json(value)}: {as_text(meaning)}" if meaning else f"- {to_json(value)}"
-        for value, meaning in zip(record_values(question), meanings, strict=True)
-    )
-    return "\n".join((heading, *options))
-
-
-def _schema(question: Question) -> dict[str, Any]:
-    schema: dict[str, Any] = {"type": _SCHEMA_TYPES[_VALUE_TYPES[question.type]]}
-    if isinstance(question, Regex):
-        schema["pattern"] = _anchored(question.pattern)
-    elif not isinstance(question, Noul):
-        schema["enum"] = list(record_values(question))
-    return schema
 
 
 def _anchored(pattern: str) -> str:

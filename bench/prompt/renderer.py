@@ -43,12 +43,18 @@ class Renderer:
 
     def render(self, request: Request) -> dict[str, Prompt]:
         """A prompt for each question, by id. One that the model can't hold is refused."""
-        messages = [self.wording.write(request.state, q) for q in request.questions.values()]
+        messages = [
+            self.wording.write(request.state, q, name) for name, q in request.questions.items()
+        ]
         prompts = dict(zip(request.questions, self._prompts(messages), strict=True))
         for name, question in request.questions.items():
             if isinstance(question, Regex):
                 self.check_length(len(prompts[name].ids) + question.max_tokens)
         return prompts
+
+    def record(self, request: Request) -> Prompt:
+        """The one prompt of the `json` and `record` methods."""
+        return self.chat(self.wording.write_record(request))
 
     def chat(self, message: Message) -> Prompt:
         return self._prompts([message])[0]
@@ -62,7 +68,7 @@ class Renderer:
             )
 
     def _prompts(self, messages: Sequence[Message]) -> list[Prompt]:
-        framed = [self._frame(message) for message in messages]
+        framed, spellings = zip(*map(self._frame, messages), strict=True)
         texts = ["".join(pieces) for pieces in framed]
         self.check_length(max(map(len, texts)) // _MAX_CHARS_PER_TOKEN)  # before the slow part
         if any(self.tokenizer.has_control("".join(pieces[1::2])) for pieces in framed):
@@ -70,24 +76,26 @@ class Renderer:
         else:
             encoded = self._encode_sharing(texts)
         prompts = []
-        for message, text, ids in zip(messages, texts, encoded, strict=True):
-            option_ids = _option_ids(self.tokenizer, message.spellings)
+        for spelt, text, ids in zip(spellings, texts, encoded, strict=True):
+            option_ids = _option_ids(self.tokenizer, spelt)
             self.check_length(len(ids) + max(map(len, option_ids), default=1))
-            prompts.append(Prompt(text, ids, message.spellings, option_ids))
+            prompts.append(Prompt(text, ids, spelt, option_ids))
         return prompts
 
-    def _frame(self, message: Message) -> list[str]:
-        """The prompt in pieces: the model's own text at even places, users' text at odd ones."""
-        chat = self.tokenizer.chat
-        if chat is None:
-            body = "\n\n".join(filter(None, (message.system, message.user)))
+    def _frame(self, message: Message) -> tuple[list[str], tuple[str, ...]]:
+        """The prompt in pieces, with the model's own text at even places, and its spellings."""
+        roles, texts = zip(*message.turns, strict=True)
+        if chat := self.tokenizer.chat:
+            *between, end = chat.around(*roles)
+        else:
+            breaks = (_NO_CHAT_FRAME_END if it == "assistant" else "\n\n" for it in roles[1:])
+            between = [self.tokenizer.start_of_text, *breaks]
             end = "\n\n" if message.prefix else _NO_CHAT_FRAME_END
-            return [self.tokenizer.start_of_text, body, end, message.prefix]
-        if message.system is None:
-            start, end = chat.around_user
-            return [start, message.user, end, message.prefix]
-        start, between, end = chat.around_system_and_user
-        return [start, message.system, between, message.user, end, message.prefix]
+        # Tokens carry the space before a word, so a last space belongs to what follows it.
+        space = " " if end.endswith(" ") and message.spellings and not message.prefix else ""
+        pieces = [piece for pair in zip(between, texts, strict=True) for piece in pair]
+        spellings = tuple(space + spelling for spelling in message.spellings)
+        return [*pieces, end.removesuffix(space), message.prefix], spellings
 
     def _encode_apart(self, pieces: list[str]) -> list[int]:
         encoders = (self.tokenizer.encode_trusted, self.tokenizer.encode_continuation)

@@ -15,6 +15,8 @@ from bench.prompt.chat import ChatTemplate
 
 _FILES = (
     "chat_template.jinja",
+    "chat_template.json",
+    "adapter_config.json",
     "config.json",
     "decision*.json",
     "judge_config.json",
@@ -68,6 +70,7 @@ class Tokenizer:
     def chat(self) -> ChatTemplate | None:
         file = self.folder / "chat_template.jinja"
         source = file.read_text("utf-8") if file.exists() else self._settings.get("chat_template")
+        source = source or self.json_file("chat_template.json").get("chat_template")
         if isinstance(source, list):
             source = {entry["name"]: entry["template"] for entry in source}.get("default")
         return ChatTemplate(source, self.special_tokens) if source else None

@@ -1,18 +1,19 @@
 """A question as words, before any tokenizer is involved."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Self
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 
-from bench.backend import Arm
+from bench.backend import Arm, Example
 from bench.errors import BenchError, RequestRefusedError
 from bench.prompt.chat import Sandbox
-from bench.questions import Choice, Content, Noul, Question, Regex, Score
+from bench.prompt.record import Record
+from bench.questions import Choice, Content, Noul, Question, Regex, Request, Score, as_text
+from bench.schema import Schema
 
 _DEFAULT_TEMPLATE = Path(__file__).with_name("default.jinja")
 
@@ -21,10 +22,19 @@ _DEFAULT_TEMPLATE = Path(__file__).with_name("default.jinja")
 class Message:
     user: str
     system: str | None = None
+    earlier: tuple[str, ...] = ()
+    """The turns before `user`: a user's text, its answer, and so on."""
     prefix: str = ""
     """The start of the model's answer, written for it."""
     spellings: tuple[str, ...] = ()
     """What the model must write after `prefix` for each of `question.options`."""
+
+    @property
+    def turns(self) -> list[tuple[str, str]]:
+        """Each role with its text."""
+        said = enumerate((*self.earlier, self.user))
+        first = [] if self.system is None else [("system", self.system)]
+        return [*first, *(("assistant" if at % 2 else "user", text) for at, text in said)]
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,17 @@ class Wording:
         letters: bool = False,
         order: str = "state-first",
         long_codes: Sequence[str] = (),
+        system: str | None = None,
+        examples: Sequence[Example] = (),
+        schema: Schema | None = None,
     ) -> None:
         """`long_codes` stand in for letters where a question has more than 26 options."""
         self._path = Path(template) if template else _DEFAULT_TEMPLATE
         self._letters = letters
         self._order = order
         self._long_codes = long_codes
+        self._examples = examples
+        self.system, self.schema = system, schema
         jinja = Sandbox(undefined=StrictUndefined)
         try:
             syntax = jinja.parse(self._path.read_text("utf-8-sig"))
@@ -70,10 +85,50 @@ class Wording:
 
     @classmethod
     def for_arm(cls, arm: Arm, long_codes: Sequence[str] = ()) -> Self:
-        letters = arm.answers == "letters"
-        return cls(arm.template, letters=letters, order=arm.order, long_codes=long_codes)
+        return cls(
+            arm.template,
+            letters=arm.answers == "letters",
+            order=arm.order,
+            long_codes=long_codes,
+            system=read_system_prompt(arm.system) if arm.system else None,
+            examples=arm.shown_examples,
+            schema=Schema.read(arm.schema) if arm.schema else None,
+        )
 
-    def write(self, state: Content, question: Question) -> Message:
+    def write(self, state: Content, question: Question, name: str = "") -> Message:
+        """`name` is the question's id, by which the examples hold their answers to it."""
+        earlier: list[str] = []
+        for example in self._examples:
+            if (option := _answer_of(example, name, question)) is not None:
+                shown = self._alone(example.state, question)
+                if not isinstance(question, Regex):
+                    option = shown.spellings[question.options.index(option)]
+                earlier += [shown.user, shown.prefix + option]
+        return replace(self._alone(state, question), earlier=tuple(earlier))
+
+    def record(self, request: Request) -> Record:
+        return Record(request.questions, self.schema)
+
+    def write_record(
+        self, request: Request, written: Callable[[Mapping[str, str]], str] | None = None
+    ) -> Message:
+        """The user's system prompt stands in for our description of the record.
+
+        Among examples, the description is given once, in the first turn.
+        """
+        record, turns = self.record(request), list[str]()
+        for example in self._examples:
+            known = {name: _answer_of(example, name, it) for name, it in request.questions.items()}
+            if options := {name: it for name, it in known.items() if it is not None}:
+                turns += [as_text(example.state), (written or record.written)(options)]
+        turns.append(as_text(request.state))
+        if self.system is None:
+            state_first = self._order == "state-first" and len(turns) == 1
+            parts = [turns[0], record.description()]
+            turns[0] = "\n\n".join(parts if state_first else reversed(parts))
+        return Message(system=self.system, earlier=tuple(turns[:-1]), user=turns[-1])
+
+    def _alone(self, state: Content, question: Question) -> Message:
         options = self._options(question)
         variables = {
             "state": as_text(state),
@@ -88,7 +143,7 @@ class Wording:
             rendered = self._template.make_module(variables)
         except Exception as error:  # a template is code, and can raise anything
             raise BenchError(f"The template {self._path} failed: {error}") from None
-        system = getattr(rendered, "system", None)
+        system = getattr(rendered, "system", None) if self.system is None else self.system
         prefix = str(getattr(rendered, "answer_prefix", ""))
         # Tokens carry the space before a word, so a prefix's last space belongs to the option.
         space = " " if prefix.endswith(" ") and options else ""
@@ -114,10 +169,17 @@ class Wording:
         ]
 
 
-def as_text(content: Content | None) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    return json.dumps(content, ensure_ascii=False)
+def read_system_prompt(path: str) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
+        raise BenchError(f"Cannot read the system prompt {path}: {cause}.") from None
+
+
+def _answer_of(example: Example, name: str, question: Question) -> str | None:
+    option = example.options.get(name)
+    return option if isinstance(question, Regex) or option in question.options else None
 
 
 def _names_and_descriptions(question: Question) -> list[tuple[str, Content | None]]:

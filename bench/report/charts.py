@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from bench.analysis.history import Series, all_series
+from bench.analysis.speed import latencies_ms
 from bench.analysis.sweep import ArmAtPoint, Sweep
 from bench.analysis.verdict import ArmFigures, Verdict
 from bench.errors import BenchError
@@ -75,7 +76,7 @@ def latency_figure(cases_by_label: Mapping[str, Sequence[CaseRow]]) -> Figure | 
     """Each curve is a share of all cases, so that an arm that fails never reaches the top."""
     figure, axes = _canvas("Latency per case, ms", "Cases answered within it")
     for index, cases in enumerate(cases_by_label.values()):
-        ms = np.sort([max(case.latency_ms, 1e-3) for case in cases if case.error is None])
+        ms = np.sort(np.maximum(latencies_ms(it for it in cases if it.error is None), 1e-3))
         if len(ms):
             at = np.unique(np.linspace(0, len(ms) - 1, _MAX_STEPS).round().astype(int))
             steps = np.r_[ms[0], ms[at]], np.r_[0, at + 1] / len(cases)

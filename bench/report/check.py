@@ -248,6 +248,12 @@ def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
     deciding, cases = _deciding_metric(check), check.match.candidate.cases
     for metric, speed in check.speeds.items():
         verdict = check.speed_verdict(metric)
+        if check.match.candidate.replayed or check.match.baselines[-1].replayed:
+            yield (
+                "A log was not timed beside the other arm, so only its answers can be checked. "
+                "Give --max-agreement-drop, and no --metric."
+            )
+            return
         if metric == "p95" and cases < cases_to_carry(metric):
             yield f"There are too few cases to judge the tail: p95 needs {cases_to_carry(metric)}."
         elif speed is None:

@@ -30,6 +30,8 @@ def headline(pair: PairFigures) -> str:
 
 
 def speed_sentence(label: str, against_label: str, speedup: Speedup) -> str:
+    if not speedup.timed:
+        return f"The log holds no latencies, so {label} and {against_label} have no speed ratio."
     if speedup.ratio is None:
         return f"{label} and {against_label} answered no case in common, so there is no ratio."
     if not speedup.paired:

@@ -156,7 +156,7 @@ def _tiles(pair: PairFigures) -> list[tuple[str, str]]:
     ]
     if found := pair.accuracy_difference:
         tiles.append((f"{100 * found.difference:+.1f}", "points of accuracy"))
-    return tiles
+    return tiles if pair.speed.ratio else tiles[1:]
 
 
 def _uncarried(arms: list[ArmFigures]) -> str | None:

@@ -37,6 +37,10 @@ class ArmSettings(BaseModel):
     deadline_s: float | None = None
     keys: dict[str, str] = {}
     """The arm's own keys, with secrets hidden."""
+    examples: int = 0
+    """How many the arm is shown."""
+    files: dict[str, str] = {}
+    """A hash of what each file that the arm reads holds, by the setting that names it."""
 
 
 class Identity(Row):
@@ -68,6 +72,8 @@ class Identity(Row):
     """The `id`, `axis` and `value` of the sweep that this run is a point of."""
     load_s: float | None = None
     first_call_ms: float | None = None
+    replayed: bool = False
+    """Whether the answers, and any latencies, come from a log."""
 
 
 class RunRow(Identity):
@@ -80,6 +86,8 @@ class RunRow(Identity):
     """The flags of `bench run`, with secrets hidden, for `--resume`."""
     results_file: str | None = None
     """The name of the file that gets this run's summary."""
+    skipped_questions: list[str] = []
+    """Those of the task that no arm was asked, since one of them could not answer."""
     levels: dict[str, list[str]] = {}
     """The names of each score's levels, where they are short and the same in every case."""
 
@@ -107,7 +115,8 @@ class CaseRow(Row):
     repeat: int = 0
     started_s: float
     """Since the group started. With `--rate`, the scheduled time."""
-    latency_ms: float
+    latency_ms: float | None
+    """None only in a replayed run."""
     wait_ms: float | None = None
     first_token_ms: float | None = None
     prompt_hash: str | None = None

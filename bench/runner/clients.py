@@ -11,9 +11,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
-from bench.backend import Arm, Backend, Diagnosing, Evidence, Reply, abandoned, checked_reply
+from bench.backend import (
+    Arm,
+    Backend,
+    Diagnosing,
+    Evidence,
+    Replaying,
+    Reply,
+    abandoned,
+    checked_reply,
+    find_plugin,
+)
 from bench.errors import BenchError, CaseError
-from bench.questions import Request
+from bench.questions import Case, Request
 from bench.runner.worker import Worker, open_arm
 from bench.secrets import failure
 
@@ -42,6 +52,9 @@ class Clients:
         started = time.perf_counter()
         self.backend: Backend = open_arm(arm)
         self.load_s = time.perf_counter() - started
+        self._replay = None
+        if find_plugin(arm.backend).replays and isinstance(self.backend, Replaying):
+            self._replay = self.backend.replay
         self._throttle = Throttle(float(arm.keys["max_rps"])) if "max_rps" in arm.keys else None
         self._stopped = threading.Event()
         self._pool = ThreadPoolExecutor(
@@ -80,7 +93,7 @@ class Clients:
 
     def ask(
         self,
-        request: Request,
+        asked: Case | Request,
         *,
         due: float = 0.0,
         deadline: float = math.inf,
@@ -94,7 +107,7 @@ class Clients:
             if not self._wait_until(allowed, deadline):
                 return None
         on_send()
-        outcome = self._timed(request)
+        outcome = self._timed(asked)
         if self._throttle:
             self._throttle.settle(outcome.ended, booked, outcome.reply.requests or booked)
         # Ctrl-C also reaches what a backend has started, and that is not the case's failure.
@@ -102,7 +115,8 @@ class Clients:
 
     def warm_up(self, requests: Iterable[Request]) -> list[TimedCall]:
         outcomes: list[TimedCall | None] = []
-        self.run(lambda request: outcomes.append(self.ask(request)), list(requests))
+        if not self._replay:
+            self.run(lambda request: outcomes.append(self.ask(request)), list(requests))
         return list(filter(None, outcomes))
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
@@ -131,10 +145,14 @@ class Clients:
             return False
         return not (self._stopped.wait(moment - now) if moment > now else self._stopped.is_set())
 
-    def _timed(self, request: Request) -> TimedCall:
+    def _timed(self, asked: Case | Request) -> TimedCall:
+        request = asked.request if isinstance(asked, Case) else asked
         started = time.perf_counter()
         try:
-            reply = self.backend.answer(request)
+            if self._replay and isinstance(asked, Case):
+                reply = self._replay(asked)
+            else:
+                reply = self.backend.answer(request)
             ended = time.perf_counter()
         except (Exception, SystemExit) as error:
             ended = time.perf_counter()

@@ -41,10 +41,12 @@ class Contender:
         if isinstance(clients.backend, Worker):
             self.describe()  # it may not outlive its first call
         self._take_turn()
-        (first,) = clients.warm_up(warm_up[:1])
-        self.first_call_ms = None if first.error else (first.ended - first.started) * 1000
-        if all(outcome.error for outcome in [first, *clients.warm_up(warm_up[1:])]):
-            log.warning("%s failed every warm-up case: %s", self.arm.label, first.error)
+        self.first_call_ms = None
+        for first in clients.warm_up(warm_up[:1]):
+            if not first.error:
+                self.first_call_ms = (first.ended - first.started) * 1000
+            if all(outcome.error for outcome in [first, *clients.warm_up(warm_up[1:])]):
+                log.warning("%s failed every warm-up case: %s", self.arm.label, first.error)
 
     def describe(self, neighbours: Sequence[Arm] = ()) -> None:
         """`neighbours` are the arms whose code is loaded in this process."""
@@ -96,7 +98,7 @@ def with_engine(header: RunRow, contender: Contender, earlier: Sequence[Contende
             "versions": versions,
             "versions_hash": hash_json(sorted(versions.items())),
             "code": contender.code,
-            "load_s": contender.clients.load_s,
+            "load_s": None if header.replayed else contender.clients.load_s,
             "first_call_ms": contender.first_call_ms,
         }
     )

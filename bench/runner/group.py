@@ -143,7 +143,8 @@ class Group(ExitStack):
             return run_file
         for case in self._results.load(header.run).cases:
             run_file.finished.add((case.repeat, case.id))
-            self._elapsed_s = max(self._elapsed_s, case.started_s + case.latency_ms / 1000)
+            took_s = 0 if header.replayed else (case.latency_ms or 0) / 1000
+            self._elapsed_s = max(self._elapsed_s, case.started_s + took_s)
             self._next_block = max(self._next_block, case.block + 1)
         return run_file
 

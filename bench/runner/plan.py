@@ -1,16 +1,17 @@
 """What a group of runs is to measure: checked, previewed, put in rows, and held to on resuming."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.arms import arms_of, in_worker, join_spec, split_spec
+from bench.arms import in_worker, join_spec, split_spec
 from bench.backend import Arm, find_plugin, ready_plugin
 from bench.errors import BenchError, CaseError
-from bench.hashing import hash_json
+from bench.hashing import hash_files, hash_json
 from bench.questions import Request, Score
 from bench.results.rows import ArmSettings, RunRow
 from bench.runner.contender import warm_up_for
@@ -18,7 +19,7 @@ from bench.runner.provenance import machine
 from bench.runner.worker import worker_place
 from bench.secrets import HIDDEN, hide_keys, hide_url
 from bench.settings import Settings
-from bench.tasks import Task, load_task
+from bench.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class Plan:
             raise BenchError("A run needs at least one arm and one case.")
         for arm in self.arms:
             self.arm_settings(arm)
+            if in_worker(arm) and find_plugin(arm.backend).replays:
+                raise BenchError(f"{arm.label} runs no code. Drop interpreter= and cwd=.")
             if in_worker(arm):
                 worker_place(arm)
             else:
@@ -64,6 +67,8 @@ class Plan:
             rate=self.settings.rate,
             deadline_s=self.settings.deadline,
             keys=hide_keys(arm.keys),
+            examples=len(arm.shown_examples),
+            files=_file_hashes(arm),
         )
 
     def header(self, arm: Arm, **names: Any) -> RunRow:
@@ -84,7 +89,9 @@ class Plan:
             machine_hash=hash_json(computer),
             sweep=self.sweep,
             planned_cases=self.cases_per_arm,
-            task_source=self.settings.to_task_source() if self.given and self.given.task else {},
+            task_source=self._task_source(),
+            skipped_questions=list(self.task.skipped_questions),
+            replayed=find_plugin(arm.backend).replays,
             flags=_as_flags(given) if given else {},
             levels={
                 name: question.level_names
@@ -94,11 +101,10 @@ class Plan:
             **names,
         )
 
-
-def task_and_arms(settings: Settings, **in_code: object) -> tuple[Task, list[Arm]]:
-    arms_of(settings)  # a misspelt arm should not wait for a download
-    task = load_task(settings, **in_code)
-    return task, arms_of(settings, task.order)
+    def _task_source(self) -> dict[str, Any]:
+        """It holds the schema itself, so that reading results never runs the user's code."""
+        source = self.settings.to_task_source() if self.given and self.given.task else {}
+        return source | {"schema": self.task.schema} if source and self.task.schema else source
 
 
 def resumed_settings(header: RunRow, overrides: Mapping[str, Any]) -> Settings:
@@ -133,6 +139,21 @@ def _template_hash(path: str) -> str:
         raise BenchError(f"Cannot read the template {path}: {error.strerror}.") from None
 
 
+def _file_hashes(arm: Arm) -> dict[str, str]:
+    """By setting, for all that an arm reads. A missing file is the backend's to report."""
+    own, folder = find_plugin(arm.backend).path_keys, Path(arm.keys.get("cwd", "")).expanduser()
+    paths = {name: Path(it) for name, it in (("model", arm.model), ("system", arm.system)) if it}
+    paths |= {key: folder / os.path.expanduser(arm.keys[key]) for key in own if key in arm.keys}  # noqa: PTH111
+    hashes = {}
+    for name, path in paths.items():
+        with suppress(OSError, RuntimeError):
+            if path.expanduser().is_file() or path.expanduser().is_dir():  # and no pipe
+                hashes[name] = hash_files(path.expanduser())
+    if arm.shown_examples:
+        hashes["examples"] = hash_json([asdict(example) for example in arm.shown_examples])
+    return hashes | ({"questions' schema": hash_json(arm.schema)} if arm.schema else {})
+
+
 def check_same_plan(stored: Sequence[RunRow], planned: Sequence[RunRow]) -> None:
     if not stored:
         return
@@ -143,6 +164,8 @@ def check_same_plan(stored: Sequence[RunRow], planned: Sequence[RunRow]) -> None
         raise BenchError(f"Cannot resume {stored[0].group}: its arms changed. Give the same ones.")
     for header in stored:
         _check_unchanged(header, _planned(header), _planned(by_id[header.run]))
+        if header.settings.files:  # older rows name none
+            _check_unchanged(header, _files(header), _files(by_id[header.run]))
 
 
 def check_same_engine(stored: RunRow, opened: RunRow) -> None:
@@ -165,12 +188,16 @@ def _check_unchanged(stored: RunRow, before: dict[str, Any], after: dict[str, An
 def _planned(row: RunRow) -> dict[str, Any]:
     return {
         **row.model_dump(include={"backend", "method", "label", "parallel"}),
-        **row.settings.model_dump(exclude={"deadline_s", "keys"}),
+        **row.settings.model_dump(exclude={"deadline_s", "keys", "files"}),
         **{f"{key}=": value for key, value in row.settings.keys.items() if key != "max_rps"},
         **{f"--{name}": row.flags.get(name) for name in ("model", "revision", "dtype", "device")},
         "the task": row.task_hash,
         **{f"this machine's {name}": value for name, value in row.machine.items()},
     }
+
+
+def _files(row: RunRow) -> dict[str, Any]:
+    return {f"the content of its {name}": it for name, it in row.settings.files.items()}
 
 
 def _engine(row: RunRow) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class RunFile:
             **place,
         }
         queued_ms = None if due is None else (outcome.started - started) * 1000
+        if self.header.replayed:
+            fields["latency_ms"], queued_ms = case.recorded and case.recorded.latency_ms, None
         error = outcome.error
         try:
             line = encode(CaseRow(**fields, **_reported(outcome.reply, queued_ms), error=error))

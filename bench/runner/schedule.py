@@ -114,9 +114,7 @@ class Turns:
     ) -> None:
         case, digest, due = job
         note = partial(run_file.sent, case, repeat)
-        if outcome := contender.clients.ask(
-            case.request, due=due or 0, deadline=deadline, on_send=note
-        ):
+        if outcome := contender.clients.ask(case, due=due or 0, deadline=deadline, on_send=note):
             place = {"block": block, "repeat": repeat, "case_hash": digest}
             error = run_file.ended(case, outcome, due=due, origin=self.origin, **place)
             self.on_case(contender.arm.label, error)

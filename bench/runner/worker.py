@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from bench.arms import in_worker
+from bench.arms import check_understood, in_worker
 from bench.backend import (
     Arm,
     Backend,
@@ -33,6 +33,7 @@ from bench.backend import (
     Evidence,
     Reply,
     TakingTurns,
+    find_plugin,
     open_backend,
 )
 from bench.errors import BenchError, CaseError, RequestRefusedError
@@ -152,6 +153,8 @@ class _Process:
         try:
             self.call("open", asdict(_as_seen_from_anywhere(arm)))
             self.call("name_refusals")
+            if (newer := _newer_than_first_release(arm)) and not self.call("checks_arms"):
+                raise BenchError(f"{arm.label}: its interpreter's bench is too old for {newer}.")
         except CaseError as crash:
             if self._child.returncode == _NOT_INSTALLED:
                 raise BenchError(
@@ -236,7 +239,22 @@ def _as_seen_from_anywhere(arm: Arm) -> Arm:
     """A model's folder and a template mean the same file for every arm, whatever its `cwd`."""
     model = str(Path(arm.model).absolute()) if Path(arm.model).is_dir() else arm.model
     template = arm.template and str(Path(arm.template).absolute())
-    return replace(arm, model=model, template=template)
+    is_backends_own = "system" in arm.keys and "system" in find_plugin(arm.backend).path_keys
+    system = arm.system if is_backends_own else arm.system and str(Path(arm.system).absolute())
+    return replace(arm, model=model, template=template, system=system)
+
+
+def _newer_than_first_release(arm: Arm) -> str | None:
+    """What its worker would pass over in silence."""
+    is_decision = arm.backend == "decision"
+    uses = {
+        "a system prompt": arm.system and (arm.backend != "openai" or "system" not in arm.keys),
+        "examples": arm.shown_examples,
+        "questions from a schema": arm.schema and arm.method in ("json", "call"),
+        "fitted=": is_decision and "fitted" in arm.keys,
+        f"the method {arm.method}": is_decision and arm.method in ("record", "spellings"),
+    }
+    return next((name for name, used in uses.items() if used), None)
 
 
 class _Served:
@@ -269,6 +287,7 @@ class _Served:
         match name:
             case "open":
                 self.arm = TypeAdapter(Arm).validate_python(argument)
+                check_understood(self.arm)
                 self.backend = open_backend(self.arm)
                 return None
             case "answer":
@@ -279,6 +298,8 @@ class _Served:
                 self.backend.take_turn()
             case "name_refusals":
                 self._refusal = "refused"
+            case "checks_arms":
+                return True
             case "provenance":
                 return loaded_code(self.arm), versions()
             case "describe" | "forget" | "close":

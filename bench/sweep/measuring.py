@@ -12,7 +12,7 @@ from bench.errors import BenchError
 from bench.prompt import Tokenizer, load_tokenizer
 from bench.results.rows import Run
 from bench.results.store import Results, new_group_id, write_output
-from bench.runner.plan import task_and_arms
+from bench.runner.preparing import task_and_arms
 from bench.settings import Settings
 from bench.sweep.cases import build_cases
 from bench.sweep.points import Point

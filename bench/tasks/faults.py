@@ -50,7 +50,7 @@ class FaultList:
     """All the faults of one file, so that its author can mend them in one go."""
 
     def __init__(self, file_name: str) -> None:
-        self._file_name = file_name
+        self.file_name = file_name
         self._found: list[tuple[str, Fault]] = []
 
     def add(self, place: str, *faults: Fault) -> None:
@@ -64,7 +64,7 @@ class FaultList:
         # Readers look ahead, so faults are not found in the file's order.
         self._found.sort(key=lambda found: _position(found[0]))
         lines = [
-            f"{self._file_name}{', ' if place else ''}{place}: {fault}"
+            f"{self.file_name}{', ' if place else ''}{place}: {fault}"
             for place, fault in self._found[:_FAULTS_IN_FULL]
         ]
         if rest := self._found[_FAULTS_IN_FULL:]:
@@ -73,7 +73,7 @@ class FaultList:
             lines.append(f"and {len(rest):,} more{': ' if where else ''}{where}")
         if len(self._found) > 1:
             at_least = "at least " * (len(self._found) >= _FAULTS_TO_GIVE_UP)
-            lines.insert(0, f"{self._file_name} has {at_least}{len(self._found):,} faults:")
+            lines.insert(0, f"{self.file_name} has {at_least}{len(self._found):,} faults:")
         raise BenchError("\n  ".join(lines))
 
 

@@ -13,6 +13,8 @@ MAX_SHEET_CELLS = 30_000_000
 MAX_QUESTIONS_FILE_CHARS = 2_000_000
 MAX_LINE_CHARS = 5_000_000
 """Also of a CSV row, and of an item of a JSON array."""
+MAX_DOCUMENT_CHARS = 2**28
+"""Of one JSON object that holds all the cases."""
 MAX_CASES = 2_000_000
 MAX_QUESTIONS = 1_000
 MAX_COLUMNS = 2_000

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from bench.errors import BenchError
-from bench.questions import Case, Choice, Question, Request
-from bench.settings import TaskSettings
+from bench.questions import Case, Choice, Question
+from bench.settings import TaskSettings, flag_of
 from bench.tasks.catalog import Entry, catalog
 from bench.tasks.files.questions_file import QuestionsFile, given_questions, read_questions
 from bench.tasks.files.reading import read_task, read_task_file
@@ -21,19 +21,28 @@ from bench.tasks.task import Task
 
 def load_task(source: TaskSettings, *, cases: object = None, questions: object = None) -> Task:
     """A program may give the `cases` and the `questions` themselves, in place of their files."""
+    shared = None if questions is None else given_questions(questions)
+    return chosen(whole_task(source, cases, shared), source)
+
+
+def whole_task(
+    source: TaskSettings, cases: object = None, shared: QuestionsFile | None = None
+) -> Task:
     if source.limit is not None and source.limit < 1:
         raise BenchError(f"--limit must be at least 1, not {source.limit}")
-    shared = None if questions is None else given_questions(questions)
     if cases is not None:
-        task = _given_task(cases, source, shared or read_questions(source.questions))
-    elif entry := catalog().get(source.task):
-        task = _named_task(entry, source)
-    else:
-        task = read_task_file(source, shared)
-    chosen = task.cases if source.limit is None else sample(task.cases, source.limit, source.seed)
+        return _given_task(cases, source, shared or read_questions(source.questions))
+    if entry := catalog().get(source.task):
+        return _named_task(entry, source)
+    return read_task_file(source, shared)
+
+
+def chosen(task: Task, source: TaskSettings) -> Task:
+    """Its sample, with the options in the order that was asked for."""
+    cases = task.cases if source.limit is None else sample(task.cases, source.limit, source.seed)
     if source.shuffle_options is not None:
-        chosen = with_shuffled_options(chosen, source.shuffle_options)
-    return replace(task, cases=chosen)
+        cases = with_shuffled_options(cases, source.shuffle_options)
+    return replace(task, cases=cases)
 
 
 def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task:
@@ -50,15 +59,10 @@ def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task
 
 def _named_task(entry: Entry, source: TaskSettings) -> Task:
     # Not an error, since bench.toml may hold these flags for the team's usual file.
-    for_files = {
-        "--questions": source.questions,
-        "--state-column": source.state_columns,
-        "--id-column": source.id_column,
-        "--gold": source.gold_columns,
-        "--sheet": source.sheet,
-        "--encoding": source.encoding,
-    }
-    ignored = ", ".join(flag for flag, value in for_files.items() if value)
+    for_files = TaskSettings.model_fields.keys() - {"task", "limit", "seed", "shuffle_options"}
+    ignored = ", ".join(
+        str(flag_of(name).name) for name, value in source if name in for_files and value
+    )
     notes = (f"{entry.name} is no file, and ignores {ignored}.",) if ignored else ()
     cases = _built_in_cases(entry) if entry.built_in else public_cases(entry)
     return Task(entry.name, cases, entry.order, notes=notes)
@@ -102,8 +106,7 @@ def with_shuffled_options(cases: list[Case], seed: int) -> list[Case]:
 
     def changed(case: Case) -> Case:
         questions = {name: reordered(name, each) for name, each in case.request.questions.items()}
-        request = Request(state=case.request.state, questions=questions)
-        return Case(id=case.id, request=request, gold=case.gold)
+        return case.asking(questions)
 
     return [changed(case) for case in cases]
 

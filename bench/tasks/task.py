@@ -1,14 +1,16 @@
 """A task, and the hashes that say whether two runs asked the same."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from bench.errors import BenchError
 from bench.hashing import hash_json
-from bench.questions import Case, Choice, Question, Regex, Request
+from bench.questions import Case, Choice, Question, Regex
 from bench.settings import Order
 from bench.tasks.faults import listed
+from bench.tasks.files.questions_file import QuestionsFile
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,17 @@ class Task:
     """The order of a prompt that suits the task, where the user names none."""
     notes: tuple[str, ...] = ()
     """How the input was understood, for every run to print."""
+    shared: QuestionsFile = field(default_factory=QuestionsFile)
+    """The questions that it was read with, if they stood apart from its cases."""
+    system_prompts: tuple[str, ...] = ()
+    """Those of a log's calls."""
+    skipped_questions: tuple[str, ...] = ()
+    """Those that no arm is asked, since one of them can't answer."""
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """The JSON Schema that the questions came from."""
+        return self.shared.schema.source if self.shared.schema else None
 
     @cached_property
     def questions(self) -> dict[str, Question | None]:
@@ -44,7 +57,10 @@ class Task:
 
         def marked_case_hash(case: Case) -> str:
             asked = {name: question_hash(each) for name, each in case.request.questions.items()}
-            return hash_json([case.id, case.request.state, asked, sorted(case.gold.items())])
+            logged = [case.recorded.model_dump()] if case.recorded else []
+            return hash_json(
+                [case.id, case.request.state, asked, sorted(case.gold.items()), *logged]
+            )
 
         return hash_json([marked_case_hash(case) for case in self.cases])
 
@@ -64,35 +80,38 @@ def _defining(question: Question) -> dict[str, Any]:
 
 
 def without_regex(task: Task) -> Task:
-    """The task that a readout can answer. A note names the questions that were left out."""
-    left_out = dict.fromkeys(
-        name
-        for case in task.cases
-        for name, question in case.request.questions.items()
-        if isinstance(question, Regex)
+    """The task that a readout can answer."""
+    kept = without_questions(
+        task,
+        lambda _, question: isinstance(question, Regex),
+        "A readout can't answer regex questions",
     )
-    if not left_out:
-        return task
-    cases = [closed for case in task.cases if (closed := _closed_part(case))]
-    if not cases:
+    if not kept.cases:
         raise BenchError(
             f"{task.name} has only regex questions, which a readout can't answer. "
             "Run it with generation arms alone."
         )
-    note = f"A readout can't answer regex questions, so every arm skips {listed(left_out)}."
+    return kept
+
+
+def without_questions(task: Task, is_unfit: Callable[[str, Question], bool], reason: str) -> Task:
+    """A note gives the `reason`, and names the questions that were left out."""
+    left_out = dict.fromkeys(
+        name
+        for case in task.cases
+        for name, question in case.request.questions.items()
+        if is_unfit(name, question)
+    )
+    if not left_out:
+        return task
+    cases = []
+    for case in task.cases:
+        if kept := {
+            name: it for name, it in case.request.questions.items() if not is_unfit(name, it)
+        }:
+            cases.append(case.asking(kept))
+    note = f"{reason}, so every arm skips {listed(left_out)}."
     if len(cases) < len(task.cases):
         note += f" That leaves {len(cases):,} of {len(task.cases):,} cases."
-    return replace(task, cases=cases, notes=(*task.notes, note))
-
-
-def _closed_part(case: Case) -> Case | None:
-    asked = case.request.questions
-    questions: dict[str, Question] = {
-        name: each for name, each in asked.items() if not isinstance(each, Regex)
-    }
-    if not questions:
-        return None
-    gold = {name: value for name, value in case.gold.items() if name in questions}
-    return Case(
-        id=case.id, request=Request(state=case.request.state, questions=questions), gold=gold
-    )
+    skipped = (*task.skipped_questions, *left_out)
+    return replace(task, cases=cases, notes=(*task.notes, note), skipped_questions=skipped)

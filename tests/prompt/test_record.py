@@ -3,7 +3,8 @@ import json
 import pytest
 
 from bench.errors import CaseError
-from bench.prompt.record import parse_record, record_max_tokens, record_message, record_schema
+from bench.prompt import Wording
+from bench.prompt.record import Record
 from bench.questions import Choice, Noul, Regex, Request, Score
 
 REQUEST = Request(
@@ -33,12 +34,14 @@ A string that matches this pattern: \\d|many"""
 
 
 def test_the_message_follows_the_order():
-    assert record_message(REQUEST).user == f"{REQUEST.state}\n\n{FIELDS}"
-    assert record_message(REQUEST, "options-first").user == f"{FIELDS}\n\n{REQUEST.state}"
+    assert Wording().write_record(REQUEST).user == f"{REQUEST.state}\n\n{FIELDS}"
+    assert (
+        Wording(order="options-first").write_record(REQUEST).user == f"{FIELDS}\n\n{REQUEST.state}"
+    )
 
 
 def test_the_schema_admits_only_answers():
-    assert record_schema(REQUEST) == {
+    assert Record(REQUEST.questions).json_schema() == {
         "type": "object",
         "properties": {
             "queue": {"type": "string", "enum": ["退款", "tech"]},
@@ -56,15 +59,17 @@ def test_the_schema_admits_only_answers():
 )
 def test_a_pattern_is_anchored_once(pattern, anchored):
     request = Request(state="", questions={"q": Regex(pattern=pattern)})
-    assert record_schema(request)["properties"]["q"]["pattern"] == anchored
+    assert Record(request.questions).json_schema()["properties"]["q"]["pattern"] == anchored
 
 
 def test_a_record_fits_even_at_a_token_a_byte():
-    assert record_max_tokens(REQUEST) > len(json.dumps(RECORD, ensure_ascii=False).encode())
+    assert Record(REQUEST.questions).max_tokens() > len(
+        json.dumps(RECORD, ensure_ascii=False).encode()
+    )
 
 
 def test_a_record_becomes_generated_answers():
-    assert parse_record(REQUEST, json.dumps(RECORD, indent=2)) == {
+    assert Record(REQUEST.questions).parse(json.dumps(RECORD, indent=2)) == {
         "queue": {"type": "choice", "choice": "退款"},
         "refund": {"type": "noul", "noul": 0},
         "anger": {"type": "score", "score": 1},
@@ -89,4 +94,4 @@ def test_a_record_becomes_generated_answers():
 )
 def test_anything_else_is_a_failure(text, message):
     with pytest.raises(CaseError, match=message):
-        parse_record(REQUEST, text)
+        Record(REQUEST.questions).parse(text)

@@ -150,6 +150,6 @@ def test_thinking_is_switched_off(tmp_path, opening):
 def test_rendering_imports_no_torch():
     code = (
         "import sys; from bench.prompt import load_tokenizer;"
-        f"load_tokenizer({SMALL_MODEL!r}).chat.around_user; print('torch' in sys.modules)"
+        f"load_tokenizer({SMALL_MODEL!r}).chat.around('user'); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "False\n"

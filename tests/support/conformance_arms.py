@@ -38,7 +38,11 @@ class Subject:
 
 def _each(backend, methods, keys="", same_prompt=True, **fields):
     return [
-        Subject(f"{backend}:{method}{keys}", same_prompt=same_prompt and method != "json", **fields)
+        Subject(
+            f"{backend}:{method}{keys}",
+            same_prompt=same_prompt and method not in ("json", "record"),
+            **fields,
+        )
         for method in methods.split()
     ]
 
@@ -47,7 +51,7 @@ _ENGINES = {"mark": "engines"}
 _OWN_PROMPT = {"same_prompt": False, "limits_length": False}
 
 SUBJECTS = [
-    *_each("decision", "branch joint mean greedy spellings"),
+    *_each("decision", "branch joint mean greedy spellings record"),
     *_each("guidance", "select regex json"),
     *_each("outlines", "select regex json"),
     *_each("vllm", "select regex json readout", ",url={vllm_stand_in}"),

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bench.questions import Case, Gold, Question, Request
+from bench.questions import Case, Gold, Question, Recorded, Request
 from bench.tasks.faults import Fault, FaultList, InvalidInputError, invalid, quoted, suggestion
-from bench.tasks.files.gold import GoldReader, Undecided
+from bench.tasks.files.gold import GoldReader, Undecided, gold_by_question
 from bench.tasks.files.questions_file import QuestionsFile
 from bench.tasks.files.spelling import folded
 from bench.tasks.shapes import check_json, parse_question, parse_questions, parse_state
@@ -23,9 +23,12 @@ class RawCase:
     """None where the questions file's are to be asked."""
     gold: dict[str, object] = field(default_factory=dict)
     """By question id. A score's `int` is a level's index, and its text is still open to doubt."""
+    recorded: Recorded | None = None
+    group: object = None
 
 
 _Marks = dict[str, Gold | Undecided]
+_Draft = tuple[str, Request, _Marks, Recorded | None, object]
 
 
 class CaseMaker:
@@ -33,7 +36,9 @@ class CaseMaker:
         self.notes: list[str] = []
         self._shared, self._faults = shared, faults
         self._readers = {
-            id(question): GoldReader(name, question, shared.gold_from.get(name))
+            id(question): GoldReader(
+                name, question, shared.gold_from.get(name), shared.gold_map.get(name)
+            )
             for name, question in shared.questions.items()
         }
         self._parsed: dict[tuple[str, str], Question] = {}
@@ -50,11 +55,17 @@ class CaseMaker:
                 self._faults.add("", *error.faults)
         self._faults.raise_any()
         return [
-            Case(id=case_id, request=request, gold=self._settled(request, marks))
-            for case_id, request, marks in drafts
+            Case(
+                id=case_id,
+                request=request,
+                gold=self._settled(request, marks),
+                recorded=recorded,
+                group=None if group in (None, "") else str(group),
+            )
+            for case_id, request, marks, recorded, group in drafts
         ]
 
-    def _draft(self, row: RawCase, number: int) -> tuple[str, Request, _Marks] | None:
+    def _draft(self, row: RawCase, number: int) -> _Draft | None:
         found: list[Fault] = []
         try:
             case_id = self._id(row, number)
@@ -66,13 +77,16 @@ class CaseMaker:
             found += error.faults
         try:
             questions = self._questions(row)
-            marks = self._marks(row.gold, questions)
+            schema = self._shared.schema if row.questions is None else None
+            marks = self._marks(
+                gold_by_question(row.gold, schema) if schema else row.gold, questions
+            )
         except InvalidInputError as error:
             found += error.faults
         if found:
             self._faults.add(row.place, *found)
             return None
-        return case_id, Request(state=state, questions=questions), marks
+        return case_id, Request(state=state, questions=questions), marks, row.recorded, row.group
 
     def _id(self, row: RawCase, number: int) -> str:
         """By default the case's number, which a title or a blank line doesn't change."""

@@ -45,6 +45,8 @@ def require_column(flag: str, wanted: str, columns: Sequence[str], file_name: st
     column = find_column(wanted, columns, file_name)
     if column is None:
         hint = suggestion(wanted, [name for name in columns if name])
+        if wanted.isdecimal() and "1" not in columns:
+            hint += " With --no-header, the columns are numbered from 1."
         raise BenchError(f"{flag}: {file_name} has no column {quoted(wanted)}. {hint}")
     return column
 

@@ -12,14 +12,18 @@ from bench.settings import TaskSettings
 from bench.tasks.faults import FaultList, listed
 from bench.tasks.files.columns import is_prose
 from bench.tasks.files.json_rows import as_cell
-from bench.tasks.files.json_values import json_values
+from bench.tasks.files.json_values import Rows
+from bench.tasks.files.logs import is_call
+from bench.tasks.files.opening import file_label, opened
 from bench.tasks.files.reading import read_content, require_file
-from bench.tasks.files.spelling import folded, number_in, truth_in
+from bench.tasks.files.spelling import MISSING, folded, number_in, truth_in
 from bench.tasks.files.tables import SAMPLE_ROWS, Table, TableRows, find_layout
-from bench.tasks.files.text import Text, file_label, opened
 from bench.tasks.limits import MAX_COLUMNS
 
 _FEW_VALUES = 10
+_CLASS_NAME = re.compile(
+    r"^(labels?|y|target|gold|\d+)$|\b(class|category|intent|topic|type|queue|id|idx)\b"
+)
 _PLAIN_YAML = re.compile(r"(?!null$|Null$|NULL$)\w([\w /.?-]{0,200}[\w?])?")
 _HEADING = """\
 # Drafted from the columns. Reword each question's instructions, since the model reads them,
@@ -31,9 +35,11 @@ def draft_questions(source: TaskSettings) -> tuple[str, list[str]]:
     require_file(source.task)
     name = file_label(source.task)
     faults = FaultList(name)
-    with opened(source.task) as file:
-        content = read_content(file, source, source.gold_columns)
-        table = _as_table(content.body, faults) if isinstance(content.body, Text) else content.body
+    with (
+        opened(source.task) as file,
+        read_content(file, source, source.gold_columns, faults) as content,
+    ):
+        table = content.body if isinstance(content.body, Table) else _as_table(content.body, faults)
         layout = find_layout(table, source, source.gold_columns, name)
         columns = layout.gold | {it: it for it in layout.unused if it not in layout.gold}
         records = TableRows(table, layout, faults, content.is_sheet).records()
@@ -53,11 +59,13 @@ def draft_questions(source: TaskSettings) -> tuple[str, list[str]]:
     return "\n\n".join([_HEADING, *blocks]) + "\n", notes
 
 
-def _as_table(text: Text, faults: FaultList) -> Table:
-    objects = (value for _, value in json_values(text, faults) if isinstance(value, dict))
+def _as_table(values: Rows, faults: FaultList) -> Table:
+    objects = (value for _, value in values if isinstance(value, dict))
     rows = (row | row["gold"] if isinstance(row.get("gold"), dict) else row for row in objects)
     start = list(islice(rows, SAMPLE_ROWS))
     faults.raise_any()
+    if any(map(is_call, start)):
+        raise BenchError(f"{faults.file_name} is a log of chat calls. Give --questions its schema.")
     columns = [*dict.fromkeys(key for row in start for key in row if key != "gold")][:MAX_COLUMNS]
     cells = ([as_cell(row.get(key)) for key in columns] for row in chain(start, rows))
     numbered = enumerate(filter(any, cells), 1)
@@ -68,7 +76,7 @@ def _count_values(records: Iterable[dict[str, str]], columns: set[str]) -> dict[
     counts = {column: Counter[str]() for column in columns}
     for cells in records:
         for column, seen in counts.items():
-            if cells.get(column) and len(seen) <= 10 * MAX_OPTIONS:
+            if cells.get(column) and cells[column] not in MISSING and len(seen) <= 10 * MAX_OPTIONS:
                 seen[cells[column]] += 1
     return counts
 
@@ -78,6 +86,15 @@ def _question(column: str, seen: Counter[str]) -> list[str]:
     if not seen:
         return []
     topic = folded(column)
+    codes = {number_in(value) for value in seen}
+    are_whole = all(it is not None and it.is_integer() for it in codes)
+    if (
+        are_whole
+        and _CLASS_NAME.search(topic)
+        and not codes <= {0, 1}
+        and len(codes) <= MAX_OPTIONS
+    ):
+        return _class_numbers(topic, sorted(int(it or 0) for it in codes))
     if all(truth_in(value) is not None for value in seen):
         return ["type: noul", f"instructions: {_scalar(f'Does {topic} apply?')}"]
     instructions = f"instructions: {_scalar(f'What is the {topic}?')}"
@@ -92,6 +109,16 @@ def _question(column: str, seen: Counter[str]) -> list[str]:
         return []
     names = [f"  {_scalar(options[key])}:" for key in sorted(options)]
     return ["type: choice", instructions, "criteria:", *names]
+
+
+def _class_numbers(topic: str, numbers: list[int]) -> list[str]:
+    return [
+        "type: choice",
+        f"instructions: {_scalar(f'What is the {topic}?')}",
+        "# The numbers look like classes, not a scale. Give each its name, in both lists.",
+        f"criteria: [{', '.join(f'class {number}' for number in numbers)}]",
+        f"gold_map: {{{', '.join(f'{number}: class {number}' for number in numbers)}}}",
+    ]
 
 
 def _levels(values: Iterable[str]) -> range:

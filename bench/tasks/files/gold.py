@@ -1,11 +1,19 @@
 """Gold as a file spells it, to the value that answers are marked against."""
 
+import ast
+import json
+import math
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
+from bench.errors import BenchError, CaseError
 from bench.questions import Choice, Gold, Noul, Question, Regex, Score
+from bench.schema import Field, Schema
 from bench.tasks.faults import InvalidInputError, invalid, listed, quoted, suggestion
-from bench.tasks.files.spelling import folded, leading_number, number_in, truth_in
+from bench.tasks.files.questions_file import WHOLE_RECORD
+from bench.tasks.files.spelling import MISSING, folded, leading_number, number_in, truth_in
 
 _OR_UNLABELLED = "Empty gold is unlabelled."
 _GOLD_FROM = "add `gold_from: {}` to the score in a --questions file"
@@ -18,8 +26,15 @@ class Undecided(float):
 class GoldReader:
     """For one question, all through one file."""
 
-    def __init__(self, name: str, question: Question, gold_from: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        question: Question,
+        gold_from: int | None = None,
+        gold_map: Mapping[str, str] | None = None,
+    ) -> None:
         self.name, self.question, self._gold_from = name, question, gold_from
+        self._gold_map = gold_map or {}
         self._by_spelling: dict[str, Gold | Undecided | None] = {}
         self._undecided: set[float] = set()
         self._numbers_are_names = False
@@ -35,9 +50,14 @@ class GoldReader:
 
     def _read(self, value: object) -> Gold | Undecided | None:
         question = self.question
-        if isinstance(question, Choice) and isinstance(value, str) and value in question.criteria:
+        if self._gold_map and isinstance(value, str | int | float):
+            value = self._gold_map.get(_whole(str(value).strip()), value)
+        is_name = isinstance(question, Choice) and self._gold_from is None
+        if is_name and isinstance(value, str) and value in self._names:
             return value
         if value is None or (isinstance(value, str) and not value.strip()):
+            return None
+        if _is_missing(value) and not (isinstance(value, str) and self._is_an_answer(value)):
             return None
         if not isinstance(value, str | int | float):
             raise self._fault("must be one value, not a list or an object")
@@ -79,20 +99,34 @@ class GoldReader:
             raise self._fault(f"{quoted(text)} is not yes/no, true/false or 1/0. {_OR_UNLABELLED}")
         return truth
 
+    def _is_an_answer(self, text: str) -> bool:
+        if isinstance(self.question, Regex):
+            return self.question.matches(text)
+        return not isinstance(self.question, Noul) and self._index_by_name(text) is not None
+
     def _field(self, question: Regex, text: str) -> str:
         for spelling in (text, text.strip()):
-            if re.fullmatch(question.pattern, spelling) and _is_encodable(spelling):
-                return spelling
+            try:
+                if question.matches(spelling) and _is_encodable(spelling):
+                    return spelling
+            except CaseError as error:  # every further row would take as long
+                raise BenchError(
+                    f"The gold {quoted(text)} for {quoted(self.name)}: {error}."
+                ) from None
         raise self._fault(f"{quoted(text)} does not match the pattern {quoted(question.pattern)}")
 
     def _option(self, question: Choice, text: str) -> str:
-        # A spreadsheet turns the option 3 into 3.0.
-        for spelling in (text, text.strip(), re.sub(r"^\s*(-?\d+)\.0+\s*$", r"\1", text)):
+        number, first = number_in(text), self._gold_from
+        if number is not None and first is not None and number - first in range(len(self._names)):
+            return self._names[int(number - first)]
+        for spelling in (text, text.strip(), _whole(text)):
             if spelling in question.criteria:
                 return spelling
         index = self._index_by_name(text)
         if index is None:
             hint = suggestion(text, question.criteria)
+            if number is not None:
+                hint += f" If it is a class's number, add `gold_map: {{{number:g}: NAME, ...}}`."
             raise self._fault(f"{quoted(text)} is not an option. {hint} {_OR_UNLABELLED}")
         return self._names[index]
 
@@ -160,6 +194,80 @@ class GoldReader:
 
     def _fault(self, message: str) -> InvalidInputError:
         return invalid(("gold", self.name), message)
+
+
+def _is_missing(value: object) -> bool:
+    return math.isnan(value) if isinstance(value, float) else value in MISSING
+
+
+def _whole(text: str) -> str:
+    """A spreadsheet turns the option 3 into 3.0."""
+    return re.sub(r"^\s*(-?\d+)\.0+\s*$", r"\1", text)
+
+
+def gold_by_question(gold: Mapping[str, object], schema: Schema) -> dict[str, object]:
+    """Gold in a schema's own shape, with its lists and objects taken apart."""
+    names = {folded(name): name for name in schema.fields}
+    by_path = {".".join(each.path): each for each in schema.fields.values()}
+    found: dict[str, object] = {}
+    pending = list(gold.items())
+    while pending:
+        key, value = pending.pop()
+        holds_fields = key == WHOLE_RECORD or any(path.startswith(f"{key}.") for path in by_path)
+        if name := names.get(folded(key)):
+            found[name] = _spelt(schema.fields[name], value, found.get(name))
+        elif key in by_path:
+            members = [each for each in schema.fields.values() if each.path == by_path[key].path]
+            found |= _members(key, members, value)
+        elif holds_fields and isinstance(inner := _structure(value), dict):
+            start = "" if key == WHOLE_RECORD else f"{key}."
+            pending += ((f"{start}{name}", it) for name, it in inner.items())
+        elif holds_fields and value and not _is_missing(value):
+            if len(schema.fields) > 1:
+                raise invalid(("gold", key), "must be an object in the schema's shape")
+            pending.append((next(iter(schema.fields)), value))
+        elif not holds_fields and key not in schema.left_out:
+            found[key] = value
+    return found
+
+
+def _spelt(field: Field, value: object, otherwise: object) -> object:
+    """As `GoldReader` takes it: null as its option, and a level as its index."""
+    if value is None or value in ("null", "None", "NULL"):
+        for_null = field.option_for(None)
+        return for_null if value is None or (for_null and not field.option_for(value)) else value
+    if value == "":
+        return otherwise
+    if isinstance(field.question, Score) and not _is_missing(value):
+        option = field.option_for(number_in(str(value)) if type(value) is not bool else value)
+        if option is None:
+            levels = f"{field.question.criteria[0]} to {field.question.criteria[-1]}"
+            raise invalid(("gold", field.name), f"{quoted(value)} is not a level from {levels}")
+        return int(option)
+    return value
+
+
+def _members(key: str, members: list[Field], value: object) -> dict[str, object]:
+    if value in (None, "") or _is_missing(value):
+        return {}
+    held = _structure(value)
+    names = {folded(str(each.member)): each.name for each in members}
+    if not isinstance(held, list):
+        held = [held] if folded(str(held)) in names else re.split(r"[,;|\n]", str(held))
+    wanted = {folded(str(item)) for item in held} - {""}
+    if unknown := wanted - names.keys():
+        hint = suggestion(min(unknown), [str(each.member) for each in members])
+        raise invalid(("gold", key), f"{quoted(min(unknown))} is not in the list's enum. {hint}")
+    return {name: member in wanted for member, name in names.items()}
+
+
+def _structure(value: object) -> object:
+    """A cell may hold a list or an object, as JSON or as Python prints it."""
+    for parse in (json.loads, ast.literal_eval):
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+    return value
 
 
 def _is_encodable(text: str) -> bool:

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from bench.errors import BenchError
+from bench.schema import Schema
 from bench.settings import TaskSettings
 from bench.tasks.faults import (
     TOO_DEEP,
@@ -22,10 +23,11 @@ from bench.tasks.faults import (
 )
 from bench.tasks.files.cases import RawCase
 from bench.tasks.files.columns import ID_NAMES, find_state_column, gold_column_names
-from bench.tasks.files.json_values import json_values
+from bench.tasks.files.json_values import Rows
+from bench.tasks.files.logs import Calls, is_call
+from bench.tasks.files.questions_file import QuestionsFile
 from bench.tasks.files.spelling import folded, number_in
 from bench.tasks.files.tables import SAMPLE_ROWS
-from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_COLUMNS
 
 _SETS_OUT_A_REQUEST = {"state", "request", "questions"}
@@ -35,20 +37,24 @@ class JsonRows:
     """`notes` is complete once the rows have been read."""
 
     def __init__(
-        self, text: Text, source: TaskSettings, shared_ids: list[str], faults: FaultList
+        self, values: Rows, source: TaskSettings, shared: QuestionsFile, faults: FaultList
     ) -> None:
-        self._name, self._source, self._shared_ids, self._faults = (
-            text.name,
-            source,
-            shared_ids,
-            faults,
-        )
-        values = json_values(text, faults)
+        self._name, self._source, self._faults = faults.file_name, source, faults
+        self._shared_ids = shared_ids = list(shared.questions)
         sample = list(islice(values, SAMPLE_ROWS))
         self._values = chain(sample, values)
+        self.calls = Calls(shared.schema or Schema.implied_by(shared.questions, shared.gold_from))
+        self._is_log = any(is_call(row) for _, row in sample)
+        if self._is_log and not shared_ids:
+            raise BenchError(
+                f"{self._name} is a log of chat calls, so it needs --questions: the JSON Schema of "
+                "its replies, FILE.py:Model, or a questions file."
+            )
         self._named_gold = source.gold_columns
-        self._wanted = gold_column_names(source, shared_ids or list(source.gold_columns))
-        self._state_keys = list(source.state_columns) or self._find_state_key(sample)
+        self._wanted = gold_column_names(source, shared.gold_names or list(source.gold_columns))
+        self._state_keys = (
+            [] if self._is_log else list(source.state_columns) or self._find_state_key(sample)
+        )
         self._dialects = Dialects()
         self._gold_keys: dict[str, str] = {}
         self._unused: dict[str, None] = {}
@@ -72,7 +78,7 @@ class JsonRows:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self._dialects.notes)
+        notes = [*self.calls.notes, *self._dialects.notes]
         if self._state_keys:
             notes.append(f"State: {listed(self._state_keys)}.")
         if self._gold_keys:
@@ -92,7 +98,7 @@ class JsonRows:
         taken = {
             *ID_NAMES,
             "gold",
-            folded(self._source.id_column or ""),
+            *(folded(it or "") for it in (self._source.id_column, self._source.group_column)),
             *map(folded, self._wanted.values()),
         }
         keys = dict.fromkeys(key for row in rows for key in row if folded(key) not in taken)
@@ -106,11 +112,21 @@ class JsonRows:
             return RawCase(place, value)
         if not isinstance(value, dict):
             raise invalid((), "a case must be an object with `state` and `questions`")
+        if self._is_log and not is_call(value):
+            raise invalid((), "has no `messages`, though other rows are chat calls")
         gold = self._take_gold(value, self._named_gold)
         state = self._take_state(value)
+        column = self._source.group_column
+        group = value.pop(_required_key(column, value, "group")) if column else None
         if self._source.id_column:
             value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))
-        row = self._dialects.row(place, value, self._shared_ids)
+        if self._is_log:
+            row = self.calls.row(place, value)
+            if (whole := value.pop("gold", None)) not in (None, ""):
+                row.gold = _by_question(whole, dict.fromkeys(self._shared_ids))
+        else:
+            row = self._dialects.row(place, value, self._shared_ids)
+        row.group = group
         if self._state_keys:
             row.state = state
         if row.questions is None:

@@ -15,6 +15,9 @@ from bench.tasks.faults import TOO_DEEP, Fault, FaultList, Location, quoted
 from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_CASES, MAX_LINE_CHARS, refuse_too_many
 
+Rows = Iterator[tuple[str, object]]
+"""Each with its place, such as "line 7"."""
+
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _TOO_LONG = f"longer than the limit of {MAX_LINE_CHARS:,} characters"
 
@@ -71,7 +74,7 @@ def _repeats(value: object, location: Location) -> Iterator[Fault]:
             yield from _repeats(item, (*location, step))
 
 
-def json_values(text: Text, faults: FaultList) -> Iterator[tuple[str, object]]:
+def json_values(text: Text, faults: FaultList) -> Rows:
     """Each sound value with its place. The others go to `faults`."""
     if text.start.startswith(("//", "/*", "#")):
         raise BenchError(f"{text.name} starts with a comment, and JSON has none. Remove it.")
@@ -92,7 +95,7 @@ def _is_json_lines(text: Text) -> bool:
     return is_whole or not second or second[0].startswith("{")
 
 
-def _by_line(text: Text, faults: FaultList) -> Iterator[tuple[str, object]]:
+def _by_line(text: Text, faults: FaultList) -> Rows:
     decoder = Decoder()
     for number, line in enumerate(text.lines(), 1):
         start = _skip_gap(line, 0)
@@ -112,7 +115,7 @@ def _by_line(text: Text, faults: FaultList) -> Iterator[tuple[str, object]]:
             yield place, value
 
 
-def _by_value(text: Text, faults: FaultList) -> Iterator[tuple[str, object]]:
+def _by_value(text: Text, faults: FaultList) -> Rows:
     window, decoder = _Window(text), Decoder()
     in_array, item = False, 0
     while char := window.next_char():

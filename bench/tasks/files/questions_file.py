@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import PydanticUserError, TypeAdapter
 
 from bench.errors import BenchError
 from bench.questions import Question
+from bench.schema import Schema, find_schema
 from bench.tasks.faults import (
     TOO_DEEP,
     Fault,
@@ -18,10 +20,15 @@ from bench.tasks.faults import (
     quoted,
 )
 from bench.tasks.files.json_values import Decoder, JsonError
+from bench.tasks.files.opening import file_label, opened
 from bench.tasks.files.spelling import TRUTHS, folded, number_in
-from bench.tasks.files.text import Text, file_label, opened
+from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_NESTING, MAX_QUESTIONS_FILE_CHARS
 from bench.tasks.shapes import as_json, parse_question, parse_questions
+from bench.user_code import find_object
+
+WHOLE_RECORD = "gold"
+"""The column or key that holds all of a case's gold, in a schema's shape."""
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -30,13 +37,34 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 class QuestionsFile:
     questions: dict[str, Question] = field(default_factory=dict)
     gold_from: dict[str, int] = field(default_factory=dict)
-    """By a score's id, the number that stands for its lowest level in gold."""
+    """By question id, the number that stands for its first level or option in gold."""
+    gold_map: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By question id, what the codes in gold stand for."""
+    schema: Schema | None = None
+
+    @property
+    def gold_names(self) -> list[str]:
+        """What a column of gold may be named after: a question, or a schema's list or object."""
+        paths = [each.path for each in self.schema.fields.values()] if self.schema else []
+        holders = (".".join(path[: at + 1]) for path in paths for at in range(len(path)))
+        return list(dict.fromkeys([*self.questions, *holders, *([WHOLE_RECORD] if paths else [])]))
+
+    @property
+    def notes(self) -> list[str]:
+        left_out = self.schema.left_out if self.schema else {}
+        return [
+            f"The field {quoted(name)} is left out: it {why}." for name, why in left_out.items()
+        ]
 
 
 def read_questions(path: Path | None) -> QuestionsFile:
     if path is None:
         return QuestionsFile()
     name = str(path)
+    if ".py:" in name:
+        return _from_model(find_object(name, "--questions "), file_label(name))
+    if name.endswith(".py"):
+        raise BenchError(f"--questions needs the name of a Pydantic model, as in {name}:Route")
     with opened(name) as file:
         text = Text(file, file_label(name))
         content = text.rewound().read(MAX_QUESTIONS_FILE_CHARS + 1)
@@ -49,22 +77,62 @@ def read_questions(path: Path | None) -> QuestionsFile:
     document = _from_json(content, faults) if is_json else _from_yaml(content, faults)
     if document is None:
         faults.raise_any()
-    return _questions_in(document, faults)
+    if not is_json and _schema_in(document, text.name):
+        document = yaml.safe_load(content)  # here a number is a number
+    return _questions_in(document, text.name, faults)
 
 
 def given_questions(questions: object) -> QuestionsFile:
     """What a program passes in the file's place."""
-    return _questions_in(as_json(questions, "questions"), FaultList("questions"))
+    if isinstance(questions, type):
+        return _from_model(questions, "questions")
+    return _questions_in(as_json(questions, "questions"), "questions", FaultList("questions"))
 
 
-def _questions_in(document: object, faults: FaultList) -> QuestionsFile:
+def _from_model(model: Any, name: str) -> QuestionsFile:
+    if not isinstance(model, type):
+        raise BenchError(f"{name} is no class. Name a Pydantic model.")
+    try:
+        schema = TypeAdapter(model).json_schema()
+    except PydanticUserError as error:
+        cause = error.message.partition("\n")[0]
+        raise BenchError(f"{name} has no JSON Schema: {cause}") from None
+    return _questions_in(schema, name, FaultList(name))
+
+
+def _schema_in(document: object, name: str) -> dict[str, Any] | None:
+    try:
+        return find_schema(document)
+    except (BenchError, RecursionError) as error:
+        raise BenchError(f"{name}: {error}.") from None
+
+
+def _from_schema(source: dict[str, Any], name: str) -> QuestionsFile:
+    try:
+        schema = Schema.read(as_json(source, "schema"))
+        questions = parse_questions(
+            {name: it.model_dump() for name, it in schema.questions.items()}
+        )
+    except BenchError as error:
+        raise BenchError(f"{name}: {str(error).removesuffix('.')}.") from None
+    as_indexes = {name: 0 for name, question in questions.items() if question.type == "score"}
+    return QuestionsFile(questions, as_indexes, schema=schema)
+
+
+def _questions_in(document: object, name: str, faults: FaultList) -> QuestionsFile:
+    if source := _schema_in(document, name):
+        faults.raise_any()
+        return _from_schema(source, name)
     gold_from: dict[str, int] = {}
+    gold_map: dict[str, dict[str, str]] = {}
 
     def parse(question_id: str, value: object) -> Question:
         if isinstance(value, dict):
             value = _tidied(value, ("questions", question_id, "criteria"))
-            if value.get("type") == "score" and "gold_from" in value:
+            if value.get("type") in ("score", "choice") and "gold_from" in value:
                 gold_from[question_id] = _gold_from(value.pop("gold_from"), question_id)
+            if "gold_map" in value:
+                gold_map[question_id] = _gold_map(value.pop("gold_map"), question_id)
         return parse_question(question_id, value)
 
     try:
@@ -72,7 +140,7 @@ def _questions_in(document: object, faults: FaultList) -> QuestionsFile:
     except InvalidInputError as error:
         faults.add("", *error.faults)
     faults.raise_any()
-    return QuestionsFile(questions, gold_from)
+    return QuestionsFile(questions, gold_from, gold_map)
 
 
 def _unwrapped(document: object) -> object:
@@ -109,6 +177,14 @@ def _gold_from(value: object, question_id: str) -> int:
     if number is None or not number.is_integer():
         raise invalid(("questions", question_id, "gold_from"), "must be a whole number, such as 1")
     return int(number)
+
+
+def _gold_map(value: object, question_id: str) -> dict[str, str]:
+    names = dict(enumerate(value)) if isinstance(value, list) else value
+    if not isinstance(names, dict) or not all(isinstance(it, str | int) for it in names.values()):
+        message = "must map each code in gold to its answer, as {0: billing, 1: sales} does"
+        raise invalid(("questions", question_id, "gold_map"), message)
+    return {str(code): str(name) for code, name in names.items()}
 
 
 def _from_json(content: str, faults: FaultList) -> object:

@@ -4,25 +4,40 @@ import difflib
 import gc
 import os
 import shlex
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from bench.errors import BenchError
+from bench.json_fields import dig
 from bench.settings import TaskSettings
 from bench.tasks.catalog import catalog
-from bench.tasks.faults import FaultList, quoted
+from bench.tasks.faults import FaultList, quoted, suggestion
 from bench.tasks.files.cases import CaseMaker
-from bench.tasks.files.columns import ID_NAMES, STATE_NAMES
-from bench.tasks.files.json_rows import JsonRows
+from bench.tasks.files.columns import ID_NAMES, STATE_NAMES, find_column
+from bench.tasks.files.documents import PARQUET_MAGIC, json_rows, parquet_rows
+from bench.tasks.files.json_rows import JsonRows, as_cell
+from bench.tasks.files.json_values import Rows, json_values
+from bench.tasks.files.logs import is_batch_line, is_call, joined
+from bench.tasks.files.opening import HUB, file_label, opened, starts_with, unpacked
 from bench.tasks.files.questions_file import QuestionsFile, read_questions
 from bench.tasks.files.spelling import folded
-from bench.tasks.files.tables import Table, TableRows, delimited_table, find_layout
-from bench.tasks.files.text import Text, file_label, opened
-from bench.tasks.files.workbook import ZIP_MAGIC, workbook_table
+from bench.tasks.files.tables import (
+    SAMPLE_ROWS,
+    Table,
+    TableRows,
+    delimited_table,
+    find_layout,
+    find_table,
+)
+from bench.tasks.files.text import Text
+from bench.tasks.files.workbook import WORKBOOK_MAGICS, workbook_table
 from bench.tasks.task import Task
+
+Item = TypeVar("Item")
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jevl")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -30,8 +45,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 
 @dataclass(frozen=True)
 class Content:
-    body: Table | Text
-    """JSON is left as text."""
+    body: Table | Rows
     notes: list[str]
     is_sheet: bool = False
 
@@ -48,14 +62,13 @@ def read_task_file(source: TaskSettings, shared: QuestionsFile | None = None) ->
 
 def read_task(file: IO[bytes], source: TaskSettings, shared: QuestionsFile) -> Task:
     name = file_label(source.task)
-    question_ids, faults = list(shared.questions), FaultList(name)
-    with _collector_paused():
-        content = read_content(file, source, question_ids)
+    faults = FaultList(name)
+    with _collector_paused(), read_content(file, source, shared.gold_names, faults) as content:
         rows: JsonRows | TableRows
-        if isinstance(content.body, Text):
-            rows = JsonRows(content.body, source, question_ids, faults)
-        elif question_ids:
-            layout = find_layout(content.body, source, question_ids, name)
+        if not isinstance(content.body, Table):
+            rows = JsonRows(content.body, source, shared, faults)
+        elif shared.questions:
+            layout = find_layout(content.body, source, shared.gold_names, name)
             rows = TableRows(content.body, layout, faults, content.is_sheet)
         else:
             raise BenchError(
@@ -66,8 +79,13 @@ def read_task(file: IO[bytes], source: TaskSettings, shared: QuestionsFile) -> T
         cases = maker.cases(rows)
     if not cases:
         raise BenchError(f"{name} has no cases")
-    notes = dict.fromkeys([*content.notes, *rows.notes, *maker.notes])
-    return Task("stdin" if source.task == "-" else Path(name).name, cases, notes=tuple(notes))
+    return Task(
+        "stdin" if source.task == "-" else Path(name).name,
+        cases,
+        notes=tuple(dict.fromkeys([*shared.notes, *content.notes, *rows.notes, *maker.notes])),
+        shared=shared,
+        system_prompts=tuple(rows.calls.system_prompts) if isinstance(rows, JsonRows) else (),
+    )
 
 
 @contextmanager
@@ -84,7 +102,7 @@ def _collector_paused() -> Iterator[None]:
 
 def require_file(task: str) -> None:
     # Unlike Path.exists, this doesn't raise on a name that is too long.
-    if task == "-" or os.path.exists(task):  # noqa: PTH110
+    if task == "-" or task.startswith(HUB) or os.path.exists(task):  # noqa: PTH110
         return
     nearest = difflib.get_close_matches(task.lower(), catalog(), n=1) if "." not in task else []
     hint = f"Did you mean {nearest[0]}?" if nearest else "`bench tasks` lists the tasks."
@@ -92,25 +110,108 @@ def require_file(task: str) -> None:
     raise BenchError(f"there is no task or file named {shown}. {hint}")
 
 
-def read_content(file: IO[bytes], source: TaskSettings, question_ids: Collection[str]) -> Content:
-    name, suffix = file_label(source.task), Path(source.task).suffix.lower()
+@contextmanager
+def read_content(
+    file: IO[bytes], source: TaskSettings, question_ids: Collection[str], faults: FaultList
+) -> Iterator[Content]:
+    name = faults.file_name
     wanted = (*question_ids, *source.state_columns, *source.gold_columns.values())
     known_names = {*ID_NAMES, *STATE_NAMES, *map(folded, wanted)} - {""}
-    is_sheet = file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
+    with ExitStack() as stack:
+        file, inner_name, was_split = stack.enter_context(unpacked(file, source.task, source.split))
+        split = None if was_split else source.split
+        suffix = Path(inner_name).suffix.lower()
+        content, was_split = _content(
+            file, suffix, source.model_copy(update={"split": split}), known_names, faults
+        )
+        body = content.body
+        if split and not was_split:
+            body = _of_split(body, split, name)
+        if isinstance(body, Table) and not body.sample and not body.rows_above:
+            raise BenchError(f"{name} has no cases: there is nothing under its header")
+        yield replace(content, body=_with_calls_whole(body, source, faults, stack))
+
+
+def _content(
+    file: IO[bytes], suffix: str, source: TaskSettings, known: set[str], faults: FaultList
+) -> tuple[Content, bool]:
+    """Also whether `--split` has been used up."""
+    name, header_names = faults.file_name, None if source.no_header else known
+    is_sheet, was_split = starts_with(file, *WORKBOOK_MAGICS), False
+    body: Table | Rows | None
     if is_sheet:
-        table, notes = workbook_table(file, name, source.sheet, known_names)
+        body, notes = workbook_table(file, name, source.sheet, header_names)
     elif source.sheet is not None:
-        raise BenchError(f"--sheet is for xlsx files, and {name} is not one")
+        raise BenchError(f"--sheet is for workbooks, and {name} is not one")
+    elif starts_with(file, PARQUET_MAGIC):
+        body, notes = parquet_rows(file, name), []
     elif suffix in (".yaml", ".yml"):
         raise BenchError(f"{name}: YAML is for --questions. Give cases as JSON Lines, CSV or xlsx.")
     else:
         text = Text(file, name, source.encoding)
         looks_like_json = text.start.startswith(("{", "[")) and suffix not in _TABLE_SUFFIXES
         if looks_like_json or suffix in _JSON_SUFFIXES:
-            return Content(text, text.notes)
-        table, notes = delimited_table(text, known_names), text.notes
-    if table is None:
+            rows, was_split = json_rows(text, known, source.split, faults)
+            body = _as_table_if_lists(rows, header_names, name)
+        else:
+            body = delimited_table(text, header_names)
+        notes = text.notes
+    if body is None:
         raise BenchError(f"{name} is empty")
-    if not table.sample and not table.rows_above:
-        raise BenchError(f"{name} has no cases: there is nothing under its header")
-    return Content(table, notes, is_sheet)
+    return Content(body, notes, is_sheet), was_split
+
+
+def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table | Rows | None:
+    """Rows that are lists have numbered columns, unless the first names them."""
+    first = list(islice(rows, 1))
+    values = first[0][1] if first else None
+    rows = chain(first, rows)
+    if not isinstance(values, list) or any(isinstance(it, dict | list) for it in values):
+        return rows
+    names = {folded(it) for it in values if isinstance(it, str)}
+    has_header = known and names & known & {*STATE_NAMES}
+    cells = ([*map(as_cell, row if isinstance(row, list) else [row])] for _, row in rows)
+    return find_table(enumerate(cells, 1), known if has_header else None, name)
+
+
+def _of_split(body: Table | Rows, split: str, name: str) -> Table | Rows:
+    """The rows whose `split` column says so."""
+
+    def kept(rows: Iterable[Item], split_of: Callable[[Item], object]) -> Iterator[Item]:
+        found: dict[str, bool] = {}
+        for row in rows:
+            own = str(split_of(row) or "")
+            if found.setdefault(own, folded(own) == folded(split)):
+                yield row
+        if not any(found.values()):
+            splits = [it for it in found if it]
+            hint = suggestion(split, splits) if splits else "It has no column `split`."
+            raise BenchError(f"--split: {name} has no split {quoted(split)}. {hint}")
+
+    if not isinstance(body, Table):
+        return kept(body, lambda row: dig(row[1], "split"))
+    column = find_column("split", body.columns, name)
+    rows = kept(body.rows(), lambda row: column and dig(row[1], body.columns.index(column)))
+    return replace(body, sample=list(islice(rows, SAMPLE_ROWS)), rest=rows)
+
+
+def _with_calls_whole(
+    body: Table | Rows, source: TaskSettings, faults: FaultList, stack: ExitStack
+) -> Table | Rows:
+    """A table's cells may hold chat calls as JSON, and a batch has each call in two halves."""
+    if isinstance(body, Table):
+        columns = body.columns
+        if not any(is_call(dict(zip(columns, it, strict=False))) for _, it in body.sample[:1]):
+            return body
+        body = ((f"row {at}", dict(zip(columns, it, strict=False))) for at, it in body.rows())
+    first = list(islice(body, 1))
+    rows = chain(first, body)
+    if not any(is_batch_line(row) for _, row in first):
+        return rows
+    if source.replies:
+        name = file_label(str(source.replies))
+        text = Text(stack.enter_context(opened(str(source.replies))), name)
+        theirs = FaultList(name)
+        rows = chain(rows, [*json_values(text, theirs)])
+        theirs.raise_any()
+    return joined(rows, faults.file_name, faults)

@@ -7,6 +7,8 @@ from functools import lru_cache
 _GAPS = re.compile(r"[\s_\u200b\ufeff]+|(?<=\w)-(?=[^\W\d])")
 _NUMBER = re.compile(r"[+-]?\d{1,15}(?:[.,]\d{1,20})?(?:e[+-]?\d{1,2})?")
 
+MISSING = ("NA", "N/A", "<NA>", "NaN", "nan")
+"""What R and pandas write in an empty cell."""
 TRUTHS = {
     **dict.fromkeys(["true", "yes", "y", "t"], True),
     **dict.fromkeys(["false", "no", "n", "f"], False),

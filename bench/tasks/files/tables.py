@@ -22,7 +22,7 @@ from bench.tasks.files.columns import (
     require_column,
 )
 from bench.tasks.files.labelling import is_labelling_sheet, remark_columns, restored_state
-from bench.tasks.files.spelling import as_before_harmless, folded
+from bench.tasks.files.spelling import as_before_harmless, folded, number_in
 from bench.tasks.files.text import Text
 from bench.tasks.limits import MAX_COLUMNS, MAX_LINE_CHARS, refuse_too_many
 
@@ -51,13 +51,18 @@ class Table:
         return chain(self.sample, self.rest)
 
 
-def find_table(rows: Iterable[Cells], known_names: Collection[str], file_name: str) -> Table | None:
-    """None if every row is blank. `known_names` are folded."""
+def find_table(
+    rows: Iterable[Cells], known_names: Collection[str] | None, file_name: str
+) -> Table | None:
+    """None if every row is blank. `known_names` are folded, or None if there is no header."""
     filled = _filled(rows, file_name)
     start = list(islice(filled, SAMPLE_ROWS))
     if not start:
         return None
     grid = [cells for _, cells in start]
+    if known_names is None:
+        numbers = [str(number + 1) for number in range(max(map(len, grid)))]
+        return Table(0, numbers, len(numbers), 0, start, filled)
     known = [_count_known(cells, known_names) for cells in grid]
     index = _known_header(grid, known)
     if index is None:
@@ -111,6 +116,7 @@ def _first_full_row(grid: list[list[str]]) -> int:
 
 _SEPARATORS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?\n')
+_EDGES_KEPT = 10_000
 _Quoting = Literal["strict", "lenient", "none"]
 
 
@@ -118,13 +124,14 @@ class _BrokenQuotesError(BenchError):
     pass
 
 
-def delimited_table(text: Text, known_names: Collection[str]) -> Table | None:
+def delimited_table(text: Text, known_names: Collection[str] | None) -> Table | None:
     hint = _EXCEL_HINT.match(text.start)
-    separator = hint[1] if hint else max(_SEPARATORS, key=lambda it: _fit(text, it, known_names))
+    names = known_names or ()
+    separator = hint[1] if hint else max(_SEPARATORS, key=lambda it: _fit(text, it, names))
     quoting: _Quoting = "strict"
     try:
-        rows = (cells for _, cells in _rows(text, separator, quoting) if any(cells))
-        refuse_too_many(islice(rows, 1, None), text.name)
+        rows = _unmerged(_rows(text, separator, quoting), separator, text.name)
+        refuse_too_many(islice(rows, known_names is not None, None), text.name)
     except _BrokenQuotesError:
         if separator != "\t":
             raise
@@ -132,6 +139,33 @@ def delimited_table(text: Text, known_names: Collection[str]) -> Table | None:
         quoting = "none"
         text.notes.append("Quotes are read as text, since they don't pair up round cells.")
     return find_table(_rows(text, separator, quoting), known_names, text.name)
+
+
+def _unmerged(rows: Iterable[Cells], separator: str, file_name: str) -> Iterator[list[str]]:
+    """The filled rows. Two stray quotes can pair up, and make one cell of the rows between them.
+
+    Each line of such a row is as wide as a row. Prose has commas, so outside TSV it also takes a
+    label, such as `billing`, at the same end of one of its lines and of a row.
+    """
+    edges: set[tuple[int, str]] = set()
+    suspects: list[tuple[int, set[tuple[int, str]]]] = []
+    for number, cells in rows:
+        if not any(cells):
+            continue
+        yield cells
+        whole = separator.join(cells)
+        lines = [line.split(separator) for line in whole.split("\n")] if "\n" in whole else []
+        if len(cells) > 1 and {*map(len, lines)} == {len(cells)}:
+            inner = {*((-1, it[-1]) for it in lines[:-1]), *((0, it[0]) for it in lines[1:])}
+            suspects.append((number, inner))
+        if len(edges) < _EDGES_KEPT:
+            edges |= {(at, cells[at]) for at in (0, -1) if cells[at]}
+    for number, inner in suspects:
+        if separator == "\t" or inner & edges:
+            raise _BrokenQuotesError(
+                f"{file_name}, line {number}: a quote opens a cell that takes in the rows below. "
+                "Put quotes round the whole cell, and double those inside it."
+            )
 
 
 def _fit(text: Text, separator: str, known_names: Collection[str]) -> tuple[int, bool, float]:
@@ -198,12 +232,18 @@ class Layout:
     id: str | None
     gold: dict[str, str]
     unused: list[str]
+    group: str | None = None
 
 
 def find_layout(
     table: Table, source: TaskSettings, question_ids: Collection[str], name: str
 ) -> Layout:
     columns = table.columns
+    if _is_a_case(table, source):
+        raise BenchError(
+            f"{name}: the table seems to have no header. Give --no-header, which numbers the "
+            "columns from 1, or add a first row that names them."
+        )
     gold = {}
     for question_id, wanted in gold_column_names(source, question_ids).items():
         if question_id in source.gold_columns:
@@ -217,16 +257,32 @@ def find_layout(
         (column for column in ids if column and column not in gold.values()), None
     )
     remarks = remark_columns(columns)
-    free = [it for it in columns if it not in ("", case_id, *state, *gold.values(), *remarks)]
+    group = source.group_column and require_column(
+        "--group-column", source.group_column, columns, name
+    )
+    taken = ("", case_id, group, *state, *gold.values(), *remarks)
+    free = [it for it in columns if it not in taken]
     if not state:
         samples = {column: _sample(table, columns.index(column)) for column in free}
         state = [require_column("state", find_state_column(samples, name), columns, name)]
-        if not table.known_columns and _SENTENCE.match(state[0][:200]):
-            raise BenchError(
-                f"{name}: the table seems to have no header. Add a first row that names the "
-                "columns, or if there is one, name the state's column with --state-column."
-            )
-    return Layout(state, case_id, gold, [column for column in free if column not in state])
+    return Layout(state, case_id, gold, [it for it in free if it not in state], group)
+
+
+def _is_a_case(table: Table, source: TaskSettings) -> bool:
+    """Whether the row that was taken for the header is more like those under it."""
+    if table.known_columns > 1 or source.no_header:
+        return False
+    below = [cells for _, cells in table.sample if cells != table.columns]
+    recurs = any(
+        name and cells[at : at + 1] == [name]
+        for at, name in enumerate(table.columns)
+        for cells in below
+    )
+    prose = [name for name in table.columns if _SENTENCE.match(name[:200])]
+    is_named = any(find_column(it, prose, "") for it in source.state_columns)
+    if table.known_columns:
+        return recurs and bool(prose) and not is_named
+    return recurs or (bool(prose) and not source.state_columns)
 
 
 def _sample(table: Table, index: int) -> list[str]:
@@ -248,7 +304,7 @@ class TableRows:
         layout = self._layout
         for place, cells in self.records():
             state = {column: cells.get(column, "") for column in layout.state}
-            gold = {name: cells.get(column) for name, column in layout.gold.items()}
+            gold = {name: cells.get(column, "") for name, column in layout.gold.items()}
             case_id = cells.get(layout.id) if layout.id else None
             if not any(state.values()):
                 message = f"{listed(state)} is empty. Fill it in, or delete the {self._unit}"
@@ -263,7 +319,10 @@ class TableRows:
                 self._faults.add(place, Fault(("state",), message))
             else:
                 whole = state if len(state) > 1 else state[layout.state[0]]
-                yield RawCase(place, restored_state(cells, whole), case_id, gold={**gold})
+                group = cells.get(layout.group) if layout.group else None
+                yield RawCase(
+                    place, restored_state(cells, whole), case_id, gold={**gold}, group=group
+                )
 
     def records(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row of data by column name, with its place."""
@@ -275,7 +334,7 @@ class TableRows:
             (number, cells), upcoming = upcoming, next(rows, None)
             place = f"{self._unit} {number}"
             first = next(filter(None, cells))
-            if upcoming is None and first.casefold() in _TOTALS:
+            if upcoming is None and first.casefold() in _TOTALS and self._is_sum(cells):
                 self.notes.append(f"Skipped {place}, the {quoted(first)} at the end.")
             elif cells == columns:
                 self.notes.append("Skipped a repeat of the header.")
@@ -284,3 +343,22 @@ class TableRows:
                 self._faults.add(place, Fault((), f"{message}, or name the column"))
             else:
                 yield place, dict(zip(columns, cells, strict=False))
+
+    def _is_sum(self, cells: list[str]) -> bool:
+        """A case may say "total" too. Its gold is then a name, or a number as the others have."""
+        columns, layout = self._table.columns, self._layout
+        filled = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}
+        state = [filled[name] for name in layout.state if name in filled]
+        if all(number_in(cell) is not None for cell in state):
+            return True
+        if state[0].casefold() not in _TOTALS or len(filled) == 1:
+            return False
+        above = [row for _, row in self._table.sample if row is not cells]
+        labels = {name: filled[name] for name in layout.gold.values() if name in filled}
+        is_seen = (
+            any(row[columns.index(name) :][:1] == [cell] for row in above)
+            for name, cell in labels.items()
+        )
+        return all(number_in(cell) is not None for cell in labels.values()) and not (
+            labels and all(is_seen)
+        )

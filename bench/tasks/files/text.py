@@ -1,19 +1,15 @@
-"""A file or a stream as text, in whichever encoding it was saved."""
+"""A file as text, in whichever encoding it was saved."""
 
 import codecs
 import io
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import chardet
 
 from bench.errors import BenchError
-from bench.tasks.limits import MAX_FILE_BYTES, MAX_LINE_CHARS
+from bench.tasks.limits import MAX_LINE_CHARS
 
 _UTF_8 = "utf-8"
 # Among all that chardet knows, a short file is too often taken for one of DOS or a mainframe.
@@ -24,38 +20,6 @@ _SAVED_TODAY = [
 ]
 _CHUNK_BYTES = 2**20
 _START_CHARS = 4_096
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as a plain .xlsx",
-    b"\x1f\x8b": "compressed. Pipe it in: gunzip -c FILE | bench run --task -",
-    b"PAR1": "a Parquet file. Save it as CSV or JSON Lines",
-    b"%PDF": "a PDF. Give CSV, xlsx or JSON Lines",
-}
-
-
-def file_label(name: str) -> str:
-    return "standard input" if name == "-" else name if name.isprintable() else ascii(name)
-
-
-@contextmanager
-def opened(name: str) -> Iterator[IO[bytes]]:
-    """A file that can be read more than once, even if `name` is a pipe or `-`."""
-    if name == "-" and sys.stdin.isatty():
-        raise BenchError("`-` reads standard input, but nothing is piped in. Name a file instead.")
-    try:
-        with ExitStack() as stack:
-            file: IO[bytes]
-            file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
-            if name == "-" or not Path(name).is_file():
-                stream, file = file, stack.enter_context(tempfile.TemporaryFile())
-                while file.tell() <= MAX_FILE_BYTES and file.write(stream.read(_CHUNK_BYTES)):
-                    pass
-            if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
-                limit = f"{MAX_FILE_BYTES >> 30} GiB"
-                raise BenchError(f"{file_label(name)} is over the limit of {limit}. Split it.")
-            file.seek(0)
-            yield file
-    except OSError as error:
-        raise BenchError(f"can't read {file_label(name)}: {error.strerror}") from None
 
 
 class Text:
@@ -98,9 +62,8 @@ def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
     """One in which the whole file can be read."""
     file.seek(0)
     start = file.read(_CHUNK_BYTES)
-    for magic, description in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise BenchError(f"{name} is {description}")
+    if start.startswith(b"%PDF"):
+        raise BenchError(f"{name} is a PDF. Give CSV, xlsx or JSON Lines")
     encoding = _known_encoding(given or _UTF_8)
     fault = _first_fault(file, encoding)
     is_declared = given or start.startswith(codecs.BOM_UTF8)

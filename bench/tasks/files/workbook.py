@@ -1,4 +1,4 @@
-"""Which sheet of an xlsx file holds the cases, and its cells as the text that they show."""
+"""Which sheet of a workbook holds the cases, and its cells as the text that they show."""
 
 import datetime
 import posixpath
@@ -14,25 +14,30 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from bench.errors import BenchError
 from bench.tasks.faults import listed, quoted, suggestion
+from bench.tasks.files.opening import ZIP_MAGIC, starts_with
 from bench.tasks.files.spelling import folded
 from bench.tasks.files.tables import UNCALCULATED, Cells, Table, find_table
 from bench.tasks.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
 
-ZIP_MAGIC = b"PK\x03\x04"
+WORKBOOK_MAGICS = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
 
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
 _CELL = re.compile(rb"<(?:\w+:)?c ([^>]*)(?<!/)>(.*?)</(?:\w+:)?c>", re.DOTALL)
 _ATTRIBUTE = re.compile(rb'(\w+)="([^"]*)"')
 _VALUE = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
+_ODS_ROW = re.compile(
+    rb"<table:table-row\b([^>]*?)(?:/>|>(.*?)</table:table-row>)|</table:table>", re.DOTALL
+)
+_ODS_CELL = re.compile(rb"<table:(?:covered-)?table-cell\b([^>]*)>")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 
 
 def workbook_table(
-    file: IO[bytes], file_name: str, wanted_sheet: str | None, known_names: Collection[str]
+    file: IO[bytes], file_name: str, wanted_sheet: str | None, known_names: Collection[str] | None
 ) -> tuple[Table | None, list[str]]:
     """The table, and a note on where it was found."""
     with _reporting_damage(file_name):
-        workbook = _Workbook(file, file_name)
+        workbook = _opened(file, file_name)
     if wanted_sheet is None:
         titles = [title for title, is_visible in workbook.sheets.items() if is_visible]
     else:
@@ -56,19 +61,51 @@ def workbook_table(
     return tables[best[0]], [f"Sheet: {quoted(best[0])}.{passed_over}"]
 
 
+def _opened(file: IO[bytes], file_name: str) -> "_Workbook":
+    if not starts_with(file, ZIP_MAGIC):
+        return _Workbook(file, file_name)
+    archive = zipfile.ZipFile(file)
+    if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+        limit = f"{MAX_WORKBOOK_BYTES >> 20} MiB"
+        raise BenchError(f"{file_name} unzips to over the limit of {limit}. Save it as CSV.")
+    if "content.xml" in archive.namelist():
+        _refuse_too_many_cells(_ods_cells(archive.read("content.xml")), file_name)
+        return _Workbook(file, file_name)
+    return _Xlsx(file, file_name, archive)
+
+
+def _ods_cells(xml: bytes) -> int:
+    """Up to the furthest filled row and column. A few bytes can repeat a row a million times."""
+    rows = last_row = columns = 0
+    for attributes, body in map(re.Match.groups, _ODS_ROW.finditer(xml)):
+        rows += _repeats(attributes)
+        column = 0
+        for cell in _ODS_CELL.findall(body or b""):
+            column += _repeats(cell)
+            if b"value-type" in cell:
+                last_row, columns = rows, max(columns, column)
+        if attributes is None:
+            rows = 0
+    return last_row * columns
+
+
+def _repeats(attributes: bytes | None) -> int:
+    found = re.search(rb'-repeated="(\d+)"', attributes or b"")
+    return int(found[1]) if found else 1
+
+
+def _refuse_too_many_cells(cells: int, file_name: str) -> None:
+    """calamine takes memory for every cell up to the furthest, and aborts if it gets none."""
+    if cells > MAX_SHEET_CELLS:
+        raise BenchError(
+            f"{file_name} has a sheet that spans over the limit of {MAX_SHEET_CELLS:,} cells. "
+            "Clear any stray cell far from the table, or save the sheet as CSV."
+        )
+
+
 class _Workbook:
-    """calamine gives the values. Three things that it drops are looked up in the file's XML.
-
-    An error such as #REF!, or a formula with no saved result, must not pass for unlabelled gold.
-    And an id that shows as 007 is not the id 7.
-    """
-
     def __init__(self, file: IO[bytes], file_name: str) -> None:
         self._name = file_name
-        self._archive = zipfile.ZipFile(file)
-        if sum(part.file_size for part in self._archive.infolist()) > MAX_WORKBOOK_BYTES:
-            limit = f"{MAX_WORKBOOK_BYTES >> 20} MiB"
-            raise BenchError(f"{file_name} unzips to over the limit of {limit}. Save it as CSV.")
         file.seek(0)
         self._values = CalamineWorkbook.from_filelike(file)
         self.sheets = {
@@ -76,23 +113,11 @@ class _Workbook:
             for sheet in self._values.sheets_metadata
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
-        links = self._elements("xl/_rels/workbook.xml.rels", "Relationship")
-        paths = {it["Id"]: posixpath.normpath(posixpath.join("/xl", it["Target"])) for it in links}
-        self._parts = {
-            sheet["name"]: paths[link].lstrip("/")
-            for sheet in self._elements("xl/workbook.xml", "sheet")
-            for key, link in sheet.items()
-            if key.endswith("}id")
-        }
-        self._padded_widths = self._zero_padded_styles()
 
     def rows(self, title: str) -> Iterator[Cells]:
         """A cell that is merged downwards shows in each of its rows."""
         with _reporting_damage(self._name):
-            xml = self._archive.read(self._parts[title])
-            self._refuse_too_large(xml)
-            dropped = self._dropped_cells(xml)
-            del xml
+            dropped = self._dropped_cells(title)
             sheet = self._values.get_sheet_by_name(title)
             grid = sheet.to_python(skip_empty_area=False)
             merges = sheet.merged_cell_ranges or []
@@ -106,19 +131,37 @@ class _Workbook:
         for number, values in enumerate(grid, 1):
             yield number, [_shown(value) for value in values]
 
-    def _refuse_too_large(self, xml: bytes) -> None:
-        """calamine takes memory for every cell up to the furthest, and aborts if it gets none."""
+    def _dropped_cells(self, title: str) -> dict[tuple[int, int], str]:
+        return {}
+
+
+class _Xlsx(_Workbook):
+    """Three things that calamine drops are looked up in the file's XML.
+
+    An error such as #REF!, or a formula with no saved result, must not pass for unlabelled gold.
+    And an id that shows as 007 is not the id 7.
+    """
+
+    def __init__(self, file: IO[bytes], file_name: str, archive: zipfile.ZipFile) -> None:
+        super().__init__(file, file_name)
+        self._archive = archive
+        links = self._elements("xl/_rels/workbook.xml.rels", "Relationship")
+        paths = {it["Id"]: posixpath.normpath(posixpath.join("/xl", it["Target"])) for it in links}
+        self._parts = {
+            sheet["name"]: paths[link].lstrip("/")
+            for sheet in self._elements("xl/workbook.xml", "sheet")
+            for key, link in sheet.items()
+            if key.endswith("}id")
+        }
+        self._padded_widths = self._zero_padded_styles()
+
+    def _dropped_cells(self, title: str) -> dict[tuple[int, int], str]:
+        xml = self._archive.read(self._parts[title])
         last_rows: defaultdict[bytes, int] = defaultdict(int)
         for letters, row in map(re.Match.groups, _FILLED.finditer(xml)):
             last_rows[letters] = max(last_rows[letters], int(row))
         columns = max(map(_column, last_rows), default=0) + 1
-        if columns * max(last_rows.values(), default=0) > MAX_SHEET_CELLS:
-            raise BenchError(
-                f"{self._name} has a sheet that spans over the limit of {MAX_SHEET_CELLS:,} cells. "
-                "Clear any stray cell far from the table, or save the sheet as CSV."
-            )
-
-    def _dropped_cells(self, xml: bytes) -> dict[tuple[int, int], str]:
+        _refuse_too_many_cells(columns * max(last_rows.values(), default=0), self._name)
         if not (self._padded_widths or b't="e"' in xml or _FORMULA.search(xml)):
             return {}
         dropped = {}
@@ -185,5 +228,5 @@ def _reporting_damage(file_name: str) -> Iterator[None]:
         raise
     except BaseException:  # a panic in calamine is no Exception
         raise BenchError(
-            f"{file_name} is damaged, or is not an xlsx workbook. Save it again as xlsx or CSV."
+            f"{file_name} is damaged, needs a password, or is no workbook. Save it as xlsx or CSV."
         ) from None

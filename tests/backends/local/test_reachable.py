@@ -9,7 +9,7 @@ import torch
 from in_process_arms import model_inputs, opened
 
 from bench.answers import picked
-from bench.prompt.record import record_message, record_values, to_json
+from bench.prompt.record import Record, to_json
 from bench.questions import Choice, Request
 from bench.settings import TaskSettings
 from bench.tasks import load_task, without_regex
@@ -66,8 +66,8 @@ def steered(backend, prompt, text):
 def reached(backend, question, index):
     request = Request(state="-", questions={"q": question})
     if backend.arm.method == "json":
-        prompt = backend.renderer.chat(record_message(request))
-        text = f'{{"q": {to_json(record_values(question)[index])}}}'
+        prompt = backend.renderer.record(request)
+        text = f'{{"q": {to_json(Record(request.questions).values("q")[index])}}}'
     else:
         prompt = backend.renderer.render(request)["q"]
         text = prompt.spellings[index]

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from llguidance import LLMatcher
 
 from bench.errors import RequestRefusedError
-from bench.questions import Choice, Noul, Regex, Request, Score
+from bench.prompt.record import Record
+from bench.questions import Choice, Noul, Regex, Score
 from bench_backends.shared.grammars import record_language, to_gbnf, to_regex
 from bench_backends.shared.language import inside_json_string, one_of, parse_pattern
 
@@ -75,7 +76,7 @@ def test_a_record_is_json_on_one_line():
         "level": Score(criteria=["low", "high"]),
         "quote": Regex(pattern=".+"),
     }
-    regex = to_regex(record_language(Request(state="", questions=questions)))
+    regex = to_regex(record_language(Record(questions)))
     record = {'a "b"': "x\n退", "yes": False, "level": 1, "quote": 'say "\\"'}
     assert re.fullmatch(regex, json.dumps(record, ensure_ascii=False))
     for wrong in ({"level": 2}, {"yes": "false"}, {"quote": ""}, {"more": 1}):

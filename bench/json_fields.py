@@ -24,6 +24,19 @@ def items(value: object, *path: str | int) -> list[object]:
     return found if isinstance(found, list) else []
 
 
+def message_text(content: object) -> str | None:
+    """A chat message's content, which is text or a list of parts."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else None
+    texts = [part if isinstance(part, str) else dig(part, "text") for part in content]
+    kept = [
+        text
+        for text, part in zip(texts, content, strict=True)
+        if isinstance(text, str) and dig(part, "type") not in ("thinking", "reasoning")
+    ]
+    return "\n".join(kept) if kept else None
+
+
 def count(value: object, *path: str | int) -> int | None:
     """The token count at `path`, or None where it is not reported."""
     found = finite(dig(value, *path))

@@ -1,0 +1,41 @@
+"""The answers that a log holds, as an arm."""
+
+from bench.answers import from_option
+from bench.backend import Arm, Description, Plugin, Reply
+from bench.errors import BenchError, CaseError
+from bench.questions import Case, Request
+
+
+class Recorded:
+    def __init__(self, arm: Arm) -> None:
+        self._model = arm.keys.get("model")
+
+    def describe(self) -> Description:
+        return Description(model=self._model)
+
+    def replay(self, case: Case) -> Reply:
+        recorded, asked = case.recorded, case.request.questions
+        if recorded is None or recorded.error:
+            raise CaseError(recorded.error if recorded else "the log holds no reply to this call")
+        return Reply(
+            answers={name: from_option(asked[name], recorded.options[name]) for name in asked},
+            prompt_tokens=recorded.prompt_tokens,
+            generated_tokens=recorded.generated_tokens,
+        )
+
+    def answer(self, request: Request) -> Reply:
+        raise BenchError("recorded answers only the cases of a log, in `bench run`.")
+
+    def forget(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+PLUGIN = Plugin(
+    summary="The replies in the log that is the task; nothing is called",
+    methods={"replay": "unknown"},
+    open=Recorded,
+    replays=True,
+)

@@ -1,0 +1,114 @@
+"""From settings to arms that are ready to open, and to the cases that they can fairly be asked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bench.arms import arms_of
+from bench.backend import Arm, find_plugin
+from bench.errors import BenchError
+from bench.examples import with_examples
+from bench.hashing import hash_state
+from bench.prompt.wording import read_system_prompt
+from bench.settings import Settings
+from bench.tasks import Task, without_regex
+from bench.tasks.faults import listed
+from bench.tasks.files.questions_file import QuestionsFile, given_questions, read_questions
+from bench.tasks.loading import chosen, whole_task
+
+
+def task_and_arms(
+    settings: Settings, *, cases: object = None, questions: object = None
+) -> tuple[Task, list[Arm]]:
+    """A program may give the `cases` and the `questions` themselves, in place of their files."""
+    arms_of(settings)  # a misspelt arm should not wait for a download
+    task = whole_task(settings, cases, None if questions is None else given_questions(questions))
+    asked = QuestionsFile({name: it for name, it in task.questions.items() if it})
+    arms = [replace(arm, schema=task.schema) for arm in arms_of(settings, task.order)]
+    arms = with_examples(arms, settings, task.shared if task.shared.questions else asked)
+    return chosen(_unseen(task, arms), settings), arms
+
+
+def arm_to_answer(settings: Settings, questions: object = None) -> Arm:
+    """For `serve`, `ask` and `load`, where questions serve only to read examples and records."""
+    (arm,) = arms_of(settings)
+    if find_plugin(arm.backend).replays:
+        raise BenchError(f"{arm.backend} answers only the cases of a log, in `bench run`.")
+    shared = read_questions(settings.questions) if questions is None else given_questions(questions)
+    (arm,) = with_examples([arm], settings, shared)
+    return replace(arm, schema=shared.schema.source if shared.schema else None)
+
+
+def _unseen(task: Task, arms: Sequence[Arm]) -> Task:
+    """No arm is scored on a case that any of them was shown with its answers."""
+    shown = {hash_state(example.state) for arm in arms for example in arm.shown_examples}
+    fix = "Give --examples a file of other cases, or take only some of them with --shots."
+    return _without_states(task, shown, "are also examples", fix)
+
+
+def _without_states(task: Task, hashes: set[str], reason: str, fix: str) -> Task:
+    if not hashes:
+        return task
+    kept = [case for case in task.cases if hash_state(case.request.state) not in hashes]
+    if not kept:
+        raise BenchError(f"All the cases of {task.name} {reason}, so none is left to score. {fix}")
+    if len(kept) == len(task.cases):
+        return task
+    count = f"{len(task.cases) - len(kept):,} of {len(task.cases):,}"
+    note = f"{count} cases {reason}, and are left out for every arm."
+    return replace(task, cases=kept, notes=(*task.notes, note))
+
+
+def answerable(task: Task, arms: Sequence[Arm]) -> Task:
+    """The task as all of the arms can answer it, with notes on what a reader might not expect."""
+    plugins = [find_plugin(arm.backend) for arm in arms]
+    if any(it.methods[arm.method] == "readout" for it, arm in zip(plugins, arms, strict=True)):
+        task = without_regex(task)
+    if any(plugin.replays for plugin in plugins):
+        task = _replayable(task)
+    prompted = [arm for it, arm in zip(plugins, arms, strict=True) if it.builds_prompt]
+    return replace(task, notes=(*task.notes, *_prompt_notes(task, prompted)))
+
+
+def _replayable(task: Task) -> Task:
+    """A latency that only some answered calls have is no fair sample, and is dropped."""
+    recorded = [case.recorded for case in task.cases if case.recorded]
+    if not recorded:
+        raise BenchError(
+            f"recorded answers from a log of chat calls, and {task.name} holds no replies. "
+            "If it is the input of a batch, give the output as --replies."
+        )
+    timed = {it.latency_ms is not None for it in recorded if it.error is None}
+    if timed != {True, False}:
+        return task
+    cases = [
+        case.model_copy(update={"recorded": logged.model_copy(update={"latency_ms": None})})
+        if (logged := case.recorded)
+        else case
+        for case in task.cases
+    ]
+    note = "Only some calls of the log have a latency, so none is used."
+    return replace(task, cases=cases, notes=(*task.notes, note))
+
+
+def _prompt_notes(task: Task, arms: Sequence[Arm]) -> list[str]:
+    systems = {
+        arm.label: read_system_prompt(arm.system).strip() if arm.system else None
+        for arm in arms
+        if "fitted" not in arm.keys
+    }
+    notes = []
+    others = [label for label, text in systems.items() if text not in task.system_prompts]
+    if task.system_prompts and others:
+        notes.append(
+            f"The log holds a system prompt that is not used by {', '.join(others)}. "
+            "To use it, give its file as --system."
+        )
+    records = (arm for arm in arms if arm.method in ("json", "record") and arm.system)
+    for arm in (arm for arm in records if find_plugin(arm.backend).shared_prompt):
+        text = (systems[arm.label] or "").casefold()
+        if unnamed := [it for it in task.questions if it.rpartition(".")[2].casefold() not in text]:
+            notes.append(
+                f"With a system prompt, {arm.label} adds no question of its own, and yours does "
+                f"not name {listed(unnamed)}."
+            )
+    return notes
