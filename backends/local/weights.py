@@ -21,6 +21,7 @@ from safetensors import safe_open
 
 from bench.backend import Arm, Description
 from bench.errors import BenchError
+from bench.json_fields import dig
 from bench.prompt import load_tokenizer
 
 from ..shared.keys import flag
@@ -50,6 +51,7 @@ class _Recipe:
     dtype: torch.dtype
     kernel: str
     packed_for_threads: int | None
+    layers: int | None
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,17 @@ class Weights:
         return replace(self.description, versions=versions)
 
 
-def load_weights(arm: Arm, auto_class: str = "AutoModelForCausalLM") -> Weights:
-    return model_thread.submit(_shared_weights, arm, auto_class).result()
+def load_weights(
+    arm: Arm, auto_class: str = "AutoModelForCausalLM", layers: int | None = None
+) -> Weights:
+    """With `layers`, only so many of the model's first layers are loaded."""
+    return model_thread.submit(_shared_weights, arm, auto_class, layers).result()
 
 
-def _shared_weights(arm: Arm, auto_class: str) -> Weights:
+def _shared_weights(arm: Arm, auto_class: str, layers: int | None) -> Weights:
     device = _device(arm.device)
     files = load_tokenizer(arm.model, arm.revision)
+    _check_quantisation(arm.model, files.config)
     dtype = _dtype(arm.dtype, device, files.config.get("model_type", ""))
     threads = arm.threads or default_threads()
     torch.set_num_threads(threads)
@@ -98,6 +104,7 @@ def _shared_weights(arm: Arm, auto_class: str) -> Weights:
         dtype,
         kernel,
         packed_for,
+        layers,
     )
     model = _loaded.get(recipe)
     if model is None:
@@ -112,6 +119,22 @@ def _shared_weights(arm: Arm, auto_class: str) -> Weights:
     )
     warnings, tips = _warnings(arm, description), _tips(description)
     return Weights(model, threads, replace(description, warnings=list(warnings), tips=list(tips)))
+
+
+def _check_quantisation(name: str, config: dict[str, Any]) -> None:
+    """transformers passes over a method that it doesn't know, and reads its weights as plain."""
+    settings = config.get("quantization_config") or config.get("quantization")
+    if not settings:
+        return
+    from transformers.quantizers.auto import AutoHfQuantizer
+
+    method = dig(settings, "quant_method")
+    is_named = method or dig(settings, "load_in_4bit") or dig(settings, "load_in_8bit")
+    if not is_named or not AutoHfQuantizer.supports_quant_method(settings):
+        raise BenchError(
+            f"The model {name} is quantised in a way that transformers can't read "
+            f"(quant_method: {method}). Use its plain weights, or run it on a server."
+        )
 
 
 def _kernel(arm: Arm, device: torch.device, dtype: torch.dtype) -> str:
@@ -188,7 +211,6 @@ def _load(recipe: _Recipe) -> Any:
     transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
-    loader = getattr(transformers, recipe.auto_class)
     device, dtype = recipe.device, recipe.dtype
     name = os.path.expanduser(recipe.name)  # noqa: PTH111 (a hub id is no path)
     source = {"revision": recipe.revision, "trust_remote_code": recipe.trust_remote_code}
@@ -197,10 +219,14 @@ def _load(recipe: _Recipe) -> Any:
     smaller = "Use a smaller model, or --dtype bfloat16."
     try:
         config = transformers.AutoConfig.from_pretrained(name, **source)
+        if recipe.layers:
+            _keep_first_layers(config.get_text_config(), recipe.layers)
+        loader = _loader(recipe.auto_class, config)
         if device.type == "cpu" and _parameters(config, recipe) * dtype.itemsize > _free_bytes():
             raise MemoryError
+        changed = {"config": config} if recipe.layers else {}
         with _caught_log() as report, patch("transformers.modeling_utils.safe_open", _unmapped):
-            model = loader.from_pretrained(name, dtype=dtype, **source, **placement)
+            model = loader.from_pretrained(name, dtype=dtype, **source, **placement, **changed)
         model.eval().requires_grad_(False)
     except (MemoryError, torch.OutOfMemoryError):
         raise BenchError(f"Too little memory on {device} for {recipe.name}. {smaller}") from None
@@ -216,6 +242,24 @@ def _load(recipe: _Recipe) -> Any:
         fix = "Give --model a whole checkpoint."
         raise BenchError(f"The model {recipe.name} has no weights for {missing[1]}. {fix}")
     return model
+
+
+def _loader(auto_class: str, config: Any) -> Any:
+    """Some multimodal checkpoints have no class for text alone. Theirs takes text as well."""
+    is_multimodal_only = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    if is_multimodal_only and auto_class == "AutoModelForCausalLM":
+        return transformers.AutoModelForImageTextToText
+    return getattr(transformers, auto_class)
+
+
+def _keep_first_layers(config: Any, layers: int) -> None:
+    for name, value in list(vars(config).items()):
+        if "layer" in name and isinstance(value, list) and len(value) == config.num_hidden_layers:
+            setattr(config, name, value[:layers])
+    config.num_hidden_layers = layers
 
 
 def _unmapped(file: str, **options: Any) -> Any:
@@ -238,7 +282,7 @@ def _caught_log() -> Iterator[StringIO]:
 def _parameters(config: Any, recipe: _Recipe) -> int:
     """Counted before loading, since Linux kills a process that takes too much memory."""
     with torch.device("meta"):
-        empty = transformers.AutoModelForCausalLM.from_config(
+        empty = _loader("AutoModelForCausalLM", config).from_config(
             deepcopy(config), trust_remote_code=recipe.trust_remote_code
         )
     return int(empty.num_parameters())

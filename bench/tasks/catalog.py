@@ -23,11 +23,18 @@ class Entry:
 
     @property
     def folder(self) -> Path:
-        return _DATASETS / self.name.removesuffix("-dev")
+        return _DATASETS / self.name.removesuffix("-dev").removesuffix("-train")
+
+    @property
+    def file(self) -> Path:
+        """A built-in task's cases, or the list of a public set's upstream files."""
+        own = ["train.jsonl", "train.toml"] if self.name.endswith("-train") else []
+        files = (self.folder / name for name in (*own, "cases.jsonl", "sources.toml"))
+        return next(filter(Path.exists, files))
 
     @property
     def built_in(self) -> bool:
-        return (self.folder / "cases.jsonl").exists()
+        return self.file.suffix == ".jsonl"
 
 
 @cache

@@ -71,7 +71,7 @@ def _named_task(entry: Entry, source: TaskSettings) -> Task:
 def _built_in_cases(entry: Entry) -> list[Case]:
     questions = entry.folder / "questions.yaml"
     files = TaskSettings(
-        task=str(entry.folder / "cases.jsonl"),
+        task=str(entry.file),
         questions=questions if questions.exists() else None,
     )
     return read_task_file(files).cases

@@ -25,7 +25,11 @@ _Wording = dict[str, Any]
 _Rows = list[tuple[str, str, dict[str, Gold]]]
 """Each case's id, state and gold."""
 
-_SNIPS_SLUR = ("PlayMusic", 39)
+_SNIPS_SLURS = {
+    "validate_PlayMusic.json": 39,
+    "train_RateBook.json": 247,
+    "train_SearchScreeningEvent.json": 199,
+}
 _SNIPS_DEV_EVERY = 5
 _CEBAB_ASPECTS = ("food", "service", "ambiance", "noise")
 _CONTRACT_MAX_CHARS = 6_000
@@ -38,37 +42,47 @@ _CONTRACT_ANSWERS = {
 
 def public_cases(entry: Entry) -> list[Case]:
     wording = yaml.safe_load((entry.folder / "questions.yaml").read_bytes())
-    wording, rows = _READERS[entry.name](upstream_files(entry.folder), wording)
+    wording, rows = _READERS[entry.name](upstream_files(entry.file), wording)
     questions = parse_questions(wording)
+    is_translated = entry.folder.name == "sib200"
     return [
-        Case(id=case_id, request=Request(state=state, questions=questions), gold=gold)
+        Case(
+            id=case_id,
+            request=Request(state=state, questions=questions),
+            gold=gold,
+            group=case_id.partition("-")[2] if is_translated else None,
+        )
         for case_id, state, gold in rows
     ]
 
 
-def _snips(files: _Files, wording: _Wording, dev: bool) -> tuple[_Wording, _Rows]:
+def _snips(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
+    """The upstream validation files hold both our test split and our dev split."""
     return wording, [
         (f"{intent}-{row}", "".join(piece["text"] for piece in query["data"]), {"intent": intent})
-        for content in files.values()
+        for name, content in files.items()
         for intent, queries in json.loads(content).items()
         for row, query in enumerate(queries)
-        if (row % _SNIPS_DEV_EVERY == 0) == dev and (intent, row) != _SNIPS_SLUR
+        if row != _SNIPS_SLURS.get(name)
+        and (split == "train" or (row % _SNIPS_DEV_EVERY == 0) == (split == "dev"))
     ]
 
 
 def _cebab(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
     with zipfile.ZipFile(io.BytesIO(files["CEBaB-v1.1.zip"])) as archive:
         reviews = json.loads(archive.read(f"CEBaB-v1.1/{split}.json"))
-    # The other rows are edits of these, so they would not be independent samples.
-    originals = [review for review in reviews if review["is_original"]]
-    return wording, [(each["id"], each["description"], _cebab_gold(each)) for each in originals]
+    # Dev and test also hold edits of each review, which would not be independent samples.
+    kept = [review for review in reviews if review["is_original"] or split == "train_exclusive"]
+    return wording, [(each["id"], each["description"], _cebab_gold(each)) for each in kept]
 
 
 def _cebab_gold(review: dict[str, Any]) -> dict[str, Gold]:
-    stars = int(review["review_majority"])
-    gold: dict[str, Gold] = {"stars": stars - 1}
-    if stars != 3:
-        gold["enjoyed"] = stars > 3
+    gold: dict[str, Gold] = {}
+    if review["review_majority"] != "no majority":
+        stars = int(review["review_majority"])
+        gold["stars"] = stars - 1
+        if stars != 3:
+            gold["enjoyed"] = stars > 3
     for aspect in _CEBAB_ASPECTS:
         label = review[f"{aspect}_aspect_majority"].lower()
         if label in ("positive", "negative", "unknown"):
@@ -76,11 +90,11 @@ def _cebab_gold(review: dict[str, Any]) -> dict[str, Gold]:
     return gold
 
 
-def _banking77(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
+def _banking77(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
     intent = {**wording["intent"], "criteria": dict.fromkeys(json.loads(files["categories.json"]))}
     return {"intent": intent}, [
         (str(number), row["text"], {"intent": row["category"]})
-        for number, row in enumerate(_table(files["test.csv"]))
+        for number, row in enumerate(_table(files[f"{split}.csv"]))
     ]
 
 
@@ -135,14 +149,19 @@ def _sentence(text: str) -> str:
 
 
 _READERS: dict[str, Callable[[_Files, _Wording], tuple[_Wording, _Rows]]] = {
-    "snips": partial(_snips, dev=False),
-    "snips-dev": partial(_snips, dev=True),
+    "snips": partial(_snips, split="test"),
+    "snips-dev": partial(_snips, split="dev"),
+    "snips-train": partial(_snips, split="train"),
     "cebab": partial(_cebab, split="test"),
     "cebab-dev": partial(_cebab, split="dev"),
-    "banking77": _banking77,
+    "cebab-train": partial(_cebab, split="train_exclusive"),
+    "banking77": partial(_banking77, split="test"),
+    "banking77-train": partial(_banking77, split="train"),
     "nlupp": _nlupp,
+    "nlupp-train": _nlupp,
     "contractnli": _contractnli,
     "sib200": _sib200,
+    "sib200-train": _sib200,
 }
 
 
@@ -150,13 +169,13 @@ _TIMEOUT_S = 30
 
 
 def upstream_files(recipe: Path) -> dict[str, bytes]:
-    """The contents, by name, of the files in the `sources.toml` of a set's folder."""
-    sources = tomllib.loads((recipe / "sources.toml").read_text(encoding="utf-8"))
+    """The contents, by name, of the files that `recipe` lists. Its folder names their set."""
+    sources = tomllib.loads(recipe.read_text(encoding="utf-8"))
     mirror = os.environ.get("BENCH_DATA_DIR")
     return {
-        name: _mirrored(Path(mirror, recipe.name, name), **source)
+        name: _mirrored(Path(mirror, recipe.parent.name, name), **source)
         if mirror
-        else _downloaded(f"{recipe.name}/{name}", **source)
+        else _downloaded(f"{recipe.parent.name}/{name}", **source)
         for name, source in sources.items()
     }
 

@@ -34,7 +34,7 @@ def load(monkeypatch):
 
 def test_snips_holds_out_a_fifth_and_leaves_out_the_slur(load):
     queries = [{"data": [{"text": "play "}, {"text": str(row)}]} for row in range(50)]
-    files = {"music.json": {"PlayMusic": queries}}
+    files = {"validate_PlayMusic.json": {"PlayMusic": queries}}
     reported, dev = (
         {state for _, state, _ in parts(load(it, files))} for it in ("snips", "snips-dev")
     )
@@ -95,6 +95,7 @@ def test_contractnli_keeps_the_short_contracts(load):
 def test_sib200_names_the_language_in_each_id(load):
     files = {"deu_Latn.test.tsv": b'index_id\tcategory\ttext\n7\ttravel\t"Ein ""Zug"""\n'}
     assert parts(load("sib200", files)) == [("deu_Latn-7", 'Ein "Zug"', {"topic": "travel"})]
+    assert load("sib200-train", files).cases[0].group == "7"
 
 
 @pytest.mark.skipif(not os.environ.get("BENCH_DATA_DIR"), reason="BENCH_DATA_DIR holds no copies")
@@ -120,10 +121,10 @@ def upstream(tmp_path, monkeypatch):
     monkeypatch.delenv("BENCH_DATA_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
-    recipe = tmp_path / "set"
-    recipe.mkdir()
+    recipe = tmp_path / "set" / "sources.toml"
+    recipe.parent.mkdir()
     url, sha256 = f"http://127.0.0.1:{server.server_port}/f", hashlib.sha256(b"data").hexdigest()
-    (recipe / "sources.toml").write_text(f'["a/f"]\nurl = "{url}"\nsha256 = "{sha256}"\n')
+    recipe.write_text(f'["a/f"]\nurl = "{url}"\nsha256 = "{sha256}"\n')
     yield recipe, replies
     server.shutdown()
     server.server_close()
