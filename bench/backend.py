@@ -116,6 +116,8 @@ class Reply:
     """HTTP requests, retries included."""
     wait_ms: float | None = None
     """Time spent queueing for the engine."""
+    client_cpu_ms: float | None = None
+    """CPU time that this process spent on the HTTP requests."""
     first_token_ms: float | None = None
     """From the call of `answer` to the first generated token."""
     cold: bool | None = None

@@ -1,7 +1,9 @@
 """Keeping keys and states' text out of rows and messages."""
 
+import html
 import json
 import re
+from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
@@ -71,19 +73,30 @@ def without_state(message: str, state: object) -> str:
 
 def redact(message: str, *, keys: Iterable[str] = (), state: object = "") -> str:
     """One short, printable line without `keys` or the text of `state`, even if quoted in part."""
-    message = message[:_READ_CHARS]
+    shown = without_state(without_keys(message[:_READ_CHARS], keys), state)
+    return "".join(char if char.isprintable() else " " for char in shown)
+
+
+def without_keys(text: str, keys: Iterable[str]) -> str:
     hidden: set[int] = set()
-    for key in keys:
-        for form in {key, json.dumps(key)[1:-1], quote(key, safe="")}:
-            width = min(_KEY_RUN, len(form))
-            for start in range(len(message) - width + 1):
-                if message[start : start + width] in form:
-                    hidden.update(range(start, start + width))
-    shown = "".join(
-        character if at not in hidden else "" if at - 1 in hidden else HIDDEN
-        for at, character in enumerate(message)
+    for form in {form for key in keys for form in _forms(key)}:
+        width = min(_KEY_RUN, len(form))
+        for start in range(len(text) - width + 1):
+            if text[start : start + width] in form:
+                hidden.update(range(start, start + width))
+    return "".join(
+        char if at not in hidden else "" if at - 1 in hidden else HIDDEN
+        for at, char in enumerate(text)
     )
-    return "".join(c if c.isprintable() else " " for c in without_state(shown, state))
+
+
+def _forms(key: str) -> Iterator[str]:
+    yield from (key, json.dumps(key)[1:-1], quote(key, safe=""), html.escape(key))
+    if len(key) >= _KEY_RUN:
+        raw = key.encode()
+        yield from (raw.hex(), raw.hex().upper())
+        for offset in range(3):  # base64 depends on how much stands before the key
+            yield from (encode(raw[offset:]).decode() for encode in (b64encode, urlsafe_b64encode))
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -67,7 +67,10 @@ class Encoder:
             states = output[0] if isinstance(output, tuple) else output
             # The opening says nothing of the state, and its first token's numbers are huge.
             units = torch.nn.functional.normalize(states[:, len(self._opening) :].float(), dim=-1)
-            own = (row[: length - len(self._opening)] for row, length in zip(units, lengths, strict=True))
+            own = (
+                row[: length - len(self._opening)]
+                for row, length in zip(units, lengths, strict=True)
+            )
             pools.append(torch.stack([torch.cat([it.mean(0), it.amax(0)]) for it in own]))
 
         with ExitStack() as hooks:

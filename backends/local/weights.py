@@ -23,6 +23,7 @@ from bench.backend import Arm, Description
 from bench.errors import BenchError
 from bench.json_fields import dig
 from bench.prompt import load_tokenizer
+from bench.prompt.tokenizer import refuse_adapter
 
 from ..shared.keys import flag
 from .kernels import KERNELS, Kernel, fastest_kernel, has_bfloat16_instructions, usable_kernels
@@ -88,6 +89,7 @@ def load_weights(
 def _shared_weights(arm: Arm, auto_class: str, layers: int | None) -> Weights:
     device = _device(arm.device)
     files = load_tokenizer(arm.model, arm.revision)
+    refuse_adapter(arm.model, files.folder)
     _check_quantisation(arm.model, files.config)
     dtype = _dtype(arm.dtype, device, files.config.get("model_type", ""))
     threads = arm.threads or default_threads()

@@ -1,28 +1,36 @@
 """An arm on a chat-completions API."""
 
 import json
+import logging
+import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 
 from bench.answers import Answer
 from bench.backend import Arm, Description, Exchange, Reply
-from bench.errors import CaseError
-from bench.json_fields import count, dig, started_cold, total
+from bench.errors import BenchError, CaseError, RequestRefusedError
+from bench.json_fields import count, dig, items, message_text, started_cold, total
 from bench.prompt import Message
 from bench.prompt.record import Record
 from bench.questions import Request
 
-from ..remote.client import Client, Response
+from ..remote.client import Client, Response, longest_wait_ms
 from ..remote.endpoint import Endpoint
 from ..remote.opening import PROBE, PROBE_MESSAGE, choose_model, ignored_constraint
 from ..shared.scoring import closed_questions
-from .wire import Body, RequestWriter, content, read_letters
+from .habits import PLAIN_DECODING, THINKING_SWITCHES, CutDetector, seen_in, thinks, wrote_one_token
+from .wire import LIMIT_NAMES, Body, RequestWriter, content, read_letters
 
 _ROUTE = "/chat/completions"
 _TAKE_SALTS = ("sglang", "vllm")
 """By `owned_by` in their model lists. Other APIs refuse a field that they do not know."""
 
 _PROBE_TOKENS = 256
+_LONG_ANSWER = Message(user="Count from one to twenty, in words.")
+
+log = logging.getLogger("bench")
 
 
 class ChatBackend:
@@ -31,19 +39,25 @@ class ChatBackend:
         self._writer = RequestWriter(arm)
         self._client = Client(Endpoint.for_arm(arm))
         self._base = _base(self._client.endpoint)
+        self._warnings: dict[str, None] = {}
+        self._is_described = False
         self.forget()
         with self._client.starting():
             self._round_trip_ms = self._client.round_trip_ms(f"{self._base}/models")
             self._model = choose_model(self._client, f"{self._base}/models", arm)
-            self._probe()
+            reply = self._probe()
+            least_tokens = count(reply, "usage", "prompt_tokens") or 0
+            self._cuts = CutDetector(least_tokens, self._ask_ollama())
 
     def describe(self) -> Description:
-        controlled = bool(self._cache_fields())
+        self._is_described = True
+        cold = self._arm.cache == "cold"
+        replays = [] if self._cache_fields() else self._client.replay_warnings(cold)
         return Description(
             model=self._client.redact(self._model.weights or self._model.name),
             url=self._client.endpoint.shown(),
             round_trip_ms=self._round_trip_ms,
-            warnings=[] if controlled else self._client.replay_warnings(self._arm.cache == "cold"),
+            warnings=[*replays, *self._warnings],
         )
 
     def answer(self, request: Request) -> Reply:
@@ -51,7 +65,7 @@ class ChatBackend:
             bodies, responses, answers = self._read_out(request)
         else:
             bodies = [self._writer.record(request)]
-            responses = self._post(bodies, request)
+            responses = self._ask(bodies, request)
             answers = self._writer.read_record(request, content(responses[0].body))
         usages = [dig(response.body, "usage") for response in responses]
         cached = [count(usage, "prompt_tokens_details", "cached_tokens") for usage in usages]
@@ -61,8 +75,10 @@ class ChatBackend:
             cached_tokens=total(cached),
             generated_tokens=total([count(usage, "completion_tokens") for usage in usages]),
             requests=sum(response.requests for response in responses),
+            wait_ms=longest_wait_ms(responses),
+            client_cpu_ms=sum(response.cpu_ms for response in responses),
             cold=started_cold(cached) if self._arm.cache == "cold" else None,
-            exchanges=list(map(_exchange, bodies, responses)) if self._arm.transcript else [],
+            exchanges=list(map(self._exchange, bodies, responses)) if self._arm.transcript else [],
         )
 
     def forget(self) -> None:
@@ -73,7 +89,7 @@ class ChatBackend:
 
     def _read_out(self, request: Request) -> tuple[list[Body], list[Response], dict[str, Answer]]:
         bodies, letters = zip(*self._writer.letters(request), strict=True)
-        responses = self._post(bodies, request)
+        responses = self._ask(bodies, request)
         answers = {
             name: read_letters(question, own, response.body)
             for (name, question), own, response in zip(
@@ -81,6 +97,22 @@ class ChatBackend:
             )
         }
         return list(bodies), responses, answers
+
+    def _ask(self, bodies: Sequence[Body], request: Request) -> list[Response]:
+        def count_for(body: Body) -> int | None:
+            limit = {name: 1 for name in LIMIT_NAMES if name in body}
+            with suppress(CaseError):
+                return count(self._post([body | limit], request)[0].body, "usage", "prompt_tokens")
+            return None
+
+        responses = self._post(bodies, request)
+        for body, response in zip(bodies, responses, strict=True):
+            self._cuts.check(body, response.body, count_for)
+            for warning in seen_in(response.body):
+                if self._is_described and warning not in self._warnings:
+                    log.warning("%s: %s", self._arm.label, warning)
+                self._warnings[warning] = None
+        return responses
 
     def _post(self, bodies: Sequence[Body], request: Request) -> list[Response]:
         common = {"model": self._model.name, **self._cache_fields()}
@@ -93,20 +125,89 @@ class ChatBackend:
             return {"cache_salt": secrets.token_hex(16) if cold else self._salt}
         return {"cache_prompt": False} if cold and self._model.owner == "llamacpp" else {}
 
-    def _probe(self) -> None:
-        if self._arm.method == "readout":
-            [response] = self._post([self._writer.letters(PROBE)[0][0]], PROBE)
-            if not dig(response.body, "choices", 0, "logprobs", "content", 0, "top_logprobs"):
-                raise CaseError("it gave no top_logprobs, so use the method json")
-        elif self._writer.sends_schema:
-            message, record = Message(user=PROBE_MESSAGE), Record(PROBE.questions)
-            body = self._writer.constrained(message, record.json_schema(), _PROBE_TOKENS)
-            [response] = self._post([body], PROBE)
-            text = dig(response.body, "choices", 0, "message", "content") or content(response.body)
+    def _exchange(self, body: Body, response: Response) -> Exchange:
+        choice = dig(response.body, "choices", 0)
+        output = dig(choice, "logprobs", "content", 0) or dig(choice, "message", "content")
+        prompt = "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in body["messages"])
+        text = output if isinstance(output, str) else json.dumps(output)
+        return Exchange(prompt, self._client.without_keys(text))
+
+    def _probe(self) -> object:
+        """Settle the fields that this server needs, and see that it can do the method."""
+        if self._arm.method == "json" and not self._writer.sends_schema:
+            self._writer.defaults = PLAIN_DECODING.get(self._model.owner, {})
+            return None
+        reply = self._first_accepted()
+        if thinks(reply):
+            reply = self._without_thinking() or reply
+        choice = dig(reply, "choices", 0)
+        if self._arm.method == "json":
             try:
-                record.parse(str(text))
+                Record(PROBE.questions).parse(content(reply))
             except CaseError:
+                if not message_text(dig(choice, "message", "content")) or thinks(reply):
+                    raise
                 raise ignored_constraint(self._client.endpoint) from None
+        elif not dig(choice, "logprobs", "content", 0, "top_logprobs"):
+            raise CaseError("it gave no top_logprobs, so use the method json")
+        if self._writer.sets_limit and not (
+            self._arm.method == "readout" and wrote_one_token(reply)
+        ):
+            self._find_limit()
+        return reply
+
+    def _send_probe(self) -> object:
+        body = self._writer.first_token(_LONG_ANSWER)
+        if self._arm.method == "json":
+            schema = Record(PROBE.questions).json_schema()
+            body = self._writer.constrained(Message(user=PROBE_MESSAGE), schema, _PROBE_TOKENS)
+        return self._post([body], PROBE)[0].body
+
+    def _first_accepted(self) -> object:
+        plain, refusals = PLAIN_DECODING.get(self._model.owner), []
+        for defaults, limit_name in product([plain, {}] if plain else [{}], LIMIT_NAMES):
+            self._writer.defaults, self._writer.limit_name = defaults, limit_name
+            try:
+                return self._send_probe()
+            except RequestRefusedError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def _without_thinking(self) -> object:
+        before = self._writer.defaults
+        for switch in THINKING_SWITCHES:
+            self._writer.defaults = before | switch
+            with suppress(CaseError):
+                if not thinks(reply := self._send_probe()):
+                    return reply
+        self._writer.defaults = before
+        return None
+
+    def _find_limit(self) -> None:
+        accepted = self._writer.limit_name
+        for name in dict.fromkeys([accepted, *LIMIT_NAMES]):
+            self._writer.limit_name = name
+            with suppress(CaseError):
+                [response] = self._post([self._writer.first_token(_LONG_ANSWER)], PROBE)
+                if wrote_one_token(response.body):
+                    return
+        self._writer.limit_name = accepted
+        if self._arm.method == "readout":
+            self._warnings["the server obeys no limit of tokens, so this readout generates."] = None
+
+    def _ask_ollama(self) -> list[int]:
+        """Its contexts' sizes. Its chat route can't switch a model's own penalty off."""
+        root, contexts = self._client.endpoint.root, []
+        if self._model.owner == "library":
+            loaded = items(self._client.look_up(f"{root}/api/ps"), "models")
+            contexts = [size for model in loaded if (size := count(model, "context_length"))]
+            with suppress(BenchError):
+                card = self._client.post(f"{root}/api/show", {"model": self._model.name}).body
+                penalty = re.search(r"repeat_penalty +([\d.]+)", str(dig(card, "parameters")))
+                if penalty and not re.fullmatch(r"1(\.0*)?", penalty[1]):
+                    fix = "Put PARAMETER repeat_penalty 1 in its Modelfile."
+                    self._warnings[f"the model has a repetition penalty. {fix}"] = None
+        return contexts
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
@@ -123,10 +224,3 @@ def _base(endpoint: Endpoint) -> str:
     """`url=` is a bare host, a base URL as OpenAI's clients take it, or the route itself."""
     path = endpoint.url.path.rstrip("/")
     return path.removesuffix(_ROUTE) if path else "/v1"
-
-
-def _exchange(body: Body, response: Response) -> Exchange:
-    choice = dig(response.body, "choices", 0)
-    output = dig(choice, "logprobs", "content", 0) or dig(choice, "message", "content")
-    prompt = "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in body["messages"])
-    return Exchange(prompt, output if isinstance(output, str) else json.dumps(output))

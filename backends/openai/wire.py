@@ -9,7 +9,7 @@ from typing import Any
 from bench.answers import Answer, finite, from_option, from_probabilities
 from bench.backend import Arm
 from bench.errors import BenchError, CaseError, RequestRefusedError
-from bench.json_fields import dig, items
+from bench.json_fields import dig, items, message_text
 from bench.prompt import Message, Renderer, Wording
 from bench.prompt.record import Record
 from bench.questions import Closed, Regex, Request, Score
@@ -26,6 +26,9 @@ Body = dict[str, Any]
 _TOP_LOGPROBS = 20
 """The most that OpenAI's API gives."""
 
+LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
+"""Some servers ignore the first, and some refuse the second."""
+
 _LETTER_ONLY = "Answer with the letter only."
 _SPARE_TOKENS = 256
 """For white space, which a schema leaves free."""
@@ -36,6 +39,9 @@ class RequestWriter:
         self._arm = arm
         self._extra = _json_object(arm, "body") or {}
         self.schema = _json_object(arm, "schema")
+        self.limit_name = LIMIT_NAMES[0]
+        self.defaults: Body = {}
+        """Further fields for every request, which the user's own overrule."""
         if arm.method == "readout" and self.schema is not None:
             raise BenchError(f"{arm.label}: schema= is for the method json.")
         if self._extra.get("stream") or "messages" in self._extra:
@@ -55,6 +61,11 @@ class RequestWriter:
     def sends_schema(self) -> bool:
         """A user's `body=` may take the constraint away."""
         return "response_format" not in self._extra
+
+    @property
+    def sets_limit(self) -> bool:
+        is_ours = not any(name in self._extra for name in LIMIT_NAMES)
+        return is_ours and (self._arm.method == "readout" or not self.own_record)
 
     @property
     def own_record(self) -> bool:
@@ -81,8 +92,12 @@ class RequestWriter:
         return self._wording.record(request).parse(text)
 
     def constrained(self, message: Message, schema: Body, max_tokens: int | None) -> Body:
-        fields = {"max_completion_tokens": max_tokens, "response_format": _response_format(schema)}
-        return self._body(message, fields)
+        return self._body(message, max_tokens, {"response_format": _response_format(schema)})
+
+    def first_token(self, message: Message) -> Body:
+        is_readout = self._arm.method == "readout"
+        fields = {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if is_readout else {}
+        return self._body(message, 1, fields)
 
     def letters(self, request: Request) -> list[tuple[Body, tuple[str, ...]]]:
         """For each question, a request and the letters of its options."""
@@ -96,16 +111,15 @@ class RequestWriter:
             message = self._wording.write(request.state, question, name)
             if message.prefix:  # a chat API cannot start the answer for the model
                 message = _without_prefix(message)
-            fields = {"max_completion_tokens": 1, "logprobs": True, "top_logprobs": _TOP_LOGPROBS}
-            body = self._body(message, fields)
-            written.append((body, tuple(text.strip() for text in message.spellings)))
+            spellings = tuple(text.strip() for text in message.spellings)
+            written.append((self.first_token(message), spellings))
         return written
 
-    def _body(self, message: Message, fields: Body) -> Body:
+    def _body(self, message: Message, max_tokens: int | None, fields: Body) -> Body:
         messages = [{"role": role, "content": text} for role, text in message.turns]
-        if "max_tokens" in self._extra:  # the older name for the same limit
-            fields = fields | {"max_completion_tokens": None}
-        body = {"messages": messages, "temperature": 0, **fields, **self._extra}
+        if not any(name in self._extra for name in LIMIT_NAMES):
+            fields = {self.limit_name: max_tokens, **fields}
+        body = {"messages": messages, "temperature": 0, **fields, **self.defaults, **self._extra}
         return {key: value for key, value in body.items() if value is not None}
 
     def _portable_schema(self, request: Request) -> Body:
@@ -156,11 +170,11 @@ def content(reply: object) -> str:
     choice = dig(reply, "choices", 0)
     _check_not_refused(choice)
     if dig(choice, "finish_reason") == "length":
-        raise CaseError("the reply was cut off; raise max_completion_tokens with body=")
-    text = dig(choice, "message", "content")
-    if not isinstance(text, str):
+        raise CaseError("the reply was cut off; raise its limit of tokens with body=")
+    text = message_text(dig(choice, "message", "content"))
+    if text is None:
         raise CaseError("invalid reply: it holds no message")
-    return text
+    return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
 
 
 def _read_own_record(request: Request, text: str, schema: Schema | None) -> dict[str, Answer]:

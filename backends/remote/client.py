@@ -1,30 +1,30 @@
-"""JSON over pooled connections, with every failure turned into a cause that a user can act on."""
+"""JSON over HTTP, with every failure turned into a cause that a user can act on."""
 
 import json
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
-from time import monotonic, perf_counter, sleep
+from time import perf_counter, sleep, thread_time
+from urllib.request import getproxies
 
 import httpx
 
 from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench.json_fields import dig
-from bench.secrets import redact
+from bench.secrets import redact, without_keys
 
+from .connections import Connections, Received
 from .endpoint import Endpoint
 
-MAX_REPLY_BYTES = 64 * 2**20
-_CONNECT_TIMEOUT_S = 10
-_KEEP_ALIVE_S = 120
-"""Long enough that a connection outlasts the other arms' turns."""
+MAX_IN_FLIGHT = 256
+"""Of the requests that an arm's cases send together. Each takes a thread and a connection."""
 
-_MAX_TOGETHER = 64
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 8
 _REFUSALS = (400, 413, 422)
@@ -39,17 +39,18 @@ class Response:
     body: object
     requests: int
     """Retries included."""
+    cpu_ms: float
+    """What this process spent on it."""
+    wait_ms: float | None = None
+    """For a free thread, if it was one of several."""
 
 
-@dataclass(frozen=True)
-class _Received:
-    status: int
-    headers: httpx.Headers
-    content: bytes
+def longest_wait_ms(responses: Sequence[Response]) -> float | None:
+    return max((it.wait_ms for it in responses if it.wait_ms is not None), default=None)
 
 
 class Client:
-    """Safe to share between threads. It follows no redirect, so requests go only where named."""
+    """Safe to share between threads."""
 
     _open_by_server: Counter[object] = Counter()  # noqa: RUF012
 
@@ -57,16 +58,8 @@ class Client:
         self.endpoint = endpoint
         self._secrets = endpoint.secrets()
         self._served_paths: set[str] = set()
-        self._http = httpx.Client(
-            headers=endpoint.headers(endpoint.key()),
-            timeout=httpx.Timeout(
-                endpoint.timeout_s, connect=min(endpoint.timeout_s, _CONNECT_TIMEOUT_S)
-            ),
-            limits=httpx.Limits(
-                max_connections=None, max_keepalive_connections=None, keepalive_expiry=_KEEP_ALIVE_S
-            ),
-            trust_env=not endpoint.is_loopback,  # a proxy cannot reach this machine's loopback
-        )
+        self._connections = Connections(endpoint)
+        self._senders = ThreadPoolExecutor(MAX_IN_FLIGHT, "bench-http")
         self._open_by_server[endpoint.server] += 1
 
     @property
@@ -76,6 +69,7 @@ class Client:
 
     def post(self, path: str, body: object, state: object = "") -> Response:
         """`state` is kept out of error messages, should the server repeat it."""
+        started_cpu_s = thread_time()
         content = json.dumps(body, separators=(",", ":")).encode()
         tries = 0
         while True:
@@ -83,32 +77,45 @@ class Client:
             may_retry = tries <= self.endpoint.retries
             wait_s = min(_FIRST_BACKOFF_S * 2 ** min(tries - 1, 10), _MAX_BACKOFF_S)
             try:
-                received = self._send("POST", path, content)
+                received = self._connections.send("POST", path, content)
             except httpx.HTTPError as error:
                 if not may_retry:
                     raise self._transport_error(error) from None
             else:
-                if received.status == 200:
+                status = received.status
+                if status == 200:
+                    reply = _parsed(received.content)
+                    status = _status_within(reply)
+                if status == 200:
                     self._served_paths.add(path)
-                    return Response(_parsed(received.content), tries)
+                    return Response(reply, tries, (thread_time() - started_cpu_s) * 1000)
                 asked_s = retry_after_s(received.headers)
                 wait_s = wait_s if asked_s is None else asked_s
                 worth_waiting = (asked_s or 0) <= self.endpoint.timeout_s
-                if not (may_retry and worth_waiting and _is_passing(received.status)):
-                    raise self._status_error(path, received, state)
+                if not (may_retry and worth_waiting and _is_passing(status)):
+                    raise self._status_error(path, status, received, state)
             sleep(wait_s)
 
     def post_together(self, path: str, bodies: Sequence[object], state: object) -> list[Response]:
         """After a failure, what is not yet sent stays unsent."""
         if len(bodies) == 1:
             return [self.post(path, bodies[0], state)]
-        with ThreadPoolExecutor(min(len(bodies), _MAX_TOGETHER)) as pool:
-            return list(pool.map(lambda body: self.post(path, body, state), bodies))
+        queued_s = perf_counter()
+
+        def post(body: object) -> Response:
+            wait_ms = (perf_counter() - queued_s) * 1000
+            return replace(self.post(path, body, state), wait_ms=wait_ms)
+
+        sent = [self._senders.submit(post, body) for body in bodies]
+        try:
+            return [each.result() for each in sent]
+        finally:  # what is in flight must not slow the next case down
+            wait([each for each in sent if not each.cancel()])
 
     def look_up(self, path: str) -> object:
         """What the server says of itself at `path`, or None if it does not say."""
         try:
-            received = self._send("GET", path)
+            received = self._connections.send("GET", path)
             return _parsed(received.content) if received.status == 200 else None
         except httpx.HTTPError as error:
             raise BenchError(self._unreachable(error)) from None
@@ -138,6 +145,9 @@ class Client:
     def redact(self, message: str, state: object = "") -> str:
         return redact(message, keys=self._secrets, state=state)
 
+    def without_keys(self, text: str) -> str:
+        return without_keys(text, self._secrets)
+
     @contextmanager
     def starting(self) -> Iterator[None]:
         """Around the first checks: what fails there would fail every case, so it ends the run."""
@@ -151,23 +161,10 @@ class Client:
             raise
 
     def close(self) -> None:
-        if not self._http.is_closed:
+        if not self._connections.closed.is_set():
             self._open_by_server[self.endpoint.server] -= 1
-            self._http.close()
-
-    def _send(self, method: str, path: str, content: bytes | None = None) -> _Received:
-        # httpx limits each read, so a server that trickles needs a deadline on the whole.
-        deadline = monotonic() + self.endpoint.timeout_s
-        body = bytearray()
-        url = self.endpoint.url.copy_with(path=path)
-        with self._http.stream(method, url, content=content) as response:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    raise CaseError(f"invalid reply: it is over {MAX_REPLY_BYTES >> 20} MiB")
-                if monotonic() > deadline:
-                    raise httpx.ReadTimeout("")
-        return _Received(response.status_code, response.headers, bytes(body))
+            self._senders.shutdown(wait=False, cancel_futures=True)
+            self._connections.close()
 
     def _transport_error(self, error: httpx.HTTPError) -> BenchError:
         if isinstance(error, httpx.ConnectError | httpx.ProxyError):
@@ -180,14 +177,19 @@ class Client:
 
     def _unreachable(self, error: httpx.HTTPError) -> str:
         cause = "timed out" if isinstance(error, httpx.TimeoutException) else str(error)
+        is_proxied = not self.endpoint.is_loopback and getproxies().keys() - {"no"}
+        proxy = " or the proxy in the environment" if is_proxied else ""
         return (
             f"{self.endpoint.label}: no answer from {self.endpoint.shown()} "
-            f"({self.redact(cause)}). Start the server, or correct url=."
+            f"({self.redact(cause)}). Start the server, or correct url={proxy}."
         )
 
-    def _status_error(self, path: str, received: _Received, state: object) -> BenchError:
-        status, endpoint = received.status, self.endpoint
-        said = f"HTTP {status}: {self.redact(error_message(received.content), state)}"
+    def _status_error(
+        self, path: str, status: int, received: Received, state: object
+    ) -> BenchError:
+        endpoint = self.endpoint
+        what = f"HTTP {status}" if status == received.status else "an error inside HTTP 200"
+        said = f"{what}: {self.redact(error_message(received.content), state)}"
         said = said.removesuffix(": ")
         where = f"{endpoint.label}: {endpoint.shown(path)}"
         # Once a path has worked, these statuses are about the one request and not the set-up.
@@ -201,6 +203,31 @@ class Client:
         if 300 <= status < 400 and unproven:
             return BenchError(f"{where} redirects (HTTP {status}). Give the final address as url=.")
         return RequestRefusedError(said) if status in _REFUSALS else CaseError(said)
+
+
+_STATUS_BY_WORD = {
+    "rate_limit": 429,
+    "resource_exhausted": 429,
+    "authentication": 401,
+    "invalid_api_key": 401,
+    "invalid": 400,
+    "badrequest": 400,
+    "context_length": 400,
+}
+
+
+def _status_within(reply: object) -> int:
+    """A gateway that has sent 200 before its model fails can only say so in the body."""
+    error = dig(reply, "choices", 0, "error")
+    if not any(dig(reply, key) for key in ("choices", "answers", "result")):
+        error = reply if dig(reply, "object") == "error" else dig(reply, "error")
+    if not error:
+        return 200
+    names = [dig(each, key) for each in (error, reply) for key in ("code", "status", "status_code")]
+    words = " ".join(str(name).lower() for name in (*names, dig(error, "type")))
+    if stated := re.search(r"\b[45]\d\d\b", words):
+        return int(stated[0])
+    return next((status for word, status in _STATUS_BY_WORD.items() if word in words), 500)
 
 
 def _is_passing(status: int) -> bool:
@@ -217,6 +244,7 @@ def _parsed(content: bytes) -> object:
 _MESSAGE_PLACES: list[tuple[str | int, ...]] = [
     ("error", "message"),
     ("error",),
+    ("choices", 0, "error", "message"),
     ("errors", 0, "message"),
     ("message",),
     ("detail", "message"),
@@ -228,13 +256,13 @@ _MESSAGE_PLACES: list[tuple[str | int, ...]] = [
 def error_message(body: bytes) -> str:
     text = body.decode(errors="replace")
     try:
-        return message_in(json.loads(text))
+        return message_in(json.loads(text)) or text
     except (ValueError, RecursionError):
         return text
 
 
 def message_in(reply: object) -> str:
-    """Only the message: the rest of an error reply often repeats the request."""
+    """Only the message, since the rest of an error reply often repeats the request."""
     found = (dig(reply, *place) for place in [(), *_MESSAGE_PLACES])
     return next((message for message in found if isinstance(message, str)), "")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from base64 import b64encode
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
@@ -98,6 +99,8 @@ class Endpoint:
 
     def secrets(self) -> list[str]:
         in_url = [self.url.password or self.url.username, *self.url.params.values()]
+        if self.url.userinfo:  # as the Authorization header holds it
+            in_url.append(b64encode(f"{self.url.username}:{self.url.password}".encode()).decode())
         return [secret for secret in (self.key(), *in_url) if secret]
 
     def headers(self, key: str | None) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What an arm finds out of its server first: the model, and that constraints are enforced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.backend import Arm
 from bench.errors import BenchError
@@ -29,7 +29,8 @@ def choose_model(client: Client, models_path: str, arm: Arm) -> ServedModel:
     if "served_model" not in arm.keys and len(listed) == 1:
         return listed[0]
     name = arm.keys.get("served_model", arm.model)
-    return next((model for model in listed if model.name == name), ServedModel(name))
+    cards = (model for model in listed if model.name in (name, f"{name}:latest"))  # as Ollama lists
+    return replace(next(cards, ServedModel(name)), name=name)
 
 
 def _text(value: object) -> str | None:

@@ -15,7 +15,7 @@ from bench.prompt import Message, Renderer
 from bench.questions import Request
 
 from ..shared.language import one_of
-from .client import Client, NoSuchRouteError
+from .client import Client, NoSuchRouteError, Response
 from .endpoint import Endpoint
 from .jobs import Generate, Job, JobMaker, Outcome, Part, Prefill, ReadNext, token_ids
 from .opening import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
@@ -32,7 +32,13 @@ class Work:
     state: object = ""
     done: list[tuple[Job, Outcome]] = field(default_factory=list)
     requests: int = 0
+    cpu_ms: float = 0
     wait_ms: float | None = None
+
+    def count(self, response: Response) -> object:
+        self.requests += response.requests
+        self.cpu_ms += response.cpu_ms
+        return response.body
 
 
 class TokenServerBackend(ABC):
@@ -96,9 +102,10 @@ class TokenServerBackend(ABC):
             generated_tokens=total([_generated_tokens(outcome) for outcome in every]),
             generated_ids=self._generated_ids(parts, outcomes),
             requests=work.requests,
+            client_cpu_ms=work.cpu_ms,
             wait_ms=work.wait_ms,
             cold=started_cold(cached) if self._arm.cache == "cold" else None,
-            exchanges=list(_exchanges(parts, outcomes)) if self._arm.transcript else [],
+            exchanges=list(self._exchanges(parts, outcomes)) if self._arm.transcript else [],
         )
 
     def close(self) -> None:
@@ -106,9 +113,7 @@ class TokenServerBackend(ABC):
 
     def _post(self, path: str, body: object, work: Work | None = None) -> object:
         work = work or Work()
-        response = self._client.post(self._root + path, body, work.state)
-        work.requests += response.requests
-        return response.body
+        return work.count(self._client.post(self._root + path, body, work.state))
 
     def _text(self, value: object) -> str | None:
         """Something that the server says of itself, fit for a row."""
@@ -136,6 +141,14 @@ class TokenServerBackend(ABC):
             if part.question is not None and (ids := own[0].generated_ids)
         }
         return by_question or None
+
+    def _exchanges(
+        self, parts: Sequence[Part], outcomes: Sequence[Sequence[Outcome]]
+    ) -> Iterable[Exchange]:
+        for part, own in zip(parts, outcomes, strict=True):
+            logprobs = [outcome.logprobs for outcome in own if outcome.logprobs]
+            output = f"logprobs {logprobs}" if logprobs else own[0].text
+            yield Exchange(part.prompt.text, self._client.without_keys(output))
 
     def _check_tokenizer(self) -> None:
         tokenizer = self._renderer.tokenizer
@@ -189,12 +202,6 @@ def _computed_tokens(outcome: Outcome) -> int | None:
     if prompt is None or cached is None or new is None:
         return None
     return prompt - cached + max(new - 1, 0)  # the last token is never fed back
-
-
-def _exchanges(parts: Sequence[Part], outcomes: Sequence[Sequence[Outcome]]) -> Iterable[Exchange]:
-    for part, own in zip(parts, outcomes, strict=True):
-        logprobs = [outcome.logprobs for outcome in own if outcome.logprobs]
-        yield Exchange(part.prompt.text, f"logprobs {logprobs}" if logprobs else own[0].text)
 
 
 _SALT_PROBE_TOKENS = 65

@@ -54,7 +54,8 @@ class SystemOneBackend:
             prompt_tokens=tokens_in,
             generated_tokens=tokens_out,
             requests=response.requests,
-            exchanges=[Exchange(*texts)] if texts else [],
+            client_cpu_ms=response.cpu_ms,
+            exchanges=[Exchange(*map(self._client.without_keys, texts))] if texts else [],
         )
 
     def forget(self) -> None:

@@ -1,4 +1,4 @@
-"""A vLLM server, through `/v1/completions`. Written from vLLM 0.35's source."""
+"""A vLLM server, through `/v1/completions`."""
 
 from bench.backend import Plugin
 
@@ -6,7 +6,7 @@ from ..remote.endpoint import HTTP_KEYS
 from .backend import VllmBackend, preview
 
 PLUGIN = Plugin(
-    summary="A vLLM server (not yet tried against a live one)",
+    summary="A vLLM server",
     methods={
         "select": "generation",
         "regex": "generation",

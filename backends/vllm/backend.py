@@ -9,6 +9,7 @@ from bench.json_fields import dig
 from bench.prompt import Renderer
 from bench.questions import Request
 
+from ..remote.client import longest_wait_ms
 from ..remote.endpoint import Endpoint
 from ..remote.jobs import JobMaker, Part, generation_jobs, readout_jobs, record_jobs
 from ..remote.opening import choose_model
@@ -45,9 +46,9 @@ class VllmBackend(SaltedBackend):
         jobs = [job for part in parts for job in part.jobs]
         bodies = [wire.body(job, self._model, salt) for job in jobs]
         responses = self._client.post_together(self._root + _PATH, bodies, work.state)
+        work.wait_ms = longest_wait_ms(responses)
         for job, response in zip(jobs, responses, strict=True):
-            work.requests += response.requests
-            work.done.append((job, wire.outcome(job, response.body)))
+            work.done.append((job, wire.outcome(job, work.count(response))))
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:

@@ -1,10 +1,13 @@
 """What a reader must know before trusting a speed ratio: all that was not equal in the race."""
 
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
 from bench.analysis.matching import CasePair, both_answered, same_prompt
 from bench.results.rows import Run, RunRow
 
+_BUSY_SHARE = 0.3
+_NOTICEABLE_MS = 10
 _SAME_RUN = "Measure both in one run."
 
 # What may differ, how to read it from a run, and how to make it equal.
@@ -49,13 +52,30 @@ def caveats(run: Run, against: Run, cases: Sequence[CasePair]) -> list[str]:
         *_learning(ours, theirs),
         *_learning(theirs, ours),
         *unequal,
-        *engine_warnings(ours),
-        *engine_warnings(theirs),
+        *engine_warnings(run),
+        *engine_warnings(against),
     ]
 
 
-def engine_warnings(row: RunRow) -> list[str]:
-    return [f"{row.label}: {warning}" for warning in row.engine.warnings]
+def engine_warnings(run: Run) -> list[str]:
+    warnings = [*run.header.engine.warnings, *_busy_client(run)]
+    return [f"{run.header.label}: {warning}" for warning in warnings]
+
+
+def _busy_client(run: Run) -> Iterator[str]:
+    """Python runs one thread at a time, so requests in flight together wait for each other."""
+    timed = [(case.client_cpu_ms, case.latency_ms) for case in run.cases]
+    known = [(cpu_ms, whole_ms) for cpu_ms, whole_ms in timed if cpu_ms and whole_ms]
+    if not known:
+        return
+    cpu_ms, whole_ms = map(fmean, zip(*known, strict=True))
+    in_flight = 1 if run.header.settings.rate else min(run.header.parallel, len(known))
+    share = min(1, cpu_ms * in_flight / whole_ms)
+    if share > _BUSY_SHARE and cpu_ms * in_flight > _NOTICEABLE_MS:
+        yield (
+            f"bench's own HTTP client was busy for {share:.0%} of the time, so the server is "
+            "faster than these figures show. Lower --parallel, or ask fewer questions."
+        )
 
 
 def _learning(row: RunRow, other: RunRow) -> Iterator[str]:

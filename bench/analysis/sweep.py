@@ -55,7 +55,7 @@ def summarise_sweep(runs: Sequence[Run]) -> Sweep:
 
 def _point(value: int, runs: Sequence[Run]) -> MeasuredPoint:
     arms = [ArmAtPoint(latency_row(run), _first_token_ms(run)) for run in runs]
-    warnings = [warning for run in runs for warning in engine_warnings(run.header)]
+    warnings = [warning for run in runs for warning in engine_warnings(run)]
     if len(runs) == 1:
         return MeasuredPoint(value, arms, None, warnings)
     first, second, *_ = sorted(

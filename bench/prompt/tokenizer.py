@@ -130,7 +130,19 @@ class Tokenizer:
 @cache
 def load_tokenizer(model: str, revision: str | None = None) -> Tokenizer:
     """Downloads no weights."""
-    return Tokenizer(fetch_model(model, revision, _FILES))
+    folder = fetch_model(model, revision, _FILES)
+    if not (folder / "tokenizer.json").exists():
+        refuse_adapter(model, folder)
+    return Tokenizer(folder)
+
+
+def refuse_adapter(model: str, folder: Path) -> None:
+    """transformers would load its base model, and apply it only if PEFT happens to be there."""
+    if (folder / "adapter_config.json").exists():
+        raise BenchError(
+            f"{model} holds a LoRA adapter, which is no whole model. Merge it into its base "
+            "(PEFT's merge_and_unload), and give --model the folder that you save that in."
+        )
 
 
 def fetch_model(model: str, revision: str | None, patterns: Sequence[str]) -> Path:

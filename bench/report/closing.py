@@ -19,7 +19,7 @@ def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Se
     others = [*runs[1:], *stored]
     notes = [note for run, row in zip(runs, rows, strict=True) for note in _notes(run, row)]
     if not others:
-        notes += engine_warnings(runs[0].header)
+        notes += engine_warnings(runs[0])
     return section(
         "",
         _table(rows),

@@ -118,6 +118,7 @@ class CaseRow(Row):
     latency_ms: float | None
     """None only in a replayed run."""
     wait_ms: float | None = None
+    client_cpu_ms: float | None = None
     first_token_ms: float | None = None
     prompt_hash: str | None = None
     types: dict[str, QuestionType]

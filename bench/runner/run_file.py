@@ -11,7 +11,7 @@ from bench.runner.clients import TimedCall
 
 _REPORTED = (
     *("answers", "prompt_hash", "generated_ids", "forward_passes", "requests", "cold"),
-    *("prompt_tokens", "cached_tokens", "computed_tokens", "generated_tokens"),
+    *("prompt_tokens", "cached_tokens", "computed_tokens", "generated_tokens", "client_cpu_ms"),
 )
 
 

@@ -1,5 +1,6 @@
 """The process that serves: who may reach it, and uvicorn until a signal has drained it."""
 
+import asyncio
 import ctypes
 import hashlib
 import hmac
@@ -12,8 +13,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+import h11
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bench.errors import BenchError
 
@@ -66,9 +69,68 @@ def url_of(listener: socket.socket) -> str:
 _KEEP_ALIVE_S = 75
 
 
+HEAD_TIMEOUT_S = 20
+MAX_CONNECTIONS = 8192
+
+
+class _Connection(H11Protocol):
+    """uvicorn would keep a connection that sends nothing, or a byte now and then, for ever."""
+
+    most: int
+    _quiet_since = 0.0
+    _head_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+        if len(self.connections) > self.most:
+            others = (it for it in self.connections if isinstance(it, _Connection))
+            waiting = (it for it in others if not it._is_being_answered())
+            oldest = min(waiting, key=lambda it: it._quiet_since, default=self)
+            self.connections.discard(oldest)
+            oldest.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.cycle and not self.cycle.response_complete:
+            self._stop_timer()
+        elif not self._head_timer:
+            self._await_head()
+
+    def on_response_complete(self) -> None:
+        self._quiet_since = self.loop.time()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def _is_being_answered(self) -> bool:
+        has_sent_all = self.conn.their_state is not h11.SEND_BODY
+        return bool(self.cycle) and has_sent_all and not self.cycle.response_complete
+
+    def _await_head(self) -> None:
+        self._quiet_since = self.loop.time()
+        self._head_timer = self.loop.call_later(HEAD_TIMEOUT_S, self.transport.abort)
+
+    def _stop_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+        self._head_timer = None
+
+
+def _most_connections() -> int:
+    """Half of the file descriptors. The others are for a burst that is not yet counted."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return min(MAX_CONNECTIONS, limit // 2) if limit > 0 else MAX_CONNECTIONS
+
+
 def create_server(app: FastAPI) -> uvicorn.Server:
+    most = _most_connections()
     config = uvicorn.Config(
         app,
+        http=type("Connection", (_Connection,), {"most": most}),
+        backlog=most // 4,
         log_level="warning",
         access_log=False,
         proxy_headers=False,

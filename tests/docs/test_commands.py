@@ -62,7 +62,9 @@ def project(tmp_path, monkeypatch, tiny_model):
     monkeypatch.syspath_prepend(folder / "examples")
     queries = {"PlayMusic": [{"data": [{"text": f"play song {row}"}]} for row in range(5)]}
     snips = {"music.json": json.dumps(queries).encode()}
-    monkeypatch.setattr(public, "upstream_files", lambda recipe: {"snips": snips}[recipe.parent.name])
+    monkeypatch.setattr(
+        public, "upstream_files", lambda recipe: {"snips": snips}[recipe.parent.name]
+    )
     (tmp_path / "main").mkdir()
     tickets = (ROOT / "datasets/tickets/cases.jsonl").read_text("utf-8").splitlines()[:6]
     with Path("tickets.csv").open("w", newline="", encoding="utf-8") as file:

@@ -1,0 +1,114 @@
+"""What chat servers do unasked, which would make a figure wrong in silence, and how it shows."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+
+from bench.answers import finite
+from bench.errors import RequestRefusedError
+from bench.json_fields import count, dig, items, message_text
+
+from .wire import Body
+
+_NO_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0}
+_THINKING_OFF_IN_TEMPLATE = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+_NO_REASONING = {"reasoning_effort": "none"}
+
+THINKING_SWITCHES: tuple[Body, ...] = (_NO_REASONING, _THINKING_OFF_IN_TEMPLATE)
+
+PLAIN_DECODING: dict[str | None, Body] = {
+    "vllm": {"repetition_penalty": 1, **_NO_PENALTIES, **_THINKING_OFF_IN_TEMPLATE},
+    "sglang": {"repetition_penalty": 1, **_NO_PENALTIES, **_THINKING_OFF_IN_TEMPLATE},
+    "llamacpp": {"repeat_penalty": 1, **_NO_PENALTIES, **_THINKING_OFF_IN_TEMPLATE},
+    "me": {"repeat_penalty": 1},  # llama-cpp-python
+    "organization_owner": {"repeat_penalty": 1},  # LM Studio
+    "library": {**_NO_PENALTIES, **_NO_REASONING},  # Ollama
+}
+"""By `owned_by` in a server's list of models. Other APIs refuse a field that they do not know."""
+
+
+def thinks(reply: object) -> bool:
+    message = dig(reply, "choices", 0, "message")
+    text = message_text(dig(message, "content")) or ""
+    return bool(
+        count(reply, "usage", "completion_tokens_details", "reasoning_tokens")
+        or any(dig(message, key) for key in ("reasoning", "reasoning_content", "thinking"))
+        or any(dig(part, "type") in ("thinking", "reasoning") for part in items(message, "content"))
+        or text.lstrip().startswith("<think>")
+    )
+
+
+def wrote_one_token(reply: object) -> bool:
+    choice = dig(reply, "choices", 0)
+    words = (message_text(dig(choice, "message", "content")) or "").split()
+    tokens = count(reply, "usage", "completion_tokens") or 0
+    return max(tokens, len(items(choice, "logprobs", "content")), len(words)) <= 1
+
+
+def seen_in(reply: object) -> Iterator[str]:
+    if thinks(reply):
+        yield (
+            "the model thinks before it answers, which takes time and changes answers. "
+            "If that is not meant, switch it off with body=."
+        )
+    first = dig(reply, "choices", 0, "logprobs", "content", 0)
+    written, likeliest = (
+        finite(dig(first, "logprob")),
+        finite(dig(first, "top_logprobs", 0, "logprob")),
+    )
+    if written is not None and likeliest is not None and written < likeliest - 0.01:
+        yield (
+            "the server wrote a token that is not its likeliest, so it applies a penalty or "
+            "samples. Switch that off, on the server or with body=."
+        )
+
+
+_PIECE = re.compile(r"[A-Za-z]{1,12}|\d{1,3}|[^\sA-Za-z\d]{1,6}")
+"""Few tokenizers make less than a token of each of these."""
+
+_PADDING_WORDS = 16
+_CONTEXT_UNITS = (256, 1000)
+_NEAR_TOKENS = 4
+
+
+class CutDetector:
+    """A server that cuts a prompt to its context shows that only in its count of tokens.
+
+    A low count alone proves nothing, since some servers leave cached tokens out of it. So a
+    doubtful prompt is sent again, with new words at its start. The count of a whole prompt grows.
+    """
+
+    def __init__(self, least_tokens: int, contexts: Collection[int]) -> None:
+        """`least_tokens` is the count for a very short prompt. `contexts` are any known sizes."""
+        self._least_tokens = least_tokens
+        self._contexts = contexts
+        self._whole_pieces = 0
+
+    def check(self, body: Body, reply: object, count_for: Callable[[Body], int | None]) -> None:
+        tokens = count(reply, "usage", "prompt_tokens")
+        if not tokens or tokens <= self._least_tokens:
+            return
+        pieces = sum(len(_PIECE.findall(turn["content"])) for turn in body["messages"])
+        if pieces <= self._whole_pieces or (tokens >= pieces and not self._is_a_context(tokens)):
+            return
+        longer = count_for(body | {"messages": _padded(body["messages"], pieces)})
+        if longer is not None and longer < tokens + _PADDING_WORDS:
+            raise RequestRefusedError(
+                f"the prompt is too long, and the server cut it to {tokens:,} tokens. Raise its "
+                "context: for Ollama, set OLLAMA_CONTEXT_LENGTH where it starts"
+            )
+        self._whole_pieces = pieces
+
+    def _is_a_context(self, tokens: int) -> bool:
+        nearby = range(tokens - _NEAR_TOKENS, tokens + _NEAR_TOKENS + 1)
+        return any(
+            size in self._contexts or any(size % unit == 0 for unit in _CONTEXT_UNITS)
+            for size in nearby
+        )
+
+
+def _padded(messages: list[Body], mark: int) -> list[Body]:
+    """In the first turn after the system's, since Ollama drops whole turns from there."""
+    first = int(messages[0]["role"] == "system")
+    words = f"{mark} " + "and so " * (_PADDING_WORDS // 2)
+    padded = messages[first] | {"content": words + messages[first]["content"]}
+    return [*messages[:first], padded, *messages[first + 1 :]]
