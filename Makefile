@@ -11,7 +11,7 @@ gguf_of = .engines/$(notdir $(1))-$(or $(2),f16).gguf
 need_gguf = test -f $(2) || $(MAKE) gguf MODEL=$(1) OUT=$(2) TYPE=$(or $(3),f16)
 TEST_GGUF := $(or $(BENCH_TEST_GGUF),$(call gguf_of,$(SMOL)-135M-Instruct))
 
-.PHONY: install run lint test test-engines test-sglang gguf speed study study-docs
+.PHONY: install run lint test test-engines test-granite test-sglang test-vllm gguf speed study study-docs
 
 install: $(VENV)/installed
 
@@ -38,14 +38,19 @@ test-engines: install
 	$(call need_gguf,$(SMOL)-135M-Instruct,$(TEST_GGUF))
 	BENCH_TEST_GGUF=$(abspath $(TEST_GGUF)) scripts/test_engines.sh $(BIN) $(PYTEST_ARGS)
 
-test-sglang: install .engines/sglang/installed
-	scripts/test_sglang.sh $(BIN) .engines/sglang $(PYTEST_ARGS)
+test-granite: install
+	$(BUILD_LLAMA_CPP) --group engines
+	$(BIN)/pytest tests/conformance -m granite -p no_skips $(PYTEST_ARGS)
 
-.engines/sglang/installed: pyproject.toml
+test-sglang test-vllm: test-%: install .engines/%/installed
+	scripts/test_server.sh $(BIN) $* $(PYTEST_ARGS)
+
+.engines/sglang/installed .engines/vllm/installed: .engines/%/installed: pyproject.toml
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(@D)/bin/python -m pip install --quiet --no-compile --group sglang-cpu
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --group sglang
+	$(@D)/bin/python -m pip install --quiet --no-compile --group $*-cpu
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --group $* \
+		$(if $(filter vllm,$*),--editable tests/support/vllm_cpu)
 	touch $@
 
 gguf: install

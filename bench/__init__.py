@@ -18,6 +18,7 @@ __all__ = [
     "Comparison",
     "Decider",
     "Description",
+    "Fit",
     "Noul",
     "Plugin",
     "Regex",
@@ -27,6 +28,7 @@ __all__ = [
     "Score",
     "check",
     "compare",
+    "fit",
     "from_option",
     "from_probabilities",
     "load",
@@ -35,16 +37,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from bench.answers import Answer, from_option, from_probabilities
-    from bench.api import Decider, check, compare, load, run
+    from bench.api import Decider, check, compare, fit, load, run
     from bench.backend import Arm, Backend, Description, Plugin, Reply
     from bench.errors import BenchError, CaseError, RequestRefusedError
-    from bench.outcomes import CheckResult, Comparison
+    from bench.outcomes import CheckResult, Comparison, Fit
     from bench.questions import Choice, Noul, Regex, Request, Score
 else:
     _NAMES_BY_MODULE = {
         "answers": ("Answer", "from_option", "from_probabilities"),
-        "api": ("Decider", "check", "compare", "load", "run"),
-        "outcomes": ("CheckResult", "Comparison"),
+        "api": ("Decider", "check", "compare", "fit", "load", "run"),
+        "outcomes": ("CheckResult", "Comparison", "Fit"),
         "backend": ("Arm", "Backend", "Description", "Plugin", "Reply"),
         "errors": ("BenchError", "CaseError", "RequestRefusedError"),
         "questions": ("Choice", "Noul", "Regex", "Request", "Score"),

@@ -15,36 +15,38 @@ from bench.analysis.verdict import judge, line_up
 from bench.arms import join_spec, split_spec
 from bench.asking import SystemOneReply, ask_backend, open_to_answer, text_request
 from bench.backend import Arm
-from bench.budgets import DEFAULT_DISAGREEMENT, parse_accuracy_drop, parse_budget
+from bench.budgets import DEFAULT_DISAGREEMENT, parse_accuracy_drop, parse_budget, parse_hold_out
 from bench.checking import check_results
 from bench.comparison import compare_arms
 from bench.errors import BenchError
-from bench.outcomes import CheckResult, Comparison, check_result_of, comparison_of
+from bench.outcomes import CheckResult, Comparison, Fit, check_result_of, comparison_of, fit_of
 from bench.questions import Content, Question
 from bench.results.store import Results
 from bench.runner.plan import resumed_settings
 from bench.runner.preparing import arm_to_answer, task_and_arms
-from bench.settings import DEFAULT_RESULTS, ModelSettings, Settings
+from bench.settings import DEFAULT_RESULTS, FIT_SETTINGS, ModelSettings, Settings
 from bench.stored import read_lineup
 
 
 class Decider:
     """An arm that is ready to answer, from `load`. Threads may share it."""
 
-    def __init__(self, arm: Arm) -> None:
+    def __init__(self, arm: Arm, questions: Mapping[str, Question] | None = None) -> None:
         self._backend, self._model = open_to_answer(arm)
+        self._questions = questions or {}
 
     def ask(
-        self, state: Content, questions: Mapping[str, Question | Mapping[str, Any]]
+        self, state: Content, questions: Mapping[str, Question | Mapping[str, Any]] | None = None
     ) -> SystemOneReply:
         """A question is a `Choice`, `Noul`, `Score` or `Regex`, or the same as a dictionary.
 
+        With no `questions`, it asks those that `load` was given, or those of the fitted heads.
         Raises `BenchError` for a malformed request, `RequestRefusedError` for one that the model
         can't take, and `CaseError` when it gets no valid answer.
         """
         wire = {
             name: question.model_dump() if isinstance(question, BaseModel) else question
-            for name, question in questions.items()
+            for name, question in (self._questions if questions is None else questions).items()
         }
         request = text_request({"state": state, "questions": wire}, allow_regex=True)
         return ask_backend(self._backend, request, self._model)
@@ -72,7 +74,7 @@ def load(
     shared = ModelSettings.of(model=model, trust_remote_code=trust_remote_code, **settings)
     file = questions if isinstance(questions, str | PathLike) else None
     given = Settings.of(backend=[backend], parallel=parallel, questions=file, **shared.model_dump())
-    return Decider(arm_to_answer(given, None if file else questions))
+    return Decider(*arm_to_answer(given, None if file else questions))
 
 
 Function = Callable[[dict[str, Any]], object]
@@ -114,6 +116,29 @@ def run(
         raise KeyboardInterrupt
     lineup = line_up([*measured.runs, *measured.stored])
     return comparison_of(lineup, judge(lineup), store, measured.summaries, task)
+
+
+def fit(
+    task: object = "",
+    *,
+    output: str | Path = "fitted",
+    labels: str | None = None,
+    hold_out: str | float | None = None,
+    results: str | Path = DEFAULT_RESULTS,
+    **settings: Any,
+) -> Fit:
+    """`bench fit`. The arguments are named after its flags."""
+    from bench.fitting.fit import fit_heads  # scikit-learn takes a second to import
+
+    if unfit := settings.keys() & Settings.model_fields.keys() - set(FIT_SETTINGS):
+        raise BenchError(f"fit takes no {min(unfit)}.")
+    settings["task"] = task
+    in_code = _take_objects(settings)
+    given, share = Settings.of(**settings), parse_hold_out(hold_out)
+    found = fit_heads(
+        given, Path(output), Results(results), labels=labels, hold_out=share, **in_code
+    )
+    return fit_of(found, Path(output))
 
 
 def _take_objects(settings: dict[str, Any]) -> dict[str, object]:

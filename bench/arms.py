@@ -98,17 +98,19 @@ def _parse_arm(spec: str, shared: Mapping[str, Any]) -> Arm:
         if method not in plugin.methods:
             raise ValueError(unknown_name("method", method, plugin.methods))
         _check_keys(keys, plugin)
-        fields = _checked(_settings_of(keys, shared, plugin))
+        is_fitted = backend == "decision" and "fitted" in keys
+        fields = _checked(_settings_of(keys, shared, plugin, is_fitted))
     except ValueError as fault:
         raise BenchError(f"Arm {head}: {fault}") from None
-    return Arm(backend=backend, method=method, label=keys.get("label", head), keys=keys, **fields)
+    label = keys.get("label", "fitted" if is_fitted else head)
+    return Arm(backend=backend, method=method, label=label, keys=keys, **fields)
 
 
 def _settings_of(
-    keys: Mapping[str, str], shared: Mapping[str, Any], plugin: Plugin
+    keys: Mapping[str, str], shared: Mapping[str, Any], plugin: Plugin, is_fitted: bool
 ) -> dict[str, Any]:
     fields = {**shared, **{key: keys[key] for key in _OVERRIDES if key in keys}}
-    if plugin.builds_prompt and "fitted" not in keys:
+    if plugin.builds_prompt and not is_fitted:
         return fields
     # A plug-in may have a key of its own by one of these names.
     if unfit := [key for key in PROMPT_KEYS if key in keys and key not in plugin.keys]:

@@ -1,17 +1,23 @@
 """The contract between `bench` and an engine, and the look-up of engines by entry point."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from bench.answers import Answer, checked_answers
 from bench.errors import BenchError, CaseError, did_you_mean
 from bench.questions import Case, Content, Request
 from bench.settings import AnswerForm, CacheMode, Order
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 ENTRY_POINT_GROUP = "bench.backends"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -64,6 +70,13 @@ class Arm:
     keys: Mapping[str, str] = field(default_factory=dict)
     """Every `key=value` as the user gave it: the backend's own, and overrides of the above."""
 
+    @property
+    def fitted(self) -> Path | None:
+        """The folder of its heads. Another backend's key of that name is its own affair."""
+        if self.backend != "decision" or "fitted" not in self.keys:
+            return None
+        return Path(os.path.expanduser(self.keys["fitted"]))  # noqa: PTH111 (never raises)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
@@ -76,6 +89,10 @@ class Description:
     threads: int | None = None
     kernel: str | None = None
     """For a transformers model: `onednn`, `mkl` or `torch`, or `stock` if it is not tuned."""
+    fitted_labels: int | None = None
+    """How many labels its heads learned from."""
+    teacher: str | None = None
+    """Whose answers those labels were, unless they were gold."""
     versions: dict[str, str] = field(default_factory=dict)
     url: str | None = None
     """With no credentials in it."""
@@ -181,6 +198,22 @@ class Replaying(Protocol):
     def replay(self, case: Case) -> Reply: ...
 
 
+class Encoder(Protocol):
+    """Turns states into the features that heads are fitted on."""
+
+    def describe(self) -> Description: ...
+
+    def tokens(self, state: Content) -> "NDArray[np.int64]":
+        """Raises `RequestRefusedError` for a state that is too long."""
+        ...
+
+    def encode(
+        self, prompts: "Sequence[NDArray[np.int64]]", advance: Callable[[int], None] = ...
+    ) -> "NDArray[np.float32]":
+        """[depth, prompt, feature]. `advance` is told how many more prompts are done."""
+        ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
     """What an entry point in the group `bench.backends` names. Importing it loads no engine."""
@@ -206,6 +239,8 @@ class Plugin:
     """Whether `open` gives a `Replaying` backend."""
     preview: Callable[[Arm, Request], list[dict[str, object]]] | None = None
     """For `--dry-run`: the HTTP requests of one case (`url`, `headers`, `body`), keys hidden."""
+    open_encoder: Callable[[Arm, Sequence[int]], Encoder] | None = None
+    """For `bench fit`, with the depths that it wants."""
 
     @property
     def builds_prompt(self) -> bool:

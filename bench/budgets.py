@@ -34,6 +34,14 @@ def parse_budget(text: str) -> float:
     return float(written[1]) / 100
 
 
+def parse_hold_out(text: str | float | None) -> float:
+    written = _AMOUNT.fullmatch(str(text or 0))
+    share = float(written[1]) / (100 if written[2] else 1) if written else 1
+    if share >= 1:
+        raise BenchError(f"--hold-out is a percentage such as 20%, not {text!r}.")
+    return share
+
+
 def parse_tolerance(text: str | float) -> float:
     """A bare 10 could mean 10% or ten times, so only a fraction may go without the sign."""
     written = _AMOUNT.fullmatch(str(text))

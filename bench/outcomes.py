@@ -1,20 +1,24 @@
 """What the public functions return: plain figures, which also show as tables in a notebook."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.analysis.explanation import explain_all
+from bench.analysis.fit import FitFigures
 from bench.analysis.matching import picks
 from bench.analysis.regression import Check, exit_status
 from bench.analysis.verdict import Lineup, PairFigures, Verdict
 from bench.answers import probabilities_of
+from bench.arms import join_spec
 from bench.errors import BenchError
 from bench.questions import Case
 from bench.report import tables
 from bench.report.check import checks_document, checks_json
 from bench.report.check import headline as check_headline
 from bench.report.document import Section, Warnings, section
+from bench.report.fit import fit_document, fit_findings, fit_headline, fit_warnings
 from bench.report.page import to_html
 from bench.report.sentences import advice, headline, switch_sentence
 from bench.report.verdict import opening, verdict_json
@@ -95,6 +99,31 @@ class CheckResult:
 
     def _repr_html_(self) -> str:
         return to_html(self._document)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    backend: str
+    """The arm that uses these heads, for `run` and `load`."""
+    figures: dict[str, Any] = field(repr=False)
+    """All that `bench fit --json` prints."""
+    _lines: Sequence[str] = field(repr=False, compare=False)
+    _document: Sequence[Section] = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+    def _repr_html_(self) -> str:
+        return to_html(self._document)
+
+
+def fit_of(found: FitFigures, output: Path) -> Fit:
+    return Fit(
+        backend=join_spec("decision", {"fitted": str(output)}),
+        figures={"output": str(output), **asdict(found)},
+        _lines=[fit_headline(found), *fit_findings(found), *fit_warnings(found)],
+        _document=fit_document(found),
+    )
 
 
 def comparison_of(

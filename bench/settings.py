@@ -185,3 +185,7 @@ NOT_IN_A_PROMPT = {
     *LoadSettings.model_fields,
     *("limit", "seed", "device", "dtype", "threads", "cache", "trust_remote_code"),
 }
+FIT_SETTINGS = (
+    *(name for name in TaskSettings.model_fields if name != "shuffle_options"),
+    *("model", "revision", "device", "dtype", "threads", "trust_remote_code"),
+)

@@ -22,6 +22,7 @@ from_conda_forge() {
 }
 
 from_conda_forge llama-server 'llama.cpp=*=cpu*'
+from_conda_forge ollama 'ollama=*=cpu*'
 from_conda_forge actionlint actionlint
 
 if ! command -v chromium >/dev/null; then

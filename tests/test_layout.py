@@ -62,7 +62,7 @@ def test_analysis_neither_opens_nor_prints():
 
 def test_only_the_terminals_renderer_draws():
     drawing = {file.name for file, name in imports(".") if name.startswith("rich.")}
-    assert drawing == {"terminal.py", "group.py"}  # the second has the progress bar
+    assert drawing == {"terminal.py", "progress.py"}
     printing = {file.name for file, node in nodes("report") if getattr(node, "id", "") == "print"}
     assert not printing
 

@@ -14,7 +14,7 @@ from bench.hashing import hash_token_ids
 from bench.prompt import Prompt, Renderer
 from bench.questions import Request
 
-from ..local.weights import load_weights
+from ..local.weights import Weights, load_weights
 from ..shared.keys import flag, ignored_by_records, whole_number
 from ..shared.scoring import (
     RULES,
@@ -71,8 +71,7 @@ class Decision:
             self._reader = PruningReader(
                 self._reader, arm.method if arm.method in RULES else "branch"
             )
-        max_tokens = whole_number(arm, "batch_tokens", 1024 if model.device.type == "cpu" else 8192)
-        self._batcher = Batcher(self._reader, weights, max_tokens)
+        self._batcher = Batcher(self._reader, weights, batch_tokens(arm, weights))
 
     def describe(self) -> Description:
         description = self._weights.describe()
@@ -218,6 +217,10 @@ class RecordDecision(Decision):
     def forget(self) -> None:
         self._guesses.clear()
         super().forget()
+
+
+def batch_tokens(arm: Arm, weights: Weights) -> int:
+    return whole_number(arm, "batch_tokens", 1024 if weights.description.device == "cpu" else 8192)
 
 
 def temperature_of(arm: Arm) -> float:

@@ -1,20 +1,30 @@
 """Cases that are waiting at the same moment share a forward pass. None ever waits for company."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from threading import Event, Lock
+from typing import Generic, Protocol, TypeVar
 
 from bench.backend import abandoned
 from bench.errors import CaseError
 
 from ..local.threads import model_thread
 from ..local.weights import Weights
-from .reader import Job, Reader, Reading
+
+Job = TypeVar("Job")
+Reading = TypeVar("Reading")
+
+
+class _Reader(Protocol[Job, Reading]):  # type: ignore[misc]
+    def read(self, jobs: Sequence[Job]) -> list[Reading]: ...
+
+    def cost(self, job: Job) -> float: ...
 
 
 @dataclass(eq=False)
-class _Waiting:
+class _Waiting(Generic[Job, Reading]):
     job: Job
     abandoned: Event | None
     since_s: float = field(default_factory=time.perf_counter)
@@ -22,17 +32,17 @@ class _Waiting:
     reading: Future[Reading] = field(default_factory=Future)
 
 
-class Batcher:
-    def __init__(self, reader: Reader, weights: Weights, max_tokens: int) -> None:
+class Batcher(Generic[Job, Reading]):
+    def __init__(self, reader: _Reader[Job, Reading], weights: Weights, max_tokens: int) -> None:
         self._reader = reader
         self._weights = weights
         self._max_tokens = max_tokens
-        self._queue: list[_Waiting] = []
+        self._queue: list[_Waiting[Job, Reading]] = []
         self._lock = Lock()
 
     def read(self, job: Job) -> tuple[Reading, float]:
         """The job's reading, and the milliseconds that it waited for its pass to start."""
-        waiting = _Waiting(job, abandoned.get())
+        waiting = _Waiting[Job, Reading](job, abandoned.get())
         with self._lock:
             self._queue.append(waiting)
         # A turn for each job, and every turn takes the oldest, so that none is left behind.
@@ -53,7 +63,7 @@ class Batcher:
             if cause := self._run([waiting]):
                 waiting.reading.set_exception(CaseError(f"the forward pass failed: {cause}"))
 
-    def _next_batch(self) -> list[_Waiting]:
+    def _next_batch(self) -> list[_Waiting[Job, Reading]]:
         """The oldest job, then the shortest others that fit. Nothing is padded."""
         with self._lock:
             batch, others = self._queue[:1], self._queue[1:]
@@ -67,7 +77,7 @@ class Batcher:
             self._queue = [waiting for waiting in others if waiting not in batch]
         return batch
 
-    def _run(self, batch: list[_Waiting]) -> str | None:
+    def _run(self, batch: list[_Waiting[Job, Reading]]) -> str | None:
         """The cause, if it fails: only its text, since an exception would hold the tensors."""
         try:
             readings = self._reader.read([waiting.job for waiting in batch])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Encoder:
         self._opening = tokenizer.encode_trusted(tokenizer.start_of_text + _OPENING)
         self.weights = load_weights(arm, "AutoModel", max(depths))
         self._layers = _layers_of(self.weights.model, max(depths))
+        self.width: int = 3 * self.weights.model.config.get_text_config().hidden_size
 
     def describe(self) -> Description:
         return self.weights.describe()
@@ -45,39 +47,49 @@ class Encoder:
                 return np.array(ids, np.int64)
         raise RequestRefusedError(f"the state is longer than the model's {limit:,} tokens")
 
-    def encode(self, prompts: Sequence[Ints], done: Callable[[int], None]) -> Features:
-        features = None
+    def text(self, ids: Ints) -> str:
+        return self._tokenizer.decode(ids.tolist())
+
+    def encode(
+        self, prompts: Sequence[Ints], advance: Callable[[int], None] = lambda _: None
+    ) -> Features:
+        """Other work can have the model thread between two batches."""
+        features = np.empty((len(self.depths), len(prompts), self.width), np.float32)
         for batch in batches(prompts):
-            some = self.weights.run(lambda: self.pooled([prompts[at] for at in batch]))  # noqa: B023
-            if features is None:
-                features = np.empty((len(self.depths), len(prompts), some.shape[-1]), np.float32)
-            features[:, batch] = some
-            done(len(batch))
-        assert features is not None
+            features[:, batch] = self.weights.run(
+                partial(self.pooled, [prompts[at] for at in batch])
+            )
+            advance(len(batch))
         return features
 
     def pooled(self, prompts: Sequence[Ints]) -> Features:
-        """[depth, prompt, feature], from one pass. Only the model thread may call it."""
-        model, lengths = self.weights.model, [len(ids) for ids in prompts]
+        """[depth, prompt, feature], from one pass. Only the model thread may call it.
+
+        The first layer's mean and maximum say which words are there. The mean at a depth says
+        more of what they mean.
+        """
+        model, start, lengths = self.weights.model, len(self._opening), list(map(len, prompts))
         # No token sees those after it, so padding on the right needs no mask.
         padded = np.stack([np.pad(ids, (0, max(lengths) - len(ids))) for ids in prompts])
-        pools = []
+        means, maxima = {}, []
 
-        def pool(layer: object, inputs: object, output: Any) -> None:
+        def pool(depth: int, layer: object, inputs: object, output: Any) -> None:
             states = output[0] if isinstance(output, tuple) else output
-            # The opening says nothing of the state, and its first token's numbers are huge.
-            units = torch.nn.functional.normalize(states[:, len(self._opening) :].float(), dim=-1)
-            own = (
-                row[: length - len(self._opening)]
-                for row, length in zip(units, lengths, strict=True)
-            )
-            pools.append(torch.stack([torch.cat([it.mean(0), it.amax(0)]) for it in own]))
+            units = torch.nn.functional.normalize(states.float(), dim=-1)
+            # The opening says nothing of the state, and its first token's numbers are unlike any.
+            own = [row[start:length] for row, length in zip(units, lengths, strict=True)]
+            means[depth] = torch.stack([each.mean(0) for each in own])
+            if depth == 1:
+                maxima.append(torch.stack([each.amax(0) for each in own]))
 
         with ExitStack() as hooks:
-            for depth in self.depths:
-                hooks.enter_context(self._layers[depth - 1].register_forward_hook(pool))
+            for depth in {1, *self.depths}:
+                hooks.enter_context(
+                    self._layers[depth - 1].register_forward_hook(partial(pool, depth))
+                )
             model(input_ids=torch.as_tensor(padded, device=model.device), use_cache=False)
-        return torch.stack(pools).cpu().numpy()
+        by_depth = [torch.cat([means[1], *maxima, means[depth]], dim=1) for depth in self.depths]
+        return torch.stack(by_depth).cpu().numpy()
 
 
 def batches(prompts: Sequence[Ints]) -> Iterator[list[int]]:

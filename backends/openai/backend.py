@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from itertools import product
 
 from bench.answers import Answer
 from bench.backend import Arm, Description, Exchange, Reply
-from bench.errors import BenchError, CaseError, RequestRefusedError
+from bench.errors import CaseError, RequestRefusedError
 from bench.json_fields import count, dig, items, message_text, started_cold, total
 from bench.prompt import Message
 from bench.prompt.record import Record
@@ -20,7 +19,7 @@ from ..remote.client import Client, Response, longest_wait_ms
 from ..remote.endpoint import Endpoint
 from ..remote.opening import PROBE, PROBE_MESSAGE, choose_model, ignored_constraint
 from ..shared.scoring import closed_questions
-from .habits import PLAIN_DECODING, THINKING_SWITCHES, CutDetector, seen_in, thinks, wrote_one_token
+from . import habits
 from .wire import LIMIT_NAMES, Body, RequestWriter, content, read_letters
 
 _ROUTE = "/chat/completions"
@@ -29,6 +28,8 @@ _TAKE_SALTS = ("sglang", "vllm")
 
 _PROBE_TOKENS = 256
 _LONG_ANSWER = Message(user="Count from one to twenty, in words.")
+_REPETITIVE = Message(user="Tell me about the word red, and the colour of a red room.")
+_PENALTY_TOKENS = 32
 
 log = logging.getLogger("bench")
 
@@ -47,7 +48,7 @@ class ChatBackend:
             self._model = choose_model(self._client, f"{self._base}/models", arm)
             reply = self._probe()
             least_tokens = count(reply, "usage", "prompt_tokens") or 0
-            self._cuts = CutDetector(least_tokens, self._ask_ollama())
+            self._cuts = habits.CutDetector(least_tokens, self._ask_ollama())
 
     def describe(self) -> Description:
         self._is_described = True
@@ -108,11 +109,16 @@ class ChatBackend:
         responses = self._post(bodies, request)
         for body, response in zip(bodies, responses, strict=True):
             self._cuts.check(body, response.body, count_for)
-            for warning in seen_in(response.body):
-                if self._is_described and warning not in self._warnings:
-                    log.warning("%s: %s", self._arm.label, warning)
-                self._warnings[warning] = None
+            if habits.thinks(response.body):
+                self._warn(habits.THINKING)
+            if self._arm.method == "readout" and habits.passed_over_the_likeliest(response.body):
+                self._warn(habits.PENALTY)
         return responses
+
+    def _warn(self, warning: str) -> None:
+        if self._is_described and warning not in self._warnings:  # too late for the run's row
+            log.warning("%s: %s", self._arm.label, warning)
+        self._warnings[warning] = None
 
     def _post(self, bodies: Sequence[Body], request: Request) -> list[Response]:
         common = {"model": self._model.name, **self._cache_fields()}
@@ -135,23 +141,23 @@ class ChatBackend:
     def _probe(self) -> object:
         """Settle the fields that this server needs, and see that it can do the method."""
         if self._arm.method == "json" and not self._writer.sends_schema:
-            self._writer.defaults = PLAIN_DECODING.get(self._model.owner, {})
+            self._writer.defaults = habits.PLAIN_DECODING.get(self._model.owner, {})
             return None
         reply = self._first_accepted()
-        if thinks(reply):
+        if habits.thinks(reply):
             reply = self._without_thinking() or reply
         choice = dig(reply, "choices", 0)
         if self._arm.method == "json":
             try:
                 Record(PROBE.questions).parse(content(reply))
             except CaseError:
-                if not message_text(dig(choice, "message", "content")) or thinks(reply):
+                if not message_text(dig(choice, "message", "content")) or habits.thinks(reply):
                     raise
                 raise ignored_constraint(self._client.endpoint) from None
         elif not dig(choice, "logprobs", "content", 0, "top_logprobs"):
             raise CaseError("it gave no top_logprobs, so use the method json")
         if self._writer.sets_limit and not (
-            self._arm.method == "readout" and wrote_one_token(reply)
+            self._arm.method == "readout" and habits.wrote_one_token(reply)
         ):
             self._find_limit()
         return reply
@@ -164,7 +170,7 @@ class ChatBackend:
         return self._post([body], PROBE)[0].body
 
     def _first_accepted(self) -> object:
-        plain, refusals = PLAIN_DECODING.get(self._model.owner), []
+        plain, refusals = habits.PLAIN_DECODING.get(self._model.owner), []
         for defaults, limit_name in product([plain, {}] if plain else [{}], LIMIT_NAMES):
             self._writer.defaults, self._writer.limit_name = defaults, limit_name
             try:
@@ -175,10 +181,10 @@ class ChatBackend:
 
     def _without_thinking(self) -> object:
         before = self._writer.defaults
-        for switch in THINKING_SWITCHES:
+        for switch in habits.THINKING_SWITCHES:
             self._writer.defaults = before | switch
             with suppress(CaseError):
-                if not thinks(reply := self._send_probe()):
+                if not habits.thinks(reply := self._send_probe()):
                     return reply
         self._writer.defaults = before
         return None
@@ -189,25 +195,23 @@ class ChatBackend:
             self._writer.limit_name = name
             with suppress(CaseError):
                 [response] = self._post([self._writer.first_token(_LONG_ANSWER)], PROBE)
-                if wrote_one_token(response.body):
+                if habits.wrote_one_token(response.body):
                     return
         self._writer.limit_name = accepted
         if self._arm.method == "readout":
-            self._warnings["the server obeys no limit of tokens, so this readout generates."] = None
+            self._warn("the server obeys no limit of tokens, so this readout generates.")
 
     def _ask_ollama(self) -> list[int]:
-        """Its contexts' sizes. Its chat route can't switch a model's own penalty off."""
-        root, contexts = self._client.endpoint.root, []
-        if self._model.owner == "library":
-            loaded = items(self._client.look_up(f"{root}/api/ps"), "models")
-            contexts = [size for model in loaded if (size := count(model, "context_length"))]
-            with suppress(BenchError):
-                card = self._client.post(f"{root}/api/show", {"model": self._model.name}).body
-                penalty = re.search(r"repeat_penalty +([\d.]+)", str(dig(card, "parameters")))
-                if penalty and not re.fullmatch(r"1(\.0*)?", penalty[1]):
-                    fix = "Put PARAMETER repeat_penalty 1 in its Modelfile."
-                    self._warnings[f"the model has a repetition penalty. {fix}"] = None
-        return contexts
+        """Its contexts' sizes. Its chat route can't switch its repetition penalty off."""
+        if self._model.owner != "library":
+            return []
+        fields = {self._writer.limit_name: _PENALTY_TOKENS, "logprobs": True, "top_logprobs": 1}
+        with suppress(CaseError):
+            [response] = self._post([self._writer.first_token(_REPETITIVE) | fields], PROBE)
+            if habits.passed_over_the_likeliest(response.body):
+                self._warn(habits.PENALTY)
+        loaded = items(self._client.look_up(f"{self._client.endpoint.root}/api/ps"), "models")
+        return [size for model in loaded if (size := count(model, "context_length"))]
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:

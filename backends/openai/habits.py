@@ -1,7 +1,7 @@
 """What chat servers do unasked, which would make a figure wrong in silence, and how it shows."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from bench.answers import finite
 from bench.errors import RequestRefusedError
@@ -44,22 +44,23 @@ def wrote_one_token(reply: object) -> bool:
     return max(tokens, len(items(choice, "logprobs", "content")), len(words)) <= 1
 
 
-def seen_in(reply: object) -> Iterator[str]:
-    if thinks(reply):
-        yield (
-            "the model thinks before it answers, which takes time and changes answers. "
-            "If that is not meant, switch it off with body=."
-        )
-    first = dig(reply, "choices", 0, "logprobs", "content", 0)
-    written, likeliest = (
-        finite(dig(first, "logprob")),
-        finite(dig(first, "top_logprobs", 0, "logprob")),
+THINKING = (
+    "the model thinks before it answers, which takes time and changes answers. "
+    "If that is not meant, switch it off with body=."
+)
+PENALTY = (
+    "the server does not always write the likeliest token, as when it has a repetition penalty. "
+    "Switch that off with body=, or for Ollama with PARAMETER repeat_penalty 1 in a Modelfile."
+)
+
+
+def passed_over_the_likeliest(reply: object) -> bool:
+    """It shows only where log-probabilities were asked for. A constraint does it too."""
+    pairs = (
+        (finite(dig(token, "logprob")), finite(dig(token, "top_logprobs", 0, "logprob")))
+        for token in items(reply, "choices", 0, "logprobs", "content")
     )
-    if written is not None and likeliest is not None and written < likeliest - 0.01:
-        yield (
-            "the server wrote a token that is not its likeliest, so it applies a penalty or "
-            "samples. Switch that off, on the server or with body=."
-        )
+    return any(own is not None and top is not None and own < top - 0.01 for own, top in pairs)
 
 
 _PIECE = re.compile(r"[A-Za-z]{1,12}|\d{1,3}|[^\sA-Za-z\d]{1,6}")

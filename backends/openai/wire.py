@@ -88,7 +88,7 @@ class RequestWriter:
 
     def read_record(self, request: Request, text: str) -> dict[str, Answer]:
         if self.own_record:
-            return _read_own_record(request, text, self._wording.schema)
+            return read_own_record(request, text, self._wording.schema)
         return self._wording.record(request).parse(text)
 
     def constrained(self, message: Message, schema: Body, max_tokens: int | None) -> Body:
@@ -177,7 +177,7 @@ def content(reply: object) -> str:
     return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
 
 
-def _read_own_record(request: Request, text: str, schema: Schema | None) -> dict[str, Answer]:
+def read_own_record(request: Request, text: str, schema: Schema | None = None) -> dict[str, Answer]:
     """A record in the user's own schema, where a score of 4 on levels "1" to "5" means "4"."""
     try:
         record = json.loads(text)

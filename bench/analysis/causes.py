@@ -59,7 +59,7 @@ def rule_of(header: RunRow) -> str | None:
     """The scoring rule that an arm's answers should follow, if it has one."""
     if header.method_kind == "generation":
         return None if header.method == "json" else "greedy"
-    if header.method_kind != "readout":
+    if header.method_kind != "readout" or header.engine.fitted_labels:
         return None
     if header.method in _SCORING_RULES:
         return header.method
@@ -129,6 +129,7 @@ class Cause(StrEnum):
     EARLY_STOP = "early stop"
     SPELLINGS = "other spellings"
     EARLIER_FIELD = "earlier field"
+    FITTED = "fitted head"
     UNEXPLAINED = "unexplained"
 
 
@@ -174,7 +175,8 @@ def _explain(pair: AnswerPair, ours: RunRow, theirs: RunRow, witnesses: Witnesse
         rounding = max(_ROUNDING.get(arm.engine.dtype or "", 0) for arm in (ours, theirs))
         # A wide margin comes after the evidence, so that it hides no sharper cause.
         finding = (
-            _different_input(one, other)
+            _fitted(one, other)
+            or _different_input(one, other)
             or _earlier_field(one, other, pair.question)
             or _tie(own)
             or _shown(row, one, other, rounding)
@@ -215,6 +217,13 @@ def _own_contest(one: _Side, other: _Side, question: str) -> Contest | None:
         if one.option in shares and other.option in shares
     ]
     return min(contests, key=lambda each: each.gap, default=None)
+
+
+def _fitted(one: _Side, other: _Side) -> _Finding | None:
+    for header in (one.header, other.header):
+        if labels := header.engine.fitted_labels:
+            return Cause.FITTED, f"{header.label} follows the {labels:,} labels it learned from"
+    return None
 
 
 def _different_input(one: _Side, other: _Side) -> _Finding | None:

@@ -43,7 +43,10 @@ def caveats(run: Run, against: Run, cases: Sequence[CasePair]) -> list[str]:
         f"{name}: {ours.label} has {one}, {theirs.label} has {other}. {_CONDITIONS[name][1]}"
         for name, (one, other) in _differences(ours, theirs).items()
     ]
-    unequal += _prompt_caveat(cases)
+    if ours.engine.fitted_labels or theirs.engine.fitted_labels:
+        unequal.append("Prompts differ: fitted heads see the state alone.")
+    else:
+        unequal += _prompt_caveat(cases)
     unequal += (note for row in (ours, theirs) for note in _unreported(row))
     if replayed := [row.label for row in (ours, theirs) if row.replayed]:
         unequal = [f"{replayed[0]} is a log of another time, so nothing is known to be equal."]
@@ -80,7 +83,19 @@ def _busy_client(run: Run) -> Iterator[str]:
 
 def _learning(row: RunRow, other: RunRow) -> Iterator[str]:
     """What one arm was told of the task's answers that the other was not."""
-    if row.settings.examples > other.settings.examples and not other.replayed:
+    if (labels := row.engine.fitted_labels) and labels != other.engine.fitted_labels:
+        whose = f" (the answers of {row.engine.teacher})" if row.engine.teacher else ""
+        learned = f"{row.label} learned from {labels:,} labels{whose}"
+        if theirs := other.engine.fitted_labels:
+            yield from [f"{learned}, and {other.label} from {theirs:,}."] * (labels > theirs)
+        elif shown := other.settings.examples:
+            yield f"{learned}, and {other.label} was only shown {shown:,} examples."
+        else:
+            advice = " To give it examples, use --examples with --shots." * (not other.replayed)
+            yield f"{learned}, and {other.label} did not.{advice}"
+    elif other.engine.fitted_labels:
+        return
+    elif row.settings.examples > other.settings.examples and not other.replayed:
         yield (
             f"{row.label} was shown {row.settings.examples:,} examples, and {other.label} "
             f"{other.settings.examples or 'none'}."
@@ -101,7 +116,7 @@ def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[str
         )
     if skipped := run.header.skipped_questions:
         names = ", ".join(skipped[:4]) + f" and {len(skipped) - 4:,} more" * (len(skipped) > 4)
-        yield f"Not asked of either, since a readout can't answer them: {names}."
+        yield f"Not asked of either, since an arm can't answer them: {names}."
     answered = len(both_answered(cases))
     is_timed = all(case.latency_ms is not None for pair in cases[:1] for case in pair)
     if 0 < answered < len(cases) and is_timed:

@@ -11,6 +11,7 @@ import typer
 from bench.cli.ask import ask
 from bench.cli.check import check, export, history
 from bench.cli.compare import compare, explain, report
+from bench.cli.fit import fit
 from bench.cli.group import ConfiguredGroup, TidyCommand
 from bench.cli.listings import backends, prompt, tasks
 from bench.cli.messages import OutputError, guard_output, show, show_log
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _command in (
-    *(run, compare, explain, report, check, history, export, sweep),
+    *(run, fit, compare, explain, report, check, history, export, sweep),
     *(serve, ask, backends, tasks, prompt),
 ):
     app.command(cls=TidyCommand)(_command)

@@ -59,9 +59,11 @@ def ask(
     from bench.report.terminal import print_document
     from bench.runner.preparing import arm_to_answer
 
-    arm = arm_to_answer(settings)
+    arm, usual = arm_to_answer(settings)
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
+    elif file is None and usual and question is None and not option and not level:
+        asked = {"state": state, "questions": {name: it.model_dump() for name, it in usual.items()}}
     elif file is None:
         asked = _from_flags(state, question, option or [], level or [])
     else:

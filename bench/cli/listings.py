@@ -99,6 +99,8 @@ def prompt(
     if case is not None and case not in requests:
         raise BenchError(f"In {loaded.name} {unknown_name('case', case, list(requests)[:1000])}")
     request = requests[loaded.cases[0].id if case is None else case]
+    if arm.fitted:
+        raise BenchError("Fitted heads are given the state alone, and no prompt.")
     if not find_plugin(arm.backend).shared_prompt:
         raise BenchError(
             f"{arm.backend} is not sent token ids. A run with --dry-run shows what it is sent."

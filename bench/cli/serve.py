@@ -72,7 +72,7 @@ def serve(
     from bench.serve.app import Service, create_app
     from bench.serve.server import listen, read_key, serve_until_signalled, url_of
 
-    arm = arm_to_answer(settings.changed(parallel=max_running))
+    arm, _ = arm_to_answer(settings.changed(parallel=max_running))
     key = read_key(key_env)
     # Listening comes first, so that a taken port is found before a large model has loaded.
     with listen(host, port, allow_remote=key is not None or allow_no_key) as listener:

@@ -106,6 +106,13 @@ class Tokenizer:
         length = length or self._settings.get("model_max_length")
         return int(length) if length and length < 1e9 else None  # 1e30 stands for "not set"
 
+    @property
+    def layers(self) -> int:
+        names = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+        if layers := next(filter(None, map(self.config.get, names)), None):
+            return int(layers)
+        raise BenchError(f"{self.folder / 'config.json'} does not say how many layers there are.")
+
     @cached_property
     def config(self) -> dict[str, Any]:
         config = self.json_file("config.json")

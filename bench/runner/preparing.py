@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from bench.arms import arms_of
 from bench.backend import Arm, find_plugin
 from bench.errors import BenchError
 from bench.examples import with_examples
+from bench.fitting.store import Manifest, read_manifest
 from bench.hashing import hash_state
 from bench.prompt.wording import read_system_prompt
+from bench.questions import Question
 from bench.settings import Settings
 from bench.tasks import Task, without_regex
 from bench.tasks.faults import listed
 from bench.tasks.files.questions_file import QuestionsFile, given_questions, read_questions
 from bench.tasks.loading import chosen, whole_task
+from bench.tasks.task import without_questions
 
 
 def task_and_arms(
@@ -25,27 +29,59 @@ def task_and_arms(
     asked = QuestionsFile({name: it for name, it in task.questions.items() if it})
     arms = [replace(arm, schema=task.schema) for arm in arms_of(settings, task.order)]
     arms = with_examples(arms, settings, task.shared if task.shared.questions else asked)
-    return chosen(_unseen(task, arms), settings), arms
+    shown = {hash_state(example.state) for arm in arms for example in arm.shown_examples}
+    fix = "Give --examples a file of other cases, or take only some of them with --shots."
+    task = _without_states(task, shown, "are also examples", fix)
+    for arm in arms:
+        if manifest := _manifest(arm):
+            task = _fair_to_heads(task, arm, manifest)
+    return chosen(task, settings), [_with_its_model(arm, settings) for arm in arms]
 
 
-def arm_to_answer(settings: Settings, questions: object = None) -> Arm:
-    """For `serve`, `ask` and `load`, where questions serve only to read examples and records."""
+def arm_to_answer(settings: Settings, questions: object = None) -> tuple[Arm, dict[str, Question]]:
+    """For `serve`, `ask` and `load`: the arm, and what to ask where the caller names nothing."""
     (arm,) = arms_of(settings)
     if find_plugin(arm.backend).replays:
         raise BenchError(f"{arm.backend} answers only the cases of a log, in `bench run`.")
     shared = read_questions(settings.questions) if questions is None else given_questions(questions)
-    (arm,) = with_examples([arm], settings, shared)
-    return replace(arm, schema=shared.schema.source if shared.schema else None)
+    (arm,) = with_examples([_with_its_model(arm, settings)], settings, shared)
+    usual = dict(shared.questions or (manifest.questions if (manifest := _manifest(arm)) else {}))
+    return replace(arm, schema=shared.schema.source if shared.schema else None), usual
 
 
-def _unseen(task: Task, arms: Sequence[Arm]) -> Task:
-    """No arm is scored on a case that any of them was shown with its answers."""
-    shown = {hash_state(example.state) for arm in arms for example in arm.shown_examples}
-    fix = "Give --examples a file of other cases, or take only some of them with --shots."
-    return _without_states(task, shown, "are also examples", fix)
+def _manifest(arm: Arm) -> Manifest | None:
+    folder = Path(arm.keys.get("cwd", "")).expanduser()
+    return read_manifest(folder / arm.fitted) if arm.fitted else None
+
+
+def _with_its_model(arm: Arm, settings: Settings) -> Arm:
+    """Heads find their own model, unless one is named. The backend checks that one."""
+    manifest = _manifest(arm)
+    if not manifest or arm.keys.get("model", settings.model) not in (None, manifest.model):
+        return arm
+    return replace(arm, model=manifest.model, revision=arm.revision or manifest.revision)
+
+
+def _fair_to_heads(task: Task, arm: Arm, manifest: Manifest) -> Task:
+    """Without the questions that have no head, and the cases that the heads have seen."""
+    asked = {
+        (name, id(it)): it for case in task.cases for name, it in case.request.questions.items()
+    }
+    found = ((name, manifest.fault_with(name, question)) for (name, _), question in asked.items())
+    faults = {name: fault for name, fault in found if fault}
+    changed = [fault for name, fault in faults.items() if name in manifest.questions]
+    if changed or faults.keys() == task.questions.keys():
+        fault = (changed or list(faults.values()))[0]
+        raise BenchError(
+            f"{arm.label}: {fault}. Ask the questions in its fitted.json, or fit again."
+        )
+    task = without_questions(task, lambda name, _: name in faults, f"{arm.label} lacks some heads")
+    fix = "Run it on other cases, or keep some back with `bench fit --hold-out 20%`."
+    return _without_states(task, set(manifest.states), f"were used to fit {arm.fitted}", fix)
 
 
 def _without_states(task: Task, hashes: set[str], reason: str, fix: str) -> Task:
+    """No arm is scored on a case that any of them was given with its answers."""
     if not hashes:
         return task
     kept = [case for case in task.cases if hash_state(case.request.state) not in hashes]
@@ -94,7 +130,7 @@ def _prompt_notes(task: Task, arms: Sequence[Arm]) -> list[str]:
     systems = {
         arm.label: read_system_prompt(arm.system).strip() if arm.system else None
         for arm in arms
-        if "fitted" not in arm.keys
+        if not arm.fitted
     }
     notes = []
     others = [label for label, text in systems.items() if text not in task.system_prompts]

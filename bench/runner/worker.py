@@ -251,7 +251,7 @@ def _newer_than_first_release(arm: Arm) -> str | None:
         "a system prompt": arm.system and (arm.backend != "openai" or "system" not in arm.keys),
         "examples": arm.shown_examples,
         "questions from a schema": arm.schema and arm.method in ("json", "call"),
-        "fitted=": is_decision and "fitted" in arm.keys,
+        "fitted=": arm.fitted,
         f"the method {arm.method}": is_decision and arm.method in ("record", "spellings"),
     }
     return next((name for name, used in uses.items() if used), None)

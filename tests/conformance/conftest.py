@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from engine_servers import BIN, llama_server, served, sglang_server
+from engine_servers import BIN, llama_server, ollama_server, served, sglang_server, vllm_server
 from stub_server import opened, stub_server
 from tiny_models import copy_tokenizer
 
 from bench.prompt import load_tokenizer
+from bench.prompt.tokenizer import fetch_model
 from bench.settings import TaskSettings
 from bench.tasks import load_task
 
@@ -110,3 +111,27 @@ def transformers_server(tiny_model):
 def sglang():
     with sglang_server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def vllm(tiny_model):
+    with vllm_server(tiny_model) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def ollama(small_model):
+    with ollama_server(fetch_model(small_model, None, ("*.json", "*.safetensors")), 4096) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def granite():
+    return "ibm-granite/granite-4.0-350m"
+
+
+@pytest.fixture(scope="session")
+def granite_gguf(granite, tmp_path_factory):
+    file = tmp_path_factory.mktemp("gguf") / "granite-4.0-350m-f16.gguf"
+    subprocess.run([sys.executable, ROOT / "scripts" / "make_gguf.py", granite, file], check=True)
+    return file

@@ -31,12 +31,14 @@ GENERATORS = [
 
 def is_near_tie(subject, answer):
     first, second, *_ = sorted([*(probabilities_of(answer) or {"": 1}).values(), 0], reverse=True)
-    return first - second < (HALF_PRECISION_NEAR_TIE if subject.mark == "engines" else NEAR_TIE)
+    is_llama_cpp = subject.mark == "engines" or "gguf=" in subject.spec
+    return first - second < (HALF_PRECISION_NEAR_TIE if is_llama_cpp else NEAR_TIE)
 
 
 def test_no_backend_or_method_is_left_out():
     ours = {f"{name}:{method}" for name in backend_names() for method in find_plugin(name).methods}
-    assert {subject.name for subject in SUBJECTS} == ours
+    # A log's answers are tested with logs.
+    assert {subject.name for subject in SUBJECTS} | {"recorded:replay"} == ours
 
 
 @over(SUBJECTS)
@@ -127,9 +129,9 @@ def test_a_regex_question_gets_text_that_matches(subject, request):
 
 @over([subject for subject in SUBJECTS if subject.limits_length])
 def test_a_prompt_that_is_too_long_is_refused_and_the_next_is_answered(subject, request, tickets):
-    too_long = Request(state="word " * 9_000, questions=tickets[0].questions)
+    too_long = Request(state="word " * 33_000, questions=tickets[0].questions)
     with subject.open(request) as backend:
-        with pytest.raises(RequestRefusedError, match=r"too long|exceeds"):
+        with pytest.raises(RequestRefusedError, match=r"too long|exceeds|maximum context"):
             backend.answer(too_long)
         assert backend.answer(tickets[0]).answers.keys() == tickets[0].questions.keys()
 

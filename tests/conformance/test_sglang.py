@@ -47,7 +47,7 @@ def test_select_picks_what_the_frontend_picks(sglang, small_model, tickets):
                 shares.append(list(probabilities_of(answers[name]).values()))
 
     done = subprocess.run(
-        [os.environ["BENCH_TEST_SGLANG_PYTHON"], "-P", "-c", FRONTEND, sglang],
+        [os.environ["BENCH_TEST_SERVER_PYTHON"], "-P", "-c", FRONTEND, sglang],
         input=json.dumps(asked),
         env=os.environ | SGLANG_ENV,
         stdout=subprocess.PIPE,

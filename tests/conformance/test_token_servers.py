@@ -18,6 +18,7 @@ SERVERS = [
     Subject("vllm:readout,url={vllm_stand_in}"),
     Subject("llama-server:readout,url={small_llama_server}", **SMALL),
     Subject("sglang:readout,url={sglang}", model="small_model", mark="sglang"),
+    Subject("vllm:readout,url={vllm}", mark="vllm"),
 ]
 READOUTS = [*SERVERS, Subject("llamacpp:readout,gguf={small_gguf}", **SMALL)]
 
@@ -97,7 +98,7 @@ def test_a_state_is_replayed_neither_after_forget_nor_by_another_arm(subject, re
     [
         SERVERS[0],
         Subject("llama-server:readout,url={tiny_llama_server}", mark="engines"),
-        SERVERS[2],
+        *SERVERS[2:],
     ]
 )
 def test_the_order_of_two_arms_does_not_change_their_cached_tokens(subject, request, tmp_path):

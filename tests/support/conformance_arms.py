@@ -48,6 +48,7 @@ def _each(backend, methods, keys="", same_prompt=True, **fields):
 
 
 _ENGINES = {"mark": "engines"}
+_GRANITE = {"model": "granite", "mark": "granite"}
 _OWN_PROMPT = {"same_prompt": False, "limits_length": False}
 
 SUBJECTS = [
@@ -92,6 +93,21 @@ SUBJECTS = [
         model="small_model",
         mark="sglang",
     ),
+    *_each("vllm", "select regex json readout", ",url={vllm}", mark="vllm"),
+    *_each("openai", "json", ",url={vllm}", mark="vllm"),
+    *_each(
+        "openai",
+        "json readout",
+        ",url={ollama},served_model=plain,tokenizer={small_model}",
+        model="small_model",
+        same_prompt=False,
+        **_ENGINES,
+    ),
+    *_each("decision", "branch spellings record", **_GRANITE),
+    *_each("guidance", "select json", **_GRANITE),
+    *_each("outlines", "select json", **_GRANITE),
+    *_each("guidance", "select", ",gguf={granite_gguf}", **_GRANITE),
+    *_each("llamacpp", "select json readout", ",gguf={granite_gguf}", **_GRANITE),
 ]
 
 
@@ -100,7 +116,7 @@ def over(subjects):
     cases = [
         pytest.param(
             subject,
-            id="-".join([subject.name, *subject.fixtures[:1]]),
+            id="-".join([subject.name, *(subject.fixtures or [subject.model])[:1]]),
             marks=[getattr(pytest.mark, subject.mark)] if subject.mark else [],
         )
         for subject in subjects

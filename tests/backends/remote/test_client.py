@@ -13,6 +13,7 @@ from ticket_request import STATE
 from bench.arms import parse_arms
 from bench.errors import BenchError, CaseError, RequestRefusedError
 from bench_backends.remote import client as http_client
+from bench_backends.remote import connections
 from bench_backends.remote.client import Client, error_message, retry_after_s
 from bench_backends.remote.endpoint import Endpoint
 
@@ -125,7 +126,7 @@ def test_retry_after_may_be_a_date():
 
 
 def test_a_reply_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(http_client, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(connections, "MAX_REPLY_BYTES", 2**20)
     with talking("x" * 2**20) as (_, client):
         assert "over 1 MiB" in str(error_of(client))
 

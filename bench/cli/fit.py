@@ -1,0 +1,57 @@
+"""`bench fit`."""
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from bench.arms import join_spec
+from bench.cli import options
+from bench.cli.messages import show
+from bench.settings import DEFAULT_RESULTS, FIT_SETTINGS, Settings
+
+_Output = Annotated[Path, Option(metavar="DIR", help="The folder to write the heads in.")]
+_Labels = Annotated[
+    str | None, Option(metavar="RUN", help="Learn a stored arm's answers, in place of gold.")
+]
+_HoldOut = Annotated[
+    str | None, Option(metavar="N%", help="Keep this share of the cases back, for `bench run`.")
+]
+
+
+@options.with_settings(*FIT_SETTINGS)
+def fit(
+    context: Context,
+    settings: Settings,
+    output: _Output = Path("fitted"),
+    labels: _Labels = None,
+    hold_out: _HoldOut = None,
+    results: options.ResultsFile = DEFAULT_RESULTS,
+    as_json: options.Json = False,
+) -> None:
+    """Learn a small head for each question, from gold, from a log or from a stored run.
+
+    The arm decision,fitted=DIR then reads the answers off a model's first layers.
+    """
+    from bench.budgets import parse_hold_out
+    from bench.fitting.fit import fit_heads
+    from bench.report.fit import fit_document
+    from bench.report.terminal import print_document
+    from bench.results.store import Results
+
+    source = context.get_parameter_source("task")
+    if source and source.name == "DEFAULT":
+        settings = settings.changed(task="")
+    share = parse_hold_out(hold_out)
+    found = fit_heads(settings, output, Results(results), labels=labels, hold_out=share)
+    if as_json:
+        print(json.dumps({"output": str(output), **asdict(found)}, indent=2))
+    else:
+        print_document(fit_document(found))
+    arm = shlex.quote(join_spec("decision", {"fitted": str(output)}))
+    cases = f"the {found.held_out:,} cases held out" if share else "other cases"
+    task = "the same --task" if share else "their --task"
+    show(f"Saved in {output}. To test it on {cases}, give `bench run` {task} and --backend {arm}")

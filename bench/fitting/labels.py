@@ -1,0 +1,157 @@
+"""What `bench fit` learns from: cases, their labels by question, and their folds."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bench.answers import picked
+from bench.errors import BenchError
+from bench.fitting.learning import FOLDS, UNLABELLED, Ints, Target
+from bench.hashing import hash_state
+from bench.questions import Case, Closed, Regex, Score
+from bench.results.rows import Run
+from bench.settings import TaskSettings
+from bench.stored import by_hash
+from bench.tasks import Task
+from bench.tasks.faults import listed
+from bench.tasks.loading import sample, shuffled
+
+log = logging.getLogger(__name__)
+
+MAX_CASES = 100_000
+THE_LOG = "the log"
+
+_Options = dict[str, dict[str, str]]
+"""By case id, and then by question id."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    cases: list[Case]
+    questions: dict[str, Closed]
+    """Those that can have a head."""
+    targets: dict[str, Target]
+    groups: Ints
+    """For each case. Equal states, and a text's translations, share a number."""
+    folds: Ints
+    teacher: str | None
+    """Whose answers the labels are, unless they are all gold."""
+    seen_states: list[str]
+    """Hashes of the cases' states, and of all others in their groups."""
+    held_out: int
+
+
+def gather(task: Task, source: TaskSettings, teacher: Run | None, hold_out: float) -> Labels:
+    options, teachers_name = _taught(task, teacher) if teacher else _given(task)
+    hashes = [hash_state(case.request.state) for case in task.cases]
+    group_of = dict(zip((case.id for case in task.cases), _groups(task.cases, hashes), strict=True))
+    labelled = [case for case in task.cases if options.get(case.id)]
+    if not labelled:
+        raise BenchError(
+            f"{task.name} has no labels to learn from. Give it gold (see --gold), or give a log "
+            "of calls, or let a stored run's answers teach with --labels RUN."
+        )
+    drawn = shuffled(dict.fromkeys(group_of[case.id] for case in labelled), source.seed, "hold out")
+    held = set(drawn[: max(round(hold_out * len(drawn)), hold_out > 0)])
+    kept = [case for case in labelled if group_of[case.id] not in held]
+    cases = sample(kept, source.limit, source.seed) if source.limit else kept
+    if len(cases) > MAX_CASES:
+        raise BenchError(f"{len(cases):,} cases are over the limit of {MAX_CASES:,}. Use --limit.")
+
+    questions = _learnable(task, [options[case.id] for case in cases])
+    cases = [case for case in cases if options[case.id].keys() & questions.keys()]
+    targets = {
+        name: _target(question, [options[case.id].get(name) for case in cases])
+        for name, question in questions.items()
+    }
+    numbers, groups = np.unique([group_of[case.id] for case in cases], return_inverse=True)
+    if len(numbers) < 2:
+        raise BenchError(f"The labelled cases of {task.name} all have one state or one group.")
+    used = set(numbers.tolist())
+    seen = {it for it, group in zip(hashes, group_of.values(), strict=True) if group in used}
+    folds = _folds(groups, next(iter(targets.values())), source.seed)
+    return Labels(
+        cases,
+        questions,
+        targets,
+        groups,
+        folds,
+        teachers_name,
+        sorted(seen),
+        len(labelled) - len(kept),
+    )
+
+
+def _given(task: Task) -> tuple[_Options, str | None]:
+    """Gold overrules a logged answer."""
+    logged = {case.id: case.recorded.options for case in task.cases if case.recorded}
+    options = {case.id: logged.get(case.id, {}) | case.gold_options for case in task.cases}
+    is_gold = all(len(options[case.id]) == len(case.gold) for case in task.cases)
+    return options, None if is_gold else THE_LOG
+
+
+def _taught(task: Task, teacher: Run) -> tuple[_Options, str]:
+    cases, header = by_hash(task, teacher.header.skipped_questions), teacher.header
+    options: _Options = {}
+    for row in teacher.cases:
+        if row.case_hash in cases and row.error is None:
+            answers = {name: picked(answer) for name, answer in row.answers.items()}
+            options.setdefault(cases[row.case_hash].id, answers)
+    if not options:
+        raise BenchError(
+            f"{header.run} ({header.label}) answered no case of {task.name}. "
+            "Give the --task and --questions that it was run with."
+        )
+    return options, header.label
+
+
+def _learnable(task: Task, options: Sequence[dict[str, str]]) -> dict[str, Closed]:
+    classes = Counter(name for name, _ in {label for own in options for label in own.items()})
+    questions, unfit = {}, defaultdict(list)
+    for name, question in task.questions.items():
+        if question is None:
+            unfit["it is not the same question in every case"].append(name)
+        elif isinstance(question, Regex):
+            unfit["it has no options"].append(name)
+        elif classes[name] < 2:
+            unfit["all its labels are one class" if classes[name] else "it has no labels"].append(
+                name
+            )
+        else:
+            questions[name] = question
+    notes = [f"No head for {listed(names)}: {reason}." for reason, names in unfit.items()]
+    if not questions:
+        raise BenchError(" ".join([f"There is nothing to fit in {task.name}.", *notes]))
+    for note in notes:
+        log.warning("%s", note)
+    return questions
+
+
+def _target(question: Closed, options: Sequence[str | None]) -> Target:
+    places: dict[str | None, int] = {option: at for at, option in enumerate(question.options)}
+    labels = np.array([places.get(option, UNLABELLED) for option in options])
+    return Target(labels, len(places), isinstance(question, Score))
+
+
+def _groups(cases: Sequence[Case], hashes: Sequence[str]) -> list[int]:
+    """Cases are tied by a state or by a group, and a chain of ties makes one group."""
+    firsts: dict[tuple[str, str], int] = {}
+    ties = [
+        (at, firsts.setdefault(tie, at))
+        for at, (case, state) in enumerate(zip(cases, hashes, strict=True))
+        for tie in [("state", state), *([("group", case.group)] if case.group else [])]
+    ]
+    graph = coo_array((np.ones(len(ties)), tuple(np.array(ties).T)), shape=(len(cases),) * 2)
+    return [int(number) for number in connected_components(graph, directed=False)[1]]
+
+
+def _folds(groups: Ints, first: Target, seed: int) -> Ints:
+    """Groups are dealt out in the order of their labels, so that the folds are alike."""
+    label_of = dict(zip(groups.tolist(), first.labels.tolist(), strict=True))
+    dealt = sorted(shuffled(label_of, seed, "folds"), key=label_of.__getitem__)
+    return (np.argsort(dealt) % FOLDS)[groups]
