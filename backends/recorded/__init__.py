@@ -18,7 +18,9 @@ class Recorded:
         if recorded is None or recorded.error:
             raise CaseError(recorded.error if recorded else "the log holds no reply to this call")
         return Reply(
-            answers={name: from_option(asked[name], recorded.options[name]) for name in asked},
+            answers={
+                name: from_option(asked[name], recorded.options.get(name, "")) for name in asked
+            },
             prompt_tokens=recorded.prompt_tokens,
             generated_tokens=recorded.generated_tokens,
         )

@@ -176,7 +176,7 @@ def calibration(scores: Floats, target: Target) -> Linear:
     offsets = np.vstack([np.log((counts + 1) / (counts + 1).sum()), levels**2, np.eye(options)])
     mixed = scores @ mixes
     # Platt's smoothing: a few cases that are all right must not give certainty.
-    spread = (counts > 0) / max(1, np.count_nonzero(counts))
+    spread = (counts > 0) / max(1, len(set(labels.tolist())))
     wanted = (len(labels) * np.eye(options)[labels] + 2 * spread) / (len(labels) + 2)
     strength = np.r_[0.001, 0.01, 0.01, 0.01, np.full(options, _BIAS_PENALTY)]
 
@@ -210,7 +210,7 @@ def choose_depth(features_by_depth: Mapping[int, Floats], targets: Targets, fold
     errors: dict[int, Floats] = {}
     for depth, features in features_by_depth.items():
         scores = held_out_scores(features, targets, folds, dict.fromkeys(targets, USUAL_PENALTY))
-        errors[depth] = sum(_wrong(scores, targets), np.zeros(len(folds)))
+        errors[depth] = np.sum(list(_wrong(scores, targets)), axis=0, dtype=float)
     best = min(errors.values(), key=np.sum)
 
     def is_as_good(depth: int) -> bool:

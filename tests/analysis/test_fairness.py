@@ -1,7 +1,8 @@
 import pytest
 from invented_runs import answering, case, run
+from tracked_runs import tracked_run
 
-from bench.analysis.fairness import caveats
+from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import shared_cases
 
 
@@ -44,3 +45,9 @@ def test_each_unequal_condition_is_named(fields, start):
 def test_unequal_cases_are_named(cases, start):
     [caveat] = caveats_against(run("b", cases))
     assert caveat.startswith(start)
+
+
+@pytest.mark.parametrize(("cpu_ms", "is_warned"), [(2, False), (20, True)])
+def test_a_client_that_was_the_limit_is_pointed_out(cpu_ms, is_warned):
+    run = tracked_run(1, 100, parallel=4, case={"client_cpu_ms": cpu_ms})
+    assert ("HTTP client was busy for 80%" in str(engine_warnings(run))) == is_warned

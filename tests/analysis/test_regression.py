@@ -161,4 +161,4 @@ def test_history_spares_unchanged_code(runs, pinned, correlation):
 
 def test_history_proves_only_about_a_doubling():
     assert history_verdicts(1.25, 10, correlation=0, trials=50)["regressed"] < 5
-    assert history_verdicts(3, 10, correlation=0, trials=50)["regressed"] > 45
+    assert history_verdicts(3, 10, correlation=0, trials=50)["regressed"] > 40

@@ -112,6 +112,9 @@ def expected_status(arguments):
     """What a check's own figures call for. Timing is noise here, so they can't be foretold."""
     report = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
     checks, limit = report["checks"], 1 + report["tolerance"]
+    if "--allow-inconclusive" in arguments:
+        assert report["verdict"] != "regressed"
+        return 0
     assert all(check["baseline_runs"] for check in checks), "it had nothing to check against"
     assert all(finding["verdict"] != "regressed" for it in checks for finding in it["findings"])
     judged = [speed for check in checks for speed in check["speeds"] if speed["verdict"]]

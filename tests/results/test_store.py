@@ -56,7 +56,8 @@ def test_selecting(results):
     def select(*names):
         return [run.header.run for run in results.select(names)]
 
-    assert select() == select("a") == select("ab2-") == ["ab2-1"]
+    assert select() == select("a") == ["killed-1"]
+    assert select("ab2-") == ["ab2-1"]
     assert select("ab1") == ["ab1-1", "ab1-2"]
     assert select("b", "ab1") == ["ab1-2", "ab1-1"]
     assert select("kil") == [results.group_headers("last")[0].run] == ["killed-1"]

@@ -27,7 +27,7 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
-HANG, DROP, TRICKLE = object(), object(), object()
+HANG, DROP, TRICKLE, SLOW_HEAD = object(), object(), object(), object()
 NOT_FOUND = Raw(404)
 
 
@@ -44,14 +44,15 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self._send(self.server.respond(call))
 
-    do_GET = do_POST
+    do_GET = do_HEAD = do_POST
 
     def _send(self, reply):
-        self.close_connection = any(reply is fault for fault in (HANG, DROP, TRICKLE))
+        self.close_connection = any(reply is fault for fault in (HANG, DROP, TRICKLE, SLOW_HEAD))
         if reply is HANG:
             self.server.stopped.wait()
-        elif reply is TRICKLE:
-            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+        elif reply is TRICKLE or reply is SLOW_HEAD:
+            rest = b"Content-Length: 1000000\r\n\r\n" if reply is TRICKLE else b"X-Slow: a"
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + rest)
             while not self.server.stopped.wait(0.01):
                 self.wfile.write(b" ")
         elif reply is not DROP:
@@ -61,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in {"Content-Length": len(content), **raw.headers}.items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(content)
+            self.wfile.write(content * (self.command != "HEAD"))
 
     def log_message(self, *args):
         pass

@@ -130,4 +130,4 @@ def test_gold_flags():
     assert TaskSettings(gold=["queue= Right=queue"]).gold_columns == {"queue": "Right=queue"}
     for flags in (["queue"], ["=a"], ["queue=a", "queue=b"]):
         with pytest.raises(BenchError, match="--gold"):
-            load_task(TaskSettings(gold=flags))
+            TaskSettings(gold=flags).gold_columns  # noqa: B018

@@ -5,10 +5,14 @@ With `--questions`, a row's own keys serve as a table's columns do.
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+from pydantic import ValidationError
+
 from bench.errors import BenchError
+from bench.questions import Recorded
 from bench.schema import Schema
 from bench.settings import TaskSettings
 from bench.tasks.faults import (
@@ -127,6 +131,8 @@ class JsonRows:
         else:
             row = self._dialects.row(place, value, self._shared_ids)
         row.group = group
+        if row.questions is not None:
+            _take_printed_extras(row, value)
         if self._state_keys:
             row.state = state
         if row.questions is None:
@@ -271,3 +277,14 @@ def _loose(gold: object, question: object) -> object:
     if kind == "score" and (number := number_in(str(gold))) is not None and number.is_integer():
         return int(number)
     return gold
+
+
+def _take_printed_extras(row: RawCase, value: dict[str, Any]) -> None:
+    """What `bench tasks --json` prints of a case beside its request and its gold."""
+    if row.group is None and isinstance(value.get("group"), str):
+        row.group = value.pop("group")
+    with suppress(KeyError, ValidationError):
+        recorded = Recorded.model_validate(value["recorded"])
+        if recorded.error or recorded.options:
+            row.recorded = recorded
+            del value["recorded"]

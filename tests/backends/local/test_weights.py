@@ -1,11 +1,17 @@
 import json
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import save_tiny_model
+from stub_server import opened
+from ticket_request import TICKET
+from tiny_models import SHAPE, copy_tokenizer, save_tiny_model
 
+from bench.answers import picked
 from bench.backend import Arm
 from bench.errors import BenchError
 from bench_backends.local.weights import load_weights
@@ -62,3 +68,49 @@ def test_missing_weights_are_not_made_up(tmp_path):
     save_file(tensors, file, {"format": "pt"})
     with pytest.raises(BenchError, match=r"has no weights for lm_head\.weight"):
         load_weights(arm_for(str(tmp_path)))
+
+
+@pytest.mark.parametrize("settings", [{"quant_method": "new-kind"}, {"bits": 4, "group_size": 64}])
+def test_an_unknown_quantisation_is_refused(tmp_path, settings):
+    folder = save_tiny_model(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
+    with pytest.raises(BenchError, match="quantised in a way"), opened("decision", model=folder):
+        pass
+
+
+@pytest.mark.parametrize("backend", ["decision", "guidance", "outlines"])
+@pytest.mark.parametrize("has_tokenizer", [True, False])
+def test_a_lone_adapter_is_refused(tmp_path, tiny_model, backend, has_tokenizer):
+    if has_tokenizer:
+        copy_tokenizer(tmp_path)
+    (tmp_path / "adapter_config.json").write_text(
+        json.dumps({"base_model_name_or_path": tiny_model})
+    )
+    with pytest.raises(BenchError, match="LoRA adapter"), opened(backend, model=str(tmp_path)):
+        pass
+
+
+@pytest.mark.parametrize("backend", ["decision", "guidance", "outlines"])
+def test_a_multimodal_checkpoint_answers_as_its_text_model(tmp_path, backend):
+    torch.manual_seed(0)
+    eyes = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = transformers.Mistral3Config(
+        text_config={"model_type": "mistral", "sliding_window": None, **SHAPE},
+        vision_config={"model_type": "pixtral", **eyes},
+    )
+    whole = transformers.AutoModelForImageTextToText.from_config(config)
+    text = transformers.AutoModelForCausalLM.from_config(config.text_config)
+    text.model, text.lm_head = whole.model.language_model, deepcopy(whole.lm_head)
+    picks = []
+    for name, model in (("whole", whole), ("text", text)):
+        model.save_pretrained(tmp_path / name)
+        copy_tokenizer(tmp_path / name)
+        with opened(backend, model=str(tmp_path / name)) as arm:
+            picks.append([picked(it) for it in arm.answer(TICKET).answers.values()])
+    assert picks[0] == picks[1]

@@ -83,7 +83,7 @@ def test_stars_in_the_users_own_schema_are_levels_not_indexes():
         (said(RECORD, "content_filter"), "refused"),
         (said(RECORD, "length"), "cut off"),
         (said("Billing, I think."), "not JSON"),
-        (said(RECORD.replace("billing", "sales")), "not one of the options"),
+        (said(RECORD.replace("billing", "sales")), "no valid answer for 'queue'"),
         ({"choices": []}, "holds no message"),
     ],
 )
@@ -136,7 +136,7 @@ def test_the_url_may_be_a_base_or_the_route(given):
         stub_server(lambda call: PROBED if call.path == route else NOT_FOUND) as server,
         opened(f"openai,url={server.url}{given}"),
     ):
-        assert [call.path for call in server.posts] == [route]
+        assert {call.path for call in server.posts} == {route}
 
 
 @pytest.mark.parametrize("space", ["", " "])

@@ -1,3 +1,7 @@
+import os
+import socket
+import threading
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from email.utils import formatdate
@@ -7,7 +11,7 @@ import pytest
 from engine_servers import free_port
 from hypothesis import given
 from hypothesis import strategies as st
-from stub_server import DROP, HANG, TRICKLE, Raw, posts_get, stub_server
+from stub_server import DROP, HANG, SLOW_HEAD, TRICKLE, Raw, posts_get, stub_server
 from ticket_request import STATE
 
 from bench.arms import parse_arms
@@ -52,6 +56,10 @@ def error_of(client):
     [
         (HANG, CaseError, "timed out: no reply within timeout=0.2 s"),
         (TRICKLE, CaseError, "timed out"),
+        (SLOW_HEAD, CaseError, "timed out"),
+        (Raw(500, {"fault": {"why": "no GPU"}}), CaseError, "no GPU"),
+        ({"error": {"message": "long", "code": 400}}, RequestRefusedError, "HTTP 200: long"),
+        ({"choices": [{"error": {"message": "gone", "code": 502}}]}, CaseError, "gone"),
         (DROP, CaseError, "connection lost"),
         (Raw(429, {"error": "slow down"}), CaseError, "HTTP 429: slow down"),
         (Raw(529, b"overloaded"), CaseError, "HTTP 529: overloaded"),
@@ -201,3 +209,67 @@ def test_the_places_of_an_error_message(body):
 def test_any_error_reply_can_be_read(body, header):
     assert isinstance(error_message(body), str)
     assert (retry_after_s({"retry-after": header}) or 0) >= 0
+
+
+@pytest.mark.parametrize(
+    "error", [{"code": 429}, {"code": "503"}, {"type": "rate_limit_error"}, "busy"]
+)
+def test_an_error_inside_a_200_is_retried(error):
+    with talking({"error": error}, {"ok": 1}, keys=",retries=1") as (_, client):
+        assert client.post("/x", {}).requests == 2
+
+
+@pytest.mark.parametrize("userinfo", [f"me:{KEY}@", "me:pw@", ""])
+def test_a_repeated_authorization_header_is_hidden_in_any_form(userinfo):
+    def echo(call):
+        header = call.headers["authorization"]
+        return Raw(500, {"error": f"{header} or {b64encode(header.encode()).decode()}"})
+
+    with stub_server(echo) as server:
+        url = server.url.replace("//", f"//{userinfo}")
+        with closing(Client(endpoint(f"url={url}" + ",key_env=MY_KEY" * (not userinfo)))) as client:
+            message = str(error_of(client))
+    header = server.posts[0].headers["authorization"]
+    assert header[-8:] not in message
+    assert b64encode(header.encode()).decode()[-12:-4] not in message
+
+
+def test_requests_in_flight_are_bounded_and_their_wait_is_counted(monkeypatch):
+    monkeypatch.setattr(http_client, "MAX_IN_FLIGHT", 3)
+    three_at_once = threading.Barrier(3)
+    with talking({}) as (server, client), ThreadPoolExecutor(2) as cases:
+        server.respond = lambda _: {"place": three_at_once.wait(60)}
+        replies = list(cases.map(lambda _: client.post_together("/x", [{}] * 6, ""), range(2)))
+    assert len({call.port for call in server.posts}) == 3
+    assert all(0 < own[0].wait_ms < own[-1].wait_ms for own in replies)
+
+
+@pytest.fixture
+def proxied(monkeypatch):
+    """Lets a server on loopback stand for one beyond a proxy."""
+    monkeypatch.setattr(Endpoint, "is_loopback", False)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return lambda url: monkeypatch.setenv("ALL_PROXY", url)
+
+
+def test_a_socks_proxy_is_used(proxied):
+    with socket.create_server(("127.0.0.1", 0)) as proxy, ThreadPoolExecutor(1) as pool:
+
+        def answer_as_proxy_and_server():
+            with proxy.accept()[0] as peer:
+                for reply in (b"\5\0", b"\5\0\0\1" + bytes(6), b"HTTP/1.0 200 OK\r\n\r\n[7]"):
+                    peer.recv(4096)
+                    peer.sendall(reply)
+
+        pool.submit(answer_as_proxy_and_server)
+        proxied(f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
+        with closing(Client(endpoint(f"url=http://127.0.0.1:{free_port()}"))) as client:
+            assert client.look_up("/x") == [7]
+
+
+def test_a_proxy_that_can_not_be_used_is_named_without_its_password(proxied):
+    proxied(f"socks4://me:{KEY}@127.0.0.1:{free_port()}")
+    with pytest.raises(BenchError, match="ALL_PROXY") as raised:
+        Client(endpoint(f"url=http://127.0.0.1:{free_port()}"))
+    assert KEY not in str(raised.value)

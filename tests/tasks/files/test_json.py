@@ -4,7 +4,7 @@ import pytest
 from task_files import QUESTIONS, parts
 
 from bench.tasks import limits
-from bench.tasks.files import json_values, text
+from bench.tasks.files import json_values, opening, text
 
 GOLD = {"queue": "billing", "refund": True, "anger": 1}
 FIRST = {"id": "t1", "state": " Pay\u2028me ", "questions": QUESTIONS, "gold": GOLD}
@@ -130,5 +130,5 @@ def test_size_limits(files, monkeypatch):
     assert "limit of 2 cases" in files.refusal("t.jsonl", three)
     assert "limit of 2 cases" in files.refusal("t.json", json.dumps(three))
     assert "line 2: longer than the limit" in files.refusal("t.jsonl", ["a", "b" * 99])
-    monkeypatch.setattr(text, "MAX_FILE_BYTES", 400)
+    monkeypatch.setattr(opening, "MAX_FILE_BYTES", 400)
     assert "t.jsonl is over the limit" in files.refusal("t.jsonl", "\n" * 401)

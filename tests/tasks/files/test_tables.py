@@ -143,7 +143,7 @@ def test_the_state_column_is_found(files, content, states):
         ("id,text\na,x\na,y\n", "line 3: id: 'a' is repeated from line 2"),
         ("```csv\ntext\na\n```\n", "Markdown code fence"),
         ("text" + ",a" * 2000 + "\nb\n", "over the limit of 2,000 columns"),
-        (b"\xd0\xcf\x11\xe0....", "old or password-protected Excel file"),
+        (b"\xd0\xcf\x11\xe0....", "is damaged, needs a password"),
         (bytes(100), "not a text file"),
         ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
         ("\ufefftext\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
@@ -160,7 +160,7 @@ def test_what_is_wrong_or_ambiguous_is_named(files, content, message):
         ({"state_columns": ("txet",)}, "t.csv has no column 'txet'. Did you mean 'text'?"),
         ({"gold": ["queue=Team"]}, "--gold: t.csv has no column 'Team'"),
         ({"gold": ["qeue=queue"]}, "no question 'qeue'. Did you mean 'queue'?"),
-        ({"sheet": "One"}, "--sheet is for xlsx files"),
+        ({"sheet": "One"}, "--sheet is for workbooks"),
         ({"questions": None}, "bench tasks t.csv --init > questions.yaml"),
     ],
 )

@@ -1,0 +1,254 @@
+"""`bench fit` and the arm that it makes, on a tiny model."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from tiny_models import HYBRID, save_tiny_model
+from tracked_runs import invoke
+
+import bench
+from bench.answers import picked
+from bench.errors import BenchError, RequestRefusedError
+from bench.fitting import fit, labels
+from bench.results.store import Results
+from bench.settings import TaskSettings
+from bench.tasks import load_task
+
+QUESTIONS = {
+    "pet": {"type": "choice", "criteria": {"cat": None, "dog": None, "eel": None}},
+    "loud": {"type": "noul", "instructions": "Is it loud?"},
+}
+
+
+def pets(numbers):
+    return [
+        {
+            "id": str(at),
+            "state": f"{pet} {pet} {pet} number {at}" + " BANG BANG" * (at % 2),
+            "gold": {"pet": pet, "loud": at % 2 == 1},
+        }
+        for at in numbers
+        for pet in [["cat", "dog", "eel"][at % 3]]
+    ]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("deep"), num_hidden_layers=8)
+
+
+@pytest.fixture(scope="module")
+def fitted(model, tmp_path_factory):
+    output = tmp_path_factory.mktemp("fit") / "heads"
+    return bench.fit(pets(range(60)), questions=QUESTIONS, model=model, output=output)
+
+
+@pytest.fixture
+def folder(fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(fitted.figures["output"], "copy"))
+
+
+def test_it_learns_and_says_that_tf_idf_is_as_good(fitted):
+    assert fitted.figures["overall"]["accuracy"] > 0.95
+    assert fitted.figures["depth"] == 1
+    assert "You may need no language model" in str(fitted)
+
+
+def test_the_folder_holds_no_state_and_no_pickle(folder):
+    manifest, weights = sorted(folder.iterdir())
+    assert (manifest.name, weights.suffix) == ("fitted.json", ".safetensors")
+    assert b"number" not in manifest.read_bytes() + weights.read_bytes()
+
+
+def test_run_finds_the_model_and_leaves_out_what_was_fitted_on(folder, model, caplog):
+    cases = pets(range(50, 80))
+    cases[0]["state"] = cases[0]["state"].upper().replace(" ", "  ")
+    with caplog.at_level("INFO", "bench"):
+        arms = ["decision,fitted=copy", f"decision,model={model}"]
+        found = bench.run(arms, task=cases, questions=QUESTIONS)
+    assert "10 of 30 cases were used to fit copy" in caplog.text
+    assert [row.cases for row in found.arms.values()] == [20, 20]
+    assert found.arms["fitted"].accuracy > 0.95
+    assert found.arms["fitted"].settings.files["fitted"]
+    assert "fitted learned from 120 labels, and decision did not" in str(found)
+    assert found.figures["pairs"][0]["same_prompt"] is False
+    assert set(found.disagreements().cause) == {"fitted head"}
+
+
+def test_one_file_serves_when_some_of_it_is_held_out(folder, model):
+    task = {"task": pets(range(60)), "questions": QUESTIONS}
+    with pytest.raises(BenchError, match=r"none is left to score.*--hold-out"):
+        bench.run(["decision,fitted=copy"], **task)
+    again = bench.fit(**task, model=model, output=folder, hold_out="25%")
+    assert (again.figures["cases"], len(list(folder.iterdir()))) == (45, 2)
+    assert bench.run([again.backend], **task).arms["fitted"].cases == 15
+
+
+def test_batches_and_the_order_of_options_change_nothing(folder):
+    states = ["", *(f"dog {'and a cat ' * at}" for at in range(12))]
+    turned = {"pet": bench.Choice(criteria=dict.fromkeys(["eel", "dog", "cat"]))}
+    with bench.load("decision,fitted=copy", parallel=8) as heads, ThreadPoolExecutor(8) as pool:
+        alone = [heads.ask(state)["answers"]["pet"] for state in states]
+        together = pool.map(lambda state: heads.ask(state, turned)["answers"]["pet"], states)
+        for one, other in zip(alone, together, strict=True):
+            assert one["probabilities"] == pytest.approx(other["probabilities"], abs=1e-4)
+        assert len(heads._backend._encoder.weights.model.layers) == 1
+
+
+@pytest.mark.parametrize("keys", ["dtype=bfloat16", "stock=true", "cwd=."])
+def test_other_ways_to_run_the_model_give_the_same_answers(folder, keys):
+    done = invoke(
+        "ask", "--backend", f"decision,fitted=copy,{keys}", "--state", "eel eel eel number 2"
+    )
+    assert [picked(it) for it in json.loads(done.stdout)["answers"].values()] == ["eel", "false"]
+
+
+@pytest.mark.parametrize(
+    ("questions", "cause"),
+    [
+        (
+            {"loud": {"type": "noul", "instructions": "Is it quiet?"}},
+            "instructions of 'loud' changed",
+        ),
+        ({"pet": {"type": "choice", "criteria": {"cat": None}}}, "options of 'pet' changed"),
+        ({"wet": {"type": "noul"}}, "no head for 'wet'"),
+    ],
+)
+def test_another_question_is_never_guessed(folder, questions, cause):
+    with (
+        bench.load("decision,fitted=copy") as heads,
+        pytest.raises(RequestRefusedError, match=cause),
+    ):
+        heads.ask("cat", questions)
+    with pytest.raises(BenchError, match=cause):
+        bench.run(["decision,fitted=copy"], task=[{"state": "cat"}], questions=questions)
+
+
+def test_a_question_without_a_head_is_skipped_openly(folder):
+    more = QUESTIONS | {"wet": {"type": "noul"}}
+    bench.run(["decision,fitted=copy"], task=pets([70]), questions=more)
+    [run] = Results("results/results.jsonl").select()
+    assert (run.header.skipped_questions, list(run.cases[0].answers)) == (["wet"], ["pet", "loud"])
+
+
+def test_a_model_is_known_by_its_weights_and_not_its_name(folder, model, tiny_model, tmp_path):
+    bench.load("decision,fitted=copy", model=shutil.copytree(model, tmp_path / "moved")).close()
+    twin = save_tiny_model(tmp_path / "twin", num_hidden_layers=8, vary_vectors=True)
+    for other in (twin, tiny_model):
+        with pytest.raises(BenchError, match="was fitted on"):
+            bench.load("decision,fitted=copy", model=other)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "cause"),
+    [
+        ("*.json", lambda it: it[:99], "is damaged"),
+        ("*.json", lambda it: it.replace(b'"format": 1', b'"format": 2'), "later release"),
+        ("*.json", lambda it: it.replace(b'"cat": null,', b""), "not those of the weights"),
+        ("*.safetensors", lambda it: it[:-1] + b"x", "is damaged"),
+    ],
+)
+def test_a_damaged_folder_is_refused(folder, file, change, cause):
+    [path] = folder.glob(file)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(BenchError, match=cause):
+        bench.load("decision,fitted=copy")
+
+
+def test_a_folder_of_something_else_is_left_alone(folder, model):
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(BenchError, match=r"notes\.txt"):
+        bench.fit(pets(range(9)), questions=QUESTIONS, model=model, output=folder)
+
+
+def test_a_failed_write_keeps_the_earlier_heads(folder, model, monkeypatch):
+    before, replace = {it: it.read_bytes() for it in folder.iterdir()}, Path.replace
+
+    def disk_full(file, target):
+        if target.suffix == ".json":
+            raise OSError(28, "No space left on device")
+        return replace(file, target)
+
+    monkeypatch.setattr(Path, "replace", disk_full)
+    with pytest.raises(BenchError, match="No space"):
+        bench.fit(pets(range(9)), questions=QUESTIONS, model=model, output=folder)
+    assert {it: it.read_bytes() for it in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("cases", "cause"),
+    [
+        ([{"state": "a"}], "no labels"),
+        (pets([0, 6]), "all its labels are one class"),
+        ("", "--task"),
+    ],
+)
+def test_labels_that_teach_nothing(folder, cases, cause):
+    with pytest.raises(BenchError, match=cause):
+        bench.fit(cases, questions=QUESTIONS)
+    assert not Path("fitted").exists()
+
+
+def test_two_cases_and_a_partly_labelled_question_are_enough(folder, model):
+    cases = pets([0, 1])
+    del cases[0]["gold"]["loud"]
+    found = bench.fit(cases, questions=QUESTIONS, model=model)
+    assert list(found.figures["questions"]) == ["pet"]
+    assert "pet=eel (0)" in str(found)
+
+
+def test_a_teachers_labels_give_agreement_and_never_accuracy(folder, model):
+    def teacher(request):
+        state = request["state"]
+        return {"queue": "sales" if "?" in state else "billing", "refund": False, "anger": 0}
+
+    bench.run([teacher], task="tickets", limit=30)
+    printed = " ".join(invoke("fit", "--labels", "teacher", "--model", model).stdout.split())
+    assert "Fitted 1 head on 30 cases" in printed
+    assert "agreement with the teacher" in printed
+    assert "accuracy" not in printed
+
+
+def test_equal_states_and_translations_share_a_fold_and_count_as_seen():
+    cases = [it | {"group": str(at // 3)} for at, it in enumerate(pets(range(60)))]
+    cases[59]["state"] = cases[0]["state"]
+    source = TaskSettings(limit=40)
+    known = labels.gather(
+        load_task(TaskSettings(group_column="group"), cases=cases, questions=QUESTIONS),
+        source,
+        None,
+        0,
+    )
+    folds = {
+        (case.group.replace("19", "0"), fold)
+        for case, fold in zip(known.cases, known.folds, strict=True)
+    }
+    assert len(folds) == len({group for group, _ in folds})
+    assert len(known.seen_states) == 3 * len(folds) + 2
+
+
+def test_cases_past_the_sample_are_read_too(folder, model, monkeypatch):
+    monkeypatch.setattr(fit, "CASES_TO_CHOOSE_ON", 20)
+    found = bench.fit(pets(range(60)), questions=QUESTIONS, model=model)
+    assert (found.figures["cases"], found.figures["overall"]["accuracy"] > 0.95) == (60, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("gemma2", {}), ("qwen3_5_text", HYBRID), ("gpt2", {})]
+)
+def test_other_families_can_be_fitted(folder, tmp_path, kind, shape):
+    other = save_tiny_model(tmp_path / kind, kind, **shape)
+    found = bench.fit(pets(range(30)), questions=QUESTIONS, model=other)
+    with bench.load(found.backend) as heads:
+        assert heads.ask("dog dog dog number 4")["answers"]["pet"]["choice"] == "dog"
+
+
+def test_heads_of_format_1_still_answer_as_they_did():
+    stored = Path(__file__).with_name("format-1")
+    with bench.load(f"decision,fitted={stored}", revision="main") as heads:
+        answer = heads.ask("Please pay me back for the broken vase.")["answers"]["refund"]
+    assert answer["noul"] == pytest.approx(0.7218, abs=1e-3)

@@ -1,0 +1,72 @@
+"""The statistics of `bench fit`, on invented features."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from bench.fitting import learning
+from bench.fitting.learning import UNLABELLED, Target
+
+
+def invented(cases, options, signal, shares=None, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.choice(options, cases, p=shares)
+    centres = np.random.default_rng(1).normal(size=(options, 40))
+    features = signal * centres[labels] + random.normal(size=(cases, 40))
+    return features.astype(np.float32), {"q": Target(labels, options)}, np.arange(cases) % 5
+
+
+def fitted(features, targets, folds):
+    penalties = learning.choose_penalties(features, targets, folds)
+    scores = learning.held_out_scores(features, targets, folds, penalties)
+    [head] = learning.classifiers(features, targets, penalties, folds >= 0).values()
+    return head.then(learning.calibration(scores["q"], targets["q"]))
+
+
+@pytest.mark.parametrize(("options", "shares"), [(2, [0.04, 0.96]), (5, None), (14, None)])
+def test_probabilities_are_calibrated_on_new_cases(options, shares):
+    head = fitted(*invented(600, options, 0.3, shares))
+    features, targets, _ = invented(5_000, options, 0.3, shares, seed=2)
+    forecast, labels = softmax(head(features), axis=1), targets["q"].labels
+    right = forecast.argmax(1) == labels
+    assert forecast.max(1).mean() == pytest.approx(right.mean(), abs=0.05)
+    assert forecast[:, 0].mean() == pytest.approx((labels == 0).mean(), abs=0.025)
+    assert right.mean() > np.bincount(labels).max() / len(labels)
+
+
+@pytest.mark.parametrize("options", [3, 14])
+def test_noise_is_not_learned(options):
+    features, targets, folds = invented(150, options, 0)
+    scores = learning.held_out_scores(features, targets, folds, {"q": 0.1})
+    forecast = softmax(learning.held_out_logits(scores, targets, folds)["q"], axis=1)
+    assert (forecast.argmax(1) == targets["q"].labels).mean() < 1 / options + 0.1
+    assert forecast.max(1).mean() < 1 / options + 0.15
+
+
+@pytest.mark.parametrize("options", [4, 14])
+def test_an_option_without_labels_is_never_picked(options):
+    features, targets, folds = invented(60, 2, 1)
+    labels = np.where(folds == 0, UNLABELLED, targets["q"].labels + 1)
+    picked = fitted(features, {"q": Target(labels, options)}, folds)(features).argmax(1)
+    assert (picked == targets["q"].labels + 1).all()
+
+
+def test_knowing_the_order_of_levels_helps():
+    random = np.random.default_rng(0)
+    labels, folds = random.integers(7, size=300), np.arange(300) % 5
+    features = random.normal(size=(300, 20)) + labels[:, None] * 0.4
+
+    def accuracy(is_ordered):
+        targets = {"q": Target(labels, 7, is_ordered)}
+        scores = learning.held_out_scores(features, targets, folds, {"q": 0.3})
+        return (learning.held_out_logits(scores, targets, folds)["q"].argmax(1) == labels).mean()
+
+    assert accuracy(True) > accuracy(False) + 0.1
+
+
+def test_the_shallowest_depth_that_is_as_good_is_chosen():
+    _, targets, folds = invented(300, 3, 0)
+    by_depth = {
+        depth: invented(300, 3, signal)[0] for depth, signal in {2: 0.1, 4: 0.8, 8: 2}.items()
+    }
+    assert learning.choose_depth(by_depth, targets, folds) == 4
