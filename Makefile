@@ -5,6 +5,7 @@ PIP_INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --cons
 BUILD_LLAMA_CPP := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(PIP_INSTALL) --editable '.[llamacpp]'
 
 SMOL := HuggingFaceTB/SmolLM2
+GRANITE := ibm-granite/granite-4.0-350m
 RACED := $(or $(MODEL),$(SMOL)-360M-Instruct)
 TYPE ?= f16
 gguf_of = .engines/$(notdir $(1))-$(or $(2),f16).gguf
@@ -22,7 +23,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 run: install
-	$(BIN)/bench run --backend decision:spellings,label=readout --backend guidance --limit 12
+	$(BIN)/bench fit --task tickets-train --output results/fitted
+	$(BIN)/bench run --task tickets --limit 30 --backend decision,fitted=results/fitted \
+		--backend decision:spellings,label=readout --backend guidance
 
 lint: install
 	$(BIN)/ruff check .
@@ -69,7 +72,8 @@ study: install
 	$(BUILD_LLAMA_CPP)
 	$(call need_gguf,$(SMOL)-360M-Instruct,$(call gguf_of,$(SMOL)-360M-Instruct))
 	$(call need_gguf,$(SMOL)-1.7B-Instruct,$(call gguf_of,$(SMOL)-1.7B-Instruct))
-	PYTHONPATH=scripts $(BIN)/python -P -m study
+	$(call need_gguf,$(GRANITE),$(call gguf_of,$(GRANITE)))
+	PYTHONPATH=scripts $(BIN)/python -P -m study $(if $(STEPS),--steps $(STEPS))
 
 study-docs: install
 	PYTHONPATH=scripts $(BIN)/python -P -m study --docs-only

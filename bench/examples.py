@@ -8,6 +8,7 @@ from dataclasses import replace
 from bench.backend import Arm, Example
 from bench.errors import BenchError
 from bench.settings import TaskSettings
+from bench.tasks.catalog import catalog
 from bench.tasks.files.questions_file import QuestionsFile
 from bench.tasks.loading import shuffled, whole_task
 
@@ -34,7 +35,8 @@ def with_examples(arms: Sequence[Arm], source: TaskSettings, shared: QuestionsFi
 def _labelled(name: str, source: TaskSettings, shared: QuestionsFile) -> list[Example]:
     """The file may be laid out as the task's is, or need none of its flags."""
     task = None
-    if layout := source.model_dump(include=_LAYOUT, exclude_defaults=True):
+    shared_flags = {"split"} if name in catalog() else _LAYOUT
+    if layout := source.model_dump(include=shared_flags, exclude_defaults=True):
         with suppress(BenchError):
             task = whole_task(TaskSettings(task=name, **layout), shared=shared)
     examples = []

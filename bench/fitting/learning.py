@@ -141,21 +141,28 @@ def held_out_scores(
     return scores
 
 
-def control_scores(texts: Sequence[str], targets: Targets, folds: Ints) -> ByQuestion:
-    """The same from no language model: TF-IDF of words and characters, and a linear SVM."""
-    terms = make_union(
+def control_terms() -> Any:
+    """With `control_classifier`, what needs no language model: TF-IDF of words and characters."""
+    return make_union(
         TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", sublinear_tf=True),
         TfidfVectorizer(ngram_range=(2, 5), analyzer="char_wb", sublinear_tf=True),
-    ).fit_transform(
-        [f"{text} ." for text in texts]
-    )  # the stop keeps the vocabulary from being empty
+    )
+
+
+def control_classifier(terms: Any, labels: Ints) -> Any:
+    model = LinearSVC(tol=0.01, random_state=0)
+    _fit_quietly(model, terms, labels)
+    return model
+
+
+def control_scores(texts: Sequence[str], targets: Targets, folds: Ints) -> ByQuestion:
+    terms = control_terms().fit_transform(texts)
     scores: ByQuestion = {name: -np.ones((len(folds), it.options)) for name, it in targets.items()}
     for name, target in targets.items():
         for fold in np.unique(folds):
             rows, held = target.rows[folds[target.rows] != fold], np.flatnonzero(folds == fold)
             if len(seen := np.unique(target.labels[rows])) > 1:
-                model = LinearSVC(tol=0.01, random_state=0)
-                _fit_quietly(model, terms[rows], target.labels[rows])
+                model = control_classifier(terms[rows], target.labels[rows])
                 margins = model.decision_function(terms[held])
                 by_option = np.c_[-margins, margins] if len(seen) == 2 else margins
                 scores[name][np.ix_(held, seen)] = by_option

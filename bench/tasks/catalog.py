@@ -20,6 +20,8 @@ class Entry:
     licence: str
     credit: str
     order: Order = "state-first"
+    is_translated: bool = False
+    """Whether a case's id is its language, a dash, and a number that its translations share."""
 
     @property
     def folder(self) -> Path:

@@ -59,12 +59,19 @@ def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task
 
 def _named_task(entry: Entry, source: TaskSettings) -> Task:
     # Not an error, since bench.toml may hold these flags for the team's usual file.
-    for_files = TaskSettings.model_fields.keys() - {"task", "limit", "seed", "shuffle_options"}
+    for_any = {"task", "limit", "seed", "shuffle_options", *["split"] * entry.is_translated}
     ignored = ", ".join(
-        str(flag_of(name).name) for name, value in source if name in for_files and value
+        str(flag_of(name).name)
+        for name in TaskSettings.model_fields
+        if name not in for_any and getattr(source, name)
     )
     notes = (f"{entry.name} is no file, and ignores {ignored}.",) if ignored else ()
     cases = _built_in_cases(entry) if entry.built_in else public_cases(entry)
+    if source.split and entry.is_translated:
+        languages = dict.fromkeys(case.id.partition("-")[0] for case in cases)
+        if source.split not in languages:
+            raise BenchError(f"--split of {entry.name} is one of: {', '.join(languages)}.")
+        cases = [case for case in cases if case.id.startswith(source.split)]
     return Task(entry.name, cases, entry.order, notes=notes)
 
 

@@ -44,13 +44,12 @@ def public_cases(entry: Entry) -> list[Case]:
     wording = yaml.safe_load((entry.folder / "questions.yaml").read_bytes())
     wording, rows = _READERS[entry.name](upstream_files(entry.file), wording)
     questions = parse_questions(wording)
-    is_translated = entry.folder.name == "sib200"
     return [
         Case(
             id=case_id,
             request=Request(state=state, questions=questions),
             gold=gold,
-            group=case_id.partition("-")[2] if is_translated else None,
+            group=case_id.partition("-")[2] if entry.is_translated else None,
         )
         for case_id, state, gold in rows
     ]

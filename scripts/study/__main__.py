@@ -1,35 +1,33 @@
-"""Measure the study's steps that are not done, publish them all, and refresh the docs."""
+"""Measure and publish the study's steps that are not done, and refresh the docs."""
 
 import argparse
 import shutil
-from pathlib import Path
 
 from bench.errors import BenchError
-from study.chart import CHART, speed_chart
+from bench_backends.local.kernels import has_bfloat16_instructions
+from study.chart import CHART, choices_chart
 from study.findings import PUBLISHED
-from study.measuring import measure
+from study.measuring import measure, publish
 from study.pages import PAGES, refreshed
-from study.publishing import publish
-from study.steps import STEPS
-
-# Apart from the published rows, which stay whole until every step has new ones.
-UNDER_WAY = Path("results/study-under-way")
+from study.steps import BFLOAT16, STEPS, UNDER_WAY
 
 
 def main() -> None:
+    steps = {step.name: step for step in (*STEPS, *[BFLOAT16] * has_bfloat16_instructions())}
     parser = argparse.ArgumentParser(prog="study", description=__doc__)
+    parser.add_argument("--steps", nargs="+", choices=steps, default=list(steps))
     parser.add_argument("--docs-only", action="store_true", help="use the published rows")
-    if not parser.parse_args().docs_only:
-        for number, step in enumerate(STEPS, start=1):
-            print(f"\nStep {number} of {len(STEPS)}: {step.name}", flush=True)
-            measure(step, UNDER_WAY / step.name)
-        shutil.rmtree(PUBLISHED, ignore_errors=True)
-        for step in STEPS:
-            publish(step, UNDER_WAY / step.name, PUBLISHED / step.name)
-        shutil.rmtree(UNDER_WAY)
+    flags = parser.parse_args()
+    if not flags.docs_only:
+        for number, name in enumerate(flags.steps, start=1):
+            print(f"\nStep {number} of {len(flags.steps)}: {name}", flush=True)
+            measure(steps[name], UNDER_WAY / name)
+            publish(steps[name], UNDER_WAY / name, PUBLISHED / name)
+        if all((UNDER_WAY / name / "finished").exists() for name in steps):
+            shutil.rmtree(UNDER_WAY)
     for page in PAGES:
         page.write_text(refreshed(page), "utf-8")
-    CHART.write_text(speed_chart(), "utf-8")
+    CHART.write_text(choices_chart(), "utf-8")
     print("The tables and the chart are up to date. Check that the text around them still holds.")
 
 

@@ -1,54 +1,50 @@
-"""A published step, judged as `bench compare` and `bench explain` would."""
+"""A published step, judged as `bench compare` would. No ratio reaches across steps."""
 
-from dataclasses import dataclass
+import json
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 
-from bench.analysis.explanation import Explanation, explain_all
-from bench.analysis.matching import grouped
-from bench.analysis.verdict import (
-    ArmFigures,
-    PairFigures,
-    Verdict,
-    judge,
-    line_up,
-)
+from bench.analysis.matching import answer_pairs, picks, shared_cases
+from bench.analysis.quality import Accuracy, Agreement, accuracy, agreement
+from bench.analysis.speed import Speedup, speedup
 from bench.results.rows import Run
-from study.measuring import results_in
+from study.measuring import FITS_FILE, results_in
 from study.steps import Step
 
 ROOT = Path(__file__).resolve().parents[2]
 PUBLISHED = ROOT / "results/study"
 
 
-@dataclass(frozen=True)
 class Finding:
-    """Of one group of runs: a whole step, or a point of a sweep."""
+    def __init__(self, step: Step) -> None:
+        self._folder = PUBLISHED / step.name
+        results = results_in(self._folder)
+        self.summaries = {row.label: row for row in results.summaries()}
+        runs = results.select() if step.keeps_cases else []
+        self.runs: dict[str, Run] = {run.header.label: run for run in runs}
 
-    runs: list[Run]
-    verdict: Verdict
-    explanations: list[Explanation]
+    def ms(self, label: str) -> float:
+        return fmean(case.latency_ms or 0 for case in self.runs[label].cases)
 
-    def arm(self, label: str) -> ArmFigures:
-        return next(arm for arm in self.verdict.arms if arm.label == label)
+    def gold(self, label: str) -> Accuracy:
+        found = accuracy(picks(self.runs[label].cases))
+        assert found
+        return found
 
-    def pair(self, label: str, against: str) -> PairFigures:
-        return next(p for p in self.verdict.pairs if (p.label, p.against_label) == (label, against))
+    def speed(self, label: str, against: str) -> Speedup:
+        ours, theirs = self.runs[label], self.runs[against]
+        return speedup(ours, theirs, shared_cases(ours, theirs))
 
-    def explanation(self, against: str) -> Explanation:
-        return next(one for one in self.explanations if one.theirs.label == against)
+    def agreement(self, label: str, against: str) -> Agreement:
+        return agreement(list(answer_pairs(shared_cases(self.runs[label], self.runs[against]))))
 
+    def fastest_json(self) -> str:
+        return min(self.runs.keys() & {"json", "json/llama.cpp"}, key=self.ms)
 
-@cache
-def findings(step: Step) -> list[Finding]:
-    results = results_in(PUBLISHED / step.name)
-    found = []
-    for rows in grouped(results.summaries(), lambda row: row.group).values():
-        lineup = line_up([results.load(row.run) for row in rows])
-        found.append(Finding(lineup.runs, judge(lineup), explain_all(lineup, lineup.main_pairs)))
-    return found
+    def fit(self) -> dict[str, float]:
+        [facts] = json.loads((self._folder / FITS_FILE).read_text()).values()
+        return dict(facts)
 
 
-def finding(step: Step) -> Finding:
-    [only] = findings(step)
-    return only
+finding = cache(Finding)

@@ -6,7 +6,7 @@ from pathlib import Path
 from study.findings import ROOT
 from study.tables import TABLES
 
-PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+PAGES = (ROOT / "docs/results.md",)
 _SLOT = re.compile(r"(<!-- study: (\w+) -->\n).*?(?=<!-- /study -->)", re.DOTALL)
 
 

@@ -1,284 +1,193 @@
 """The study's tables, as Markdown. Ranges are 95% intervals."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import combinations
 
-from bench.analysis.causes import Cause
+from bench.analysis.calibration import calibration
+from bench.analysis.matching import per_question, picks
 from bench.analysis.quality import Accuracy
-from bench.analysis.speed import block_seconds
-from bench.analysis.verdict import ArmFigures, PairFigures
-from bench.report.text import count, number, percent, percent_range, ratio_range, times
+from bench.report.text import UNKNOWN, count, number, percent, percent_range, ratio_range, times
 from study import steps
-from study.findings import Finding, finding, findings
-from study.steps import Step
+from study.findings import PUBLISHED, Finding, finding
+from study.steps import Step, short_name
 
-GENERATORS = {
-    "guidance": "guidance",
-    "outlines": "outlines",
-    "llamacpp": "llama.cpp",
-    "guidance-llama.cpp": "guidance on llama.cpp",
+GENERATOR = "guidance/llama.cpp"
+NAMES = {
+    GENERATOR: "guidance on llama.cpp",
+    "branch": "`branch`",
+    "spellings": "`spellings`",
+    "json/llama.cpp": "JSON record",
+    "record": "`record`",
+    "json+shots/llama.cpp": "JSON with examples",
+    "record+shots": "`record` with examples",
+    "fitted": "fitted",
+    "TF-IDF": "TF-IDF",
 }
-"""Names for a reader, by label."""
-_LIBRARIES = ("torch", "transformers", "guidance", "outlines", "llguidance", "llama-cpp-python")
+"""For a reader, by label."""
+_LIBRARIES = ("torch", "transformers", "guidance", "outlines", "llama-cpp-python")
 
 
-def headline() -> str:
-    rows = (
-        [
-            f"`{step.name}`",
-            step.case,
-            *(times(found.pair("decision", label).speed.ratio) for label in GENERATORS),
-            percent(found.pair("decision", "guidance").overall.agreement),
+def has_rare_yes(step: Step) -> bool:
+    return step.task == "nlupp"
+
+
+def quality(step: Step, gold: Accuracy) -> float:
+    return (gold.yes_f1 or 0) if has_rare_yes(step) else gold.accuracy
+
+
+def choices() -> str:
+    return _choices(steps.RACES, [f"`{step.task}`" for step in steps.RACES])
+
+
+def models() -> str:
+    some = (steps.RACES[0], *steps.OTHER_MODELS)
+    return _choices(some, [short_name(step.model) for step in some])
+
+
+def gains() -> str:
+    def row(found: Finding) -> list[str]:
+        json = found.fastest_json()
+        return [
+            _ratio(found, "branch", GENERATOR),
+            percent(found.agreement("branch", GENERATOR).agreement),
+            _ratio(found, "record", json),
+            percent(found.agreement("record", json).agreement),
+            _ratio(found, "fitted", GENERATOR),
+            _ratio(found, "fitted", json),
         ]
-        for step in steps.TASKS
-        for found in [finding(step)]
-    )
-    return _table(["task", "a case is", *GENERATORS.values(), "same answer"], rows, text_columns=2)
+
+    headers = ["`branch` against guidance", "same", "`record` against JSON", "same"]
+    headers += ["fitted against guidance", "fitted against JSON"]
+    return _table(["task", *headers], ([f"`{it.task}`", *row(finding(it))] for it in steps.RACES))
 
 
-def speed() -> str:
-    rows = (
-        [_linked(step), step.case, count(found.arm("decision").cases), *_race(found)]
-        for step in steps.TASKS
-        for found in [finding(step)]
-    )
-    return _table(["task", "a case is", "cases", "ms", *GENERATORS.values()], rows, text_columns=2)
+def fitted() -> str:
+    def row(step: Step) -> list[str]:
+        found = finding(step)
+        cases, gold = found.runs["fitted"].cases, found.gold("fitted")
+        calibrated = calibration(picks(cases))
+        assert calibrated
+        interval = "" if has_rare_yes(step) else f" ({percent_range(gold.accuracy_interval)})"
+        return [
+            f"`{step.task}`",
+            count(step.fits[0].cases),
+            f"{found.fit()['seconds']:.0f} s",
+            f"{found.fit()['depth']}",
+            count(len(cases)),
+            _quality(step, gold) + interval,
+            _quality(step, found.gold("TF-IDF")),
+            "F1 0" if has_rare_yes(step) else percent(gold.floor),
+            f"{calibrated.calibration_error:.3f}",
+        ]
+
+    headers = ["fitted on", "took", "layers of 32", "tested on", "right", "TF-IDF", "floor"]
+    return _table(["task", *headers, "calibration error"], map(row, steps.TESTS))
 
 
-def work() -> str:
-    labels = ("decision", "guidance", "outlines")
-    rows = (
-        [f"`{step.name}`", *(cell for label in labels for cell in _work(finding(step).arm(label)))]
-        for step in steps.TASKS
-    )
-    headers = [header for label in labels for header in (f"{label}: tokens", "passes")]
-    return _table(["task", *headers], rows)
-
-
-def same_engine() -> str:
-    engines = {run.header.label: run.header.engine for run in finding(steps.TASKS[0]).runs}
-    # Rows that name no kernel are from a release whose generators ran on transformers' own layers.
-    alike = "decision" if engines["guidance"].kernel else "decision-plain"
-    pairs = {
-        f"on transformers: `{alike}` against guidance": (alike, "guidance"),
-        "on llama.cpp: its readout against its grammar": ("llamacpp:readout", "llamacpp"),
-        "our layers: `decision` against `decision-plain`": ("decision", "decision-plain"),
-    }
-    rows = (
-        [f"`{step.name}`", *(_ratio(finding(step).pair(*labels)) for labels in pairs.values())]
-        for step in steps.TASKS
-    )
-    return _table(["task", *pairs], rows)
-
-
-def load_and_size() -> str:
-    rows = (
-        [_linked(step), count(finding(step).arm("decision").cases), *_race(finding(step))]
-        for step in (steps.LOAD, steps.LARGER)
-    )
-    return _table(["step", "cases", "ms", *GENERATORS.values()], rows)
-
-
-def sweeps() -> str:
+def labels() -> str:
     rows = (
         [
-            f"[{point['axis']}](../results/study/{step.name}/plot.png)",
-            count(point["value"]),
-            *_race(found),
-            " / ".join(
-                percent(_gold(found.arm(name)).accuracy) for name in ("decision", "guidance")
+            f"`{step.task}`, {arm}",
+            *(
+                percent(finding(step).summaries[f"{arm}-{it}"].accuracy)
+                for it in steps.CURVE_LABELS
             ),
         ]
-        for step in steps.SWEEPS
-        for found in findings(step)
-        if (point := found.runs[0].header.sweep)
+        for step in steps.CURVES
+        for arm in ("fitted", "TF-IDF")
     )
-    facts = "facts found: `decision` / guidance"
-    return _table(["axis", "point", "ms", *GENERATORS.values(), facts], rows)
+    return _table(["labelled cases", *map(count, steps.CURVE_LABELS)], rows)
 
 
-def constraints() -> str:
-    rows = (
-        [
-            f"`{found.runs[0].header.task}`",
-            f"`{arm.label}`",
-            _ratio(pair),
-            *_work(arm),
-            _agreement(pair),
-            _accuracy(_gold(arm)),
-        ]
-        for found in map(finding, steps.CONSTRAINTS)
-        for pair in found.verdict.main_pairs
-        for arm in [found.arm(pair.against_label)]
-    )
-    headers = ["`decision` is as fast", "tokens a case", "passes a case", "same answer", "accuracy"]
-    return _table(["task", "against", *headers], rows, text_columns=2)
-
-
-def agreement() -> str:
-    causes = (Cause.TOKENISATION, Cause.FIRST_TOKEN_TRAP)
-    rows = []
-    for step in (*steps.TASKS, steps.LARGER, steps.TICKETS):
+def records() -> str:
+    def row(step: Step) -> list[str]:
         found = finding(step)
-        pair, explained = found.pair("decision", "guidance"), found.explanation("guidance")
-        generators = [arm.label for arm in found.verdict.arms if arm.label in GENERATORS]
-        among = (found.pair(*two).overall.agreement for two in combinations(generators, 2))
-        named = [explained.causes.get(cause, 0) for cause in causes]
-        rows.append(
-            [
-                f"`{step.name}`",
-                count(explained.questions),
-                _agreement(pair),
-                "–" if pair.overall.kappa is None else f"{pair.overall.kappa:.2f}",
-                *map(count, [*named, len(explained.disagreements) - sum(named)]),
-                percent(min(among, default=None)),
-            ]
-        )
-    headers = ["same answer", "kappa", *causes, "other", "least between two generators"]
-    return _table(["task", "questions", *headers], rows)
-
-
-def accuracy() -> str:
-    rows = []
-    for step in (*steps.TASKS, steps.LOAD, steps.LARGER, steps.TICKETS):
-        found = finding(step)
-        ours, theirs = (_gold(found.arm(label)) for label in ("decision", "guidance"))
-        gap = found.pair("decision", "guidance").accuracy_difference
-        assert gap
-        low, high = (f"{100 * end:+z.0f}" for end in gap.interval)
-        rows.append(
-            [
-                f"`{step.name}`",
-                count(ours.labelled),
-                percent(ours.floor),
-                _accuracy(ours),
-                _accuracy(theirs),
-                f"{100 * gap.difference:+z.0f} ({low} to {high})",
-            ]
-        )
-    return _table(["task", "labelled", "floor", "`decision`", "guidance", "points gained"], rows)
-
-
-def accuracy_by_question() -> str:
-    rows = (
-        [
-            f"`{found.runs[0].header.task}`",
-            f"`{question}`",
-            count(gold.labelled),
-            percent(gold.floor),
-            _accuracy(gold),
+        ours, theirs = (found.summaries[it].forward_passes or 0 for it in ("record", "json"))
+        return [
+            f"{short_name(step.model)}, `{step.task}`",
+            percent(found.agreement("record", "json").agreement),
+            percent(ours / theirs),
+            _ratio(found, "record", found.fastest_json()),
+            _constant(found, "record"),
+            _ratio(found, "independent", found.fastest_json()),
+            percent(found.agreement("independent", "json").agreement),
         ]
-        for found in map(finding, steps.BY_QUESTION)
-        for question, gold in found.arm("decision").gold_by_question.items()
-    )
-    return _table(["task", "question", "labelled", "floor", "`decision`"], rows, text_columns=2)
+
+    some = [step for step in steps.STEPS if "independent" in step.arms]
+    headers = ["same", "passes", "as fast", "constant", "`independent`: as fast", "same"]
+    return _table(["model and task", *headers], map(row, some))
 
 
-def letters() -> str:
+def engines() -> str:
     rows = (
-        [
-            GENERATORS[pair.against_label],
-            control.outcome,
-            count(pair.overall.questions),
-            percent(pair.overall.agreement),
-            *map(count, (control.questions, control.excused, control.unchecked, control.faults)),
-        ]
-        for pair in finding(steps.LETTERS).verdict.main_pairs
-        if (control := pair.letters_control)
+        [f"`{step.task}`", *(_ratio(finding(step), "branch", it) for it in steps.GENERATORS)]
+        for step in steps.ENGINES
     )
-    headers = ["questions", "same answer", "that count", "excused", "unchecked", "faults"]
-    return _table(["against", "control", *headers], rows, text_columns=2)
+    return _table(["task", *(NAMES.get(it, it) for it in steps.GENERATORS)], rows)
+
+
+def bfloat16() -> str:
+    if not (PUBLISHED / steps.BFLOAT16.name).exists():
+        return "This processor has no bfloat16 instructions, so that step was not run."
+    found = finding(steps.BFLOAT16)
+    same = percent(found.agreement("bfloat16", "branch").agreement)
+    return (
+        f"On `cebab`, bfloat16 makes `branch` {_ratio(found, 'bfloat16', 'branch')} as fast, and "
+        f"keeps {same} of its answers."
+    )
 
 
 def conditions() -> str:
-    everything = [found for step in steps.STEPS for found in findings(step)]
-    runs = [run for found in everything for run in found.runs]
-    headers = [run.header for run in runs]
-    machine = "{cores} cores ({cpu}, {architecture}), {memory_gb} GB, {system}"
+    rows = [row for step in steps.STEPS for row in finding(step).summaries.values()]
     facts: dict[str, Iterable[object]] = {
-        "machine": (machine.format(**header.machine) for header in headers),
-        "device and threads": (f"{h.engine.device}, {h.engine.threads}" for h in headers),
-        "models": (f"{h.model} at {h.engine.revision[:8]}" for h in headers if h.engine.revision),
+        "machine": ("{cores} cores of {cpu}, {memory_gb} GB".format(**it.machine) for it in rows),
         "versions": (
-            f"{name} {header.versions[name]}"
-            for name in _LIBRARIES
-            for header in headers
-            if name in header.versions
+            f"{n} {it.versions[n]}" for n in _LIBRARIES for it in rows if n in it.versions
         ),
-        "date": (header.time[:10] for header in headers),
-        "timed cases": [count(sum(len(run.cases) for run in runs))],
-        "failed cases": [sum(arm.failed for found in everything for arm in found.verdict.arms)],
-        "unequal in some pair": (
-            caveat.partition(":")[0].partition(",")[0].lower()
-            for found in everything
-            for pair in found.verdict.main_pairs
-            for caveat in pair.caveats
-        ),
+        "date": (row.time[:10] for row in rows),
+        "failed cases": [f"{sum(it.failed for it in rows):,} of {sum(it.cases for it in rows):,}"],
     }
-    rows = ([name, "; ".join(map(str, dict.fromkeys(values)))] for name, values in facts.items())
-    return _table(["condition", "from the rows"], rows, text_columns=2)
-
-
-def commands() -> str:
-    arm_sets = list(dict.fromkeys(step.arms for step in steps.STEPS))
-    rows = (
-        [_linked(step), f"`bench {step.command}`", "ABCDEFG"[arm_sets.index(step.arms)]]
-        for step in steps.STEPS
-    )
-    sets = (
-        [letter, " ".join(f"`{arm}`" for arm in arms)]
-        for letter, arms in zip("ABCDEFG", arm_sets, strict=False)
-    )
-    by_step = _table(["step", "command", "arms"], rows, text_columns=3)
-    return f"{by_step}\n\n{_table(['arms', 'a `--backend` each'], sets, text_columns=2)}"
+    lines = (f"- {name}: {'; '.join(map(str, dict.fromkeys(it)))}" for name, it in facts.items())
+    return "\n".join(lines)
 
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (
-        *(headline, speed, work, same_engine, load_and_size, sweeps, constraints),
-        *(agreement, accuracy, accuracy_by_question, letters, conditions, commands),
-    )
+    for table in (choices, gains, fitted, labels, records, engines, models, bfloat16, conditions)
 }
 
 
-def _race(found: Finding) -> list[str]:
-    """The readout's wall time a case, then its speed against each generator."""
-    ours = found.runs[0]
-    ms = 1000 * sum(block_seconds(ours).values()) / len(ours.cases)
-    return [number(ms), *(_ratio(found.pair("decision", label)) for label in GENERATORS)]
+def _choices(some: Sequence[Step], headers: Sequence[str]) -> str:
+    def cell(step: Step, label: str) -> str:
+        found = finding(step)
+        if label not in found.runs:
+            return UNKNOWN
+        return f"{_quality(step, found.gold(label))}, {number(found.ms(label), 2)} ms"
+
+    rows = [[name, *(cell(step, label) for step in some)] for label, name in NAMES.items()]
+    floors = [
+        "F1 0" if has_rare_yes(it) else percent(finding(it).gold("branch").floor) for it in some
+    ]
+    rows += [["floor", *floors], ["cases", *(count(step.cases) for step in some)]]
+    return _table(["", *headers], (row for row in rows if set(row[2:]) != {UNKNOWN}))
 
 
-def _work(arm: ArmFigures) -> list[str]:
-    """Tokens computed and forward passes, for a case."""
-    totals = (arm.timing.computed_tokens, arm.timing.forward_passes)
-    return [number(total and total / arm.cases, 2) for total in totals]
+def _quality(step: Step, gold: Accuracy) -> str:
+    return f"F1 {quality(step, gold):.2f}" if has_rare_yes(step) else percent(gold.accuracy)
 
 
-def _ratio(pair: PairFigures) -> str:
-    return f"{times(pair.speed.ratio)} ({ratio_range(pair.speed.interval)})"
+def _constant(found: Finding, label: str) -> str:
+    questions = per_question(picks(found.runs[label].cases)).values()
+    constant = sum(len({pick.option for pick in some}) == 1 for some in questions)
+    return f"{constant} of {len(questions)}"
 
 
-def _agreement(pair: PairFigures) -> str:
-    return f"{percent(pair.overall.agreement)} ({percent_range(pair.overall.agreement_interval)})"
+def _ratio(found: Finding, label: str, against: str) -> str:
+    if label not in found.runs:
+        return UNKNOWN
+    speed = found.speed(label, against)
+    return f"{times(speed.ratio)} ({ratio_range(speed.interval)})"
 
 
-def _accuracy(gold: Accuracy) -> str:
-    """Bold where the whole interval is above the floor."""
-    mark = "**" * (gold.accuracy_interval[0] > gold.floor)
-    return f"{mark}{percent(gold.accuracy)}{mark} ({percent_range(gold.accuracy_interval)})"
-
-
-def _gold(arm: ArmFigures) -> Accuracy:
-    assert arm.gold
-    return arm.gold
-
-
-def _linked(step: Step) -> str:
-    file = "plot.png" if step.is_sweep else "report.html"
-    return f"[`{step.name}`](../results/study/{step.name}/{file})"
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    rule = ["---"] * text_columns + ["--:"] * (len(headers) - text_columns)
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(headers) - 1)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headers, rule, *rows))

@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from bench import BenchError
-from study.measuring import measure, results_in
-from study.publishing import publish
+from study.measuring import measure, publish, results_in
 from study.steps import Step
 
 ARM = """
@@ -18,7 +17,7 @@ def answer(request):
         os._exit(9)
     return {"queue": "billing", "refund": True, "anger": 1}
 """
-STEP = Step("trial", "run --task tickets --limit 5", ("python,target=arm.py:answer",))
+STEP = Step("trial", "tickets", 5, {"ours": "python,target=arm.py:answer"})
 
 
 def test_a_killed_step_goes_on_and_is_published_without_states_or_paths(tmp_path, monkeypatch):
@@ -37,5 +36,4 @@ def test_a_killed_step_goes_on_and_is_published_without_states_or_paths(tmp_path
     [run] = results_in(published).select()
     assert (len(run.cases), run.header.code["path"]) == (5, "arm.py")
     text = "".join(file.read_text("utf-8") for file in published.rglob("*.*"))
-    assert "<svg" in text
     assert [secret for secret in (str(tmp_path), *calls) if secret in text] == []

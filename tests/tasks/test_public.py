@@ -21,13 +21,13 @@ from bench.tasks.public import upstream_files
 
 @pytest.fixture
 def load(monkeypatch):
-    def load(name, files):
+    def load(name, files, **flags):
         encoded = {
             key: it if isinstance(it, bytes) else json.dumps(it).encode()
             for key, it in files.items()
         }
         monkeypatch.setattr(public, "upstream_files", lambda _: encoded)
-        return load_task(TaskSettings(task=name))
+        return load_task(TaskSettings(task=name, **flags))
 
     return load
 
@@ -96,6 +96,8 @@ def test_sib200_names_the_language_in_each_id(load):
     files = {"deu_Latn.test.tsv": b'index_id\tcategory\ttext\n7\ttravel\t"Ein ""Zug"""\n'}
     assert parts(load("sib200", files)) == [("deu_Latn-7", 'Ein "Zug"', {"topic": "travel"})]
     assert load("sib200-train", files).cases[0].group == "7"
+    files["eng_Latn.test.tsv"] = files["deu_Latn.test.tsv"]
+    assert [case.id for case in load("sib200", files, split="eng_Latn").cases] == ["eng_Latn-7"]
 
 
 @pytest.mark.skipif(not os.environ.get("BENCH_DATA_DIR"), reason="BENCH_DATA_DIR holds no copies")
