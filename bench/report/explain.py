@@ -34,6 +34,8 @@ _MEANINGS = {
         "The model would rather start an option in another case or with a space, "
         "which only `spellings` counts."
     ),
+    Cause.EARLIER_FIELD: "The arms differ on an earlier field of the record, which this one sees.",
+    Cause.FITTED: "One arm answers from the labels that it learned, and has no prompt.",
     Cause.UNEXPLAINED: "The rows show no cause. A `decision` arm in the run leaves evidence.",
 }
 

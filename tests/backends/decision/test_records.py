@@ -6,7 +6,8 @@ import torch
 from stub_server import opened
 from transformers import AutoModelForCausalLM
 
-from bench.answers import picked, probabilities_of
+import bench
+from bench.answers import probabilities_of
 from bench.backend import Arm
 from bench.prompt import Renderer
 from bench.questions import Noul, Request
@@ -55,18 +56,18 @@ def test_it_gives_what_a_plain_pass_for_each_field_does(tiny_model, independent)
 
 def test_guesses_change_the_passes_and_never_an_answer(tiny_model, monkeypatch):
     request, replies = Request(state=TICKETS[0].state, questions=MANY), []
-    for guess in (0, 1):
-        monkeypatch.setattr(Guesses, "of", lambda *_, guess=guess: (guess, 0.99))
+    for guess in ((0, 0.99), (1, 0.99), (0, 0.01)):
+        monkeypatch.setattr(Guesses, "of", lambda *_, guess=guess: guess)
         with opened("decision:record", model=tiny_model) as backend:
             replies.append(backend.answer(request))
-    assert shares(replies[0]) == pytest.approx(shares(replies[1]), abs=1e-4)
-    assert replies[0].forward_passes != replies[1].forward_passes
+        assert shares(replies[-1]) == pytest.approx(shares(replies[0]), abs=1e-4)
+    assert len({reply.forward_passes for reply in replies}) > 1
 
 
-def test_it_answers_as_guidance_does_on_real_weights(small_model):
-    answers = []
-    for spec in ("decision:record", "guidance:json"):
-        with opened(spec, model=small_model, order="options-first") as backend:
-            replies = map(backend.answer, TICKETS[:3])
-            answers.append([(it.prompt_hash, *map(picked, it.answers.values())) for it in replies])
-    assert answers[0] == answers[1]
+def test_it_answers_as_guidance_does_on_real_weights(small_model, tmp_path):
+    """With examples: left to itself, so small a model writes its values in unusual tokens."""
+    prompt = {"order": "options-first", "examples": "tickets-train", "shots": 3}
+    arms, results = ["decision:record", "guidance:json"], tmp_path / "results.jsonl"
+    found = bench.run(arms, model=small_model, limit=4, results=results, **prompt)
+    [pair] = found.figures["pairs"]
+    assert (pair["agreement"], pair["same_prompt"]) == (1, True)
