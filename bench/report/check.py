@@ -277,7 +277,7 @@ def _baseline_notes(check: Check, commands: Commands) -> Iterator[str]:
     if not check.by_question:
         yield "Single questions were not checked: a run's cases are missing from the runs/ folder."
     baseline = match.baselines[-1]
-    if changes := suspects(baseline, candidate):
+    if not baseline.replayed and (changes := suspects(baseline, candidate)):
         yield f"{'Changed' if check.verdict == 'pass' else 'Suspects'}: {changes_text(changes)}."
     if match.mode == "paired":
         yield from dict.fromkeys([*baseline.engine.warnings, *candidate.engine.warnings])

@@ -83,7 +83,6 @@ def _arms(labels: str, task: str, model: str) -> dict[str, str]:
         "record": record,
         "record+shots": f"{record},{shots}",
         "independent": f"{record},independent=true",
-        "bfloat16": "decision,dtype=bfloat16",
         "guidance": "guidance",
         "outlines": "outlines",
         "llama.cpp": f"llamacpp,{gguf}",
@@ -157,7 +156,9 @@ GRANITE_RECORDS = (
     _step("cebab-granite", 24, _RECORDS, GRANITE),
     _step("nlupp-granite", 6, _RECORDS, GRANITE),
 )
-BFLOAT16 = _step("cebab-bfloat16", 24, "branch bfloat16 guidance/llama.cpp")
+READOUTS = _arms("branch record", "cebab", MODEL) | {"fitted": FITS["cebab"].arms()["fitted"]}
+_IN_BFLOAT16 = {f"{label}/bfloat16": f"{spec},dtype=bfloat16" for label, spec in READOUTS.items()}
+BFLOAT16 = Step("cebab-bfloat16", "cebab", 30, READOUTS | _IN_BFLOAT16, (FITS["cebab"],))
 """Measured only on a CPU that has the instructions."""
 
 STEPS = (*RACES, *TESTS, *CURVES, *ENGINES, *OTHER_MODELS, *GRANITE_RECORDS)

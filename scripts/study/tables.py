@@ -129,11 +129,12 @@ def bfloat16() -> str:
     if not (PUBLISHED / steps.BFLOAT16.name).exists():
         return "This processor has no bfloat16 instructions, so that step was not run."
     found = finding(steps.BFLOAT16)
-    same = percent(found.agreement("bfloat16", "branch").agreement)
-    return (
-        f"On `cebab`, bfloat16 makes `branch` {_ratio(found, 'bfloat16', 'branch')} as fast, and "
-        f"keeps {same} of its answers."
+    pairs = ((f"{label}/bfloat16", label) for label in steps.READOUTS)
+    rows = (
+        [NAMES[label], _ratio(found, own, label), percent(found.agreement(own, label).agreement)]
+        for own, label in pairs
     )
+    return _table(["`cebab`", "against float32", "same"], rows)
 
 
 def conditions() -> str:
