@@ -1,4 +1,4 @@
-"""Race `decision` against its opponents on the CPU, and against the machine's arithmetic floor."""
+"""Race `decision` against its opponents on the CPU, and against the machine's arithmetic ceiling."""
 
 import argparse
 from pathlib import Path
@@ -61,7 +61,7 @@ def main() -> None:
         keys = {"interpreter": flags.baseline, "label": "baseline"}
         raced["baseline"] = join_spec("decision", keys)
     lineup = ["decision", *raced.values(), _python_arm("multiply", label="matrix")]
-    columns = ["task", "parallel", "ms a case", *raced, "share of the floor", "GFLOP/s"]
+    columns = ["task", "parallel", "ms a case", *raced, "share of the ceiling", "GFLOP/s"]
     print_row(*columns)
     print_row(*["---"] * len(columns))
     for point in flags.points:
@@ -86,7 +86,7 @@ def main() -> None:
             str(parallel),
             number(1000 * seconds / len(ours.cases)),
             *(_speed_and_agreement(ours, other) for other in opponents),
-            percent(floor_flops(task, arms[0]) / rate / seconds),
+            percent(necessary_flops(task, arms[0]) / rate / seconds),
             number(rate / 1e9),
         )
 
@@ -100,7 +100,7 @@ def _speed_and_agreement(ours: Run, other: Run) -> str:
     return f"{times(speed.ratio)} ({ratio_range(speed.interval)}), {percent(agreement)}"
 
 
-def floor_flops(task: Task, arm: Arm) -> float:
+def necessary_flops(task: Task, arm: Arm) -> float:
     """The layers' and attention's arithmetic for the tokens that no earlier case could supply."""
     renderer = Renderer.for_arm(arm)
     jobs = [

@@ -47,7 +47,7 @@ def stand_ins(tiny_model):
         SMALL_MODEL: tiny_model,
         "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
         "--limit 100": "--limit 3",
-        "results/study/": f"{ROOT}/results/study/",
+        "--hold-out 25%": "--hold-out 25% --limit 57",
         "$API": "http://127.0.0.1:8000/v1",
     }
 
@@ -145,6 +145,11 @@ def test_a_pages_commands_run(page, stand_ins):
                     assert list(json.loads(reply)["answers"]) == ["queue", "refund", "anger"]
                 case ["make", *targets]:
                     subprocess.run(["make", "--just-print", *targets], cwd=ROOT, check=True)
+                case ["cp", "-r", source, target]:
+                    shutil.copytree(source, target)
+                    shutil.copy("bench.toml", target)
+                case ["cd", folder]:
+                    os.chdir(folder)
                 case ["cp", source, target]:
                     shutil.copy(source, target)
                     run_bench(last_run)  # a pinned baseline is for later runs
@@ -171,6 +176,7 @@ def test_the_python_examples_run(stand_ins, capsys):
     exec(code.replace(SMALL_MODEL, stand_ins[SMALL_MODEL]), names)
     assert 0 < names["reply"]["answers"]["refund"]["noul"] < 1
     assert isinstance(names["result"], bench.Comparison)
+    assert list(names["routed"]["answers"]) == ["queue", "refund", "anger"]
     assert "as fast as guidance" in capsys.readouterr().out
 
 
