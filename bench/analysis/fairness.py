@@ -90,6 +90,8 @@ def _learning(row: RunRow, other: RunRow) -> Iterator[str]:
             yield from [f"{learned}, and {other.label} from {theirs:,}."] * (labels > theirs)
         elif shown := other.settings.examples:
             yield f"{learned}, and {other.label} was only shown {shown:,} examples."
+        elif other.method_kind == "unknown" and not other.replayed:
+            yield f"{learned}. What {other.label} learned from is not known."
         else:
             advice = " To give it examples, use --examples with --shots." * (not other.replayed)
             yield f"{learned}, and {other.label} did not.{advice}"

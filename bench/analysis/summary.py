@@ -73,8 +73,10 @@ def agreement_row(run: Run, against: Run) -> AgreementRow:
 def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
     """The case id (in `run`) and question id wherever both arms answered, and differently.
 
-    Cases whose prompts differ are left out: that is their cause, whatever evidence might show.
+    Another prompt, or an answer from a log, is the cause whatever evidence might show.
     """
+    if run.header.replayed or against.header.replayed:
+        return []
     alike = (cases for cases in shared_cases(run, against) if same_prompt([cases]) is not False)
     found = (
         (pair.case.id, pair.question)

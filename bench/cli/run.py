@@ -20,6 +20,10 @@ Resume = Annotated[
 Transcript = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Append prompts and raw outputs to this file.")
 ]
+NoEvidence = Annotated[
+    bool,
+    typer.Option("--no-evidence", help="Save time by not gathering what `bench explain` needs."),
+]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be sent where, and send nothing.")
 ]
@@ -32,6 +36,7 @@ def run(
     results: options.ResultsFile = DEFAULT_RESULTS,
     resume: Resume = None,
     transcript: Transcript = None,
+    no_evidence: NoEvidence = False,
     dry_run: DryRun = False,
     as_json: options.Json = False,
 ) -> None:
@@ -57,7 +62,7 @@ def run(
         return
     with stop_on_sigterm():
         measurement = compare_arms(
-            task, arms, store, settings, transcript=transcript, resume=stored
+            task, arms, store, settings, transcript=transcript, evidence=not no_evidence, resume=stored
         )
     _finish(measurement, store, as_json=as_json)
 

@@ -27,13 +27,12 @@ def measure(step: Step, folder: Path) -> None:
         return
     for fit in step.fits:
         _fit(fit)
-    # `--resume` finishes cases, and adds no missing evidence.
     if any(results.runs_folder.glob("*.jsonl")) and not _is_complete(results):
         arguments = ["run", "--resume", "last"]
     else:
         shutil.rmtree(folder, ignore_errors=True)
         arguments = step.arguments
-    status = _bench(*arguments, "--results", results.path)
+    status = _bench(*arguments, "--no-evidence", "--results", results.path)
     if status not in (0, _CASES_FAILED) or not _is_complete(results):
         raise BenchError(
             f"The step {step.name} did not finish. `make study` goes on from here. "

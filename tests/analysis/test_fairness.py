@@ -51,3 +51,13 @@ def test_unequal_cases_are_named(cases, start):
 def test_a_client_that_was_the_limit_is_pointed_out(cpu_ms, is_warned):
     run = tracked_run(1, 100, parallel=4, case={"client_cpu_ms": cpu_ms})
     assert ("HTTP client was busy for 80%" in str(engine_warnings(run))) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [("generation", "and b did not."), ("unknown", "What b learned from is not known.")],
+)
+def test_only_an_arm_that_we_prompt_is_said_to_have_learned_nothing(kind, said):
+    ours = answering("a", "xx", engine={"fitted_labels": 300})
+    other = answering("b", "xx", method_kind=kind)
+    assert said in caveats(ours, other, shared_cases(ours, other))[0]

@@ -81,3 +81,8 @@ def test_a_failure_agrees_with_nothing_and_needs_no_evidence():
 def test_another_prompt_needs_no_evidence_but_an_unknown_one_does():
     theirs = run("b", [case(0, "y", prompt_hash="other"), case(1, "y", prompt_hash=None)])
     assert disagreements(answering("a", ["x", "x"]), theirs) == [("c1", "q")]
+
+
+def test_an_answer_from_a_log_needs_no_evidence():
+    logged = run("b", [case(0, "y", prompt_hash=None)], replayed=True)
+    assert disagreements(answering("a", ["x"]), logged) == []
