@@ -40,6 +40,12 @@ def test_json_holds_the_stored_rows_whatever_an_arm_prints(probe):
     assert printed["latency"] + printed["agreement"] == stored
 
 
+@pytest.mark.parametrize(("flags", "rows"), [([], 3), (["--no-evidence"], 0)])
+def test_evidence_can_be_skipped(probe, flags, rows):
+    run("--backend=probe:read", "--backend=probe,pick=1", "--limit=1", *flags)
+    assert len(probe.results.select()[0].evidence) == rows
+
+
 def test_failed_cases_give_status_1_and_their_cause(probe):
     def fail(label, request):
         raise CaseError("no \x1b[2J luck")
