@@ -31,6 +31,9 @@ UNLABELLED = -1
 
 _MOST_RIDGE_OPTIONS = 10
 """Up to here least squares is as often right as a logistic regression, and many times quicker."""
+_LEAST_SPREAD = 0.1
+"""As a share of the features' median. One that differs only by rounding, such as a maximum that
+every case takes from its opening quote, would be scaled up until one new case swamped the heads."""
 _LOGISTIC_SCALE = 20
 _AS_GOOD_PER_CASE = 0.01
 _BIAS_PENALTY = 2.0
@@ -86,8 +89,10 @@ def classifiers(
         widths = [targets[name].options for name in names]
         whole = Linear(np.zeros((features.shape[1], sum(widths))), np.zeros(sum(widths)))
         if len(own):
-            scaler = StandardScaler(copy=False)
-            standard = scaler.fit_transform(features[own])
+            standard = features[own]
+            scaler = StandardScaler(copy=False).fit(standard)
+            scaler.scale_ = np.maximum(scaler.scale_, _LEAST_SPREAD * np.median(scaler.scale_))
+            standard = scaler.transform(standard)
             learn = _ridge if alone is None else _logistic
             found = learn(
                 standard, [targets[it].at(own) for it in names], penalty * standard.shape[1]

@@ -35,6 +35,17 @@ def test_probabilities_are_calibrated_on_new_cases(options, shares):
 
 
 @pytest.mark.parametrize("options", [3, 14])
+def test_a_feature_that_varies_in_one_case_alone_does_not_spoil_the_others(options):
+    features, targets, folds = invented(200, options, 2)
+    features[:, :3] = 1e-6 * np.random.default_rng(3).normal(size=(200, 3))
+    features[7, :3] = 5
+    new, expected, _ = invented(200, options, 2, seed=2)
+    new[:, :3] = 0
+    forecast = softmax(fitted(features, targets, folds)(new), axis=1)
+    assert forecast[np.arange(200), expected["q"].labels].mean() > 0.9
+
+
+@pytest.mark.parametrize("options", [3, 14])
 def test_noise_is_not_learned(options):
     features, targets, folds = invented(150, options, 0)
     scores = learning.held_out_scores(features, targets, folds, {"q": 0.1})
