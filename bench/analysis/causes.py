@@ -182,7 +182,12 @@ def _explain(pair: AnswerPair, ours: RunRow, theirs: RunRow, witnesses: Witnesse
             or _shown(row, one, other, rounding)
         )
         if finding[0] is Cause.UNEXPLAINED:
-            finding = _tie(own, rounding) or _different_precision(ours, theirs) or finding
+            finding = (
+                _tie(own, rounding)
+                or _record_against_generator(ours, theirs)
+                or _different_precision(ours, theirs)
+                or finding
+            )
         shares = own or (row and contest(row, "branch", one.option, other.option))
         gap = shares.gap if shares else None
     answers = pair.option, pair.against_option, pair.gold
@@ -258,6 +263,13 @@ def _earlier_field(one: _Side, other: _Side, question: str) -> _Finding | None:
     for name in before:
         if picked(one.case.answers[name]) != picked(other.case.answers[name]):
             return Cause.EARLIER_FIELD, f"the records already differ at {name}"
+    return None
+
+
+def _record_against_generator(ours: RunRow, theirs: RunRow) -> _Finding | None:
+    """Their rules differ and no evidence can show it, so a precision is not to be blamed."""
+    if {ours.method, theirs.method} == set(_RECORD_METHODS):
+        return Cause.UNEXPLAINED, "a record leaves no evidence; it may be a first-token trap"
     return None
 
 

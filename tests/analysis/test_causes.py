@@ -156,6 +156,12 @@ def test_the_margin_of_a_near_tie_follows_the_coarser_precision(dtype, card, cau
     assert explained(readout(evidence(card)), rounded).cause is cause
 
 
+def test_precision_is_not_blamed_where_a_record_can_leave_no_evidence():
+    record = run("decision", [case(0, evidence().probabilities["branch"])], method="record")
+    found = explained(record, generator("card_lost", method="json", engine={"dtype": "float16"}))
+    assert found.cause is Cause.UNEXPLAINED
+
+
 def test_a_wide_margin_hides_no_sharper_cause():
     rounded = generator("card_lost", [STRAY, LOST], engine={"dtype": "bfloat16"})
     assert explained(readout(evidence(card=0.47, lost=0.99)), rounded).cause is Cause.TOKENISATION
