@@ -1,4 +1,4 @@
-"""Race `decision` against its opponents on the CPU, and against the machine's arithmetic ceiling."""
+"""Race `decision` against its opponents on the CPU, and against the ceiling of its arithmetic."""
 
 import argparse
 from pathlib import Path

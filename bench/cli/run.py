@@ -62,7 +62,13 @@ def run(
         return
     with stop_on_sigterm():
         measurement = compare_arms(
-            task, arms, store, settings, transcript=transcript, evidence=not no_evidence, resume=stored
+            task,
+            arms,
+            store,
+            settings,
+            transcript=transcript,
+            evidence=not no_evidence,
+            resume=stored,
         )
     _finish(measurement, store, as_json=as_json)
 

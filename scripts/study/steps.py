@@ -145,8 +145,7 @@ CURVES = tuple(
 )
 GENERATORS = ("guidance", "outlines", "llama.cpp", "guidance/llama.cpp")
 ENGINES = tuple(
-    _step(f"{task}-engines", 8, " ".join(["branch", *GENERATORS]))
-    for task in ("snips", "cebab")
+    _step(f"{task}-engines", 8, " ".join(["branch", *GENERATORS])) for task in ("snips", "cebab")
 )
 OTHER_MODELS = (
     _step("snips-granite", 30, _WITH_SHOTS, GRANITE, Fit("snips", 300, GRANITE)),
