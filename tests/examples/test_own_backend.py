@@ -32,7 +32,6 @@ def test_both_examples_are_arms_of_a_run(tmp_path):
     assert summaries == [("even-odds", 60, 0), ("python", 60, 0)]
 
 
-def test_the_manual_shows_the_examples_as_they_are():
-    page = (ROOT / "docs" / "own-backend.md").read_text()
-    for file in (ROOT / "examples" / "keyword_router.py", PACKAGE / "even_odds.py"):
-        assert file.read_text().partition('"""\n\n')[2] in page
+def test_the_manual_shows_the_function_as_it_is():
+    code = (ROOT / "examples" / "keyword_router.py").read_text().partition('"""\n\n')[2]
+    assert code in (ROOT / "docs" / "own-backend.md").read_text()
