@@ -15,8 +15,8 @@ def test_a_readout_writes_one_token_for_each_question(ollama, tickets):
         assert backend.describe().warnings == []
 
 
-def test_its_default_penalty_is_pointed_out(ollama):
-    with opened(f"openai,url={ollama},served_model=default") as backend:
+def test_a_repetition_penalty_is_pointed_out(ollama):
+    with opened(f"openai,url={ollama},served_model=penalised") as backend:
         assert "repeat_penalty 1" in backend.describe().warnings[0]
 
 

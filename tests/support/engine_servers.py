@@ -68,7 +68,7 @@ def llama_server(gguf, *flags):
 
 @contextmanager
 def ollama_server(model_folder, context_tokens):
-    """It serves the model as `plain`, and with its own repetition penalty as `default`."""
+    """It serves the model as `plain`, and with a repetition penalty as `penalised`."""
     port = free_port()
     with tempfile.TemporaryDirectory() as home:
         env = {
@@ -79,7 +79,10 @@ def ollama_server(model_folder, context_tokens):
             "OLLAMA_CONTEXT_LENGTH": str(context_tokens),
         }
         shutil.copytree(model_folder, f"{home}/source")  # it follows no link out of the folder
-        files = {"default": "FROM ./source", "plain": "FROM default\nPARAMETER repeat_penalty 1"}
+        files = {
+            "penalised": "FROM ./source\nPARAMETER repeat_penalty 1.1",
+            "plain": "FROM penalised\nPARAMETER repeat_penalty 1",
+        }
         with served(["ollama", "serve"], "/", env, port) as url:
             for name, text in files.items():
                 Path(home, "Modelfile").write_text(text)
