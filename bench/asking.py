@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from typing import NotRequired, cast
 
 from typing_extensions import TypedDict
@@ -35,7 +36,10 @@ def parse_json(content: bytes) -> object:
     return value
 
 
-def text_request(value: object, *, allow_regex: bool) -> Request:
+def text_request(
+    value: object, *, allow_regex: bool, usual: Mapping[str, Question] | None = None
+) -> Request:
+    """`usual` is asked where the request has no questions of its own."""
     if isinstance(value, dict):
         for field in _IMAGE_FIELDS:
             if value.get(field):
@@ -43,6 +47,8 @@ def text_request(value: object, *, allow_regex: bool) -> Request:
         if not allow_regex:
             # Before parsing, which would compile the pattern.
             _refuse_regex(value.get("questions"))
+        if usual and "questions" not in value:
+            value = value | {"questions": {name: it.model_dump() for name, it in usual.items()}}
     request = parse_request(value)
     if _holds_image(request.state):
         raise invalid(("state",), f"{NO_IMAGES}, and it holds an image_url part")

@@ -123,6 +123,7 @@ class ArmFigures:
     backend: str
     method: str
     model: str | None
+    fitted_labels: int | None
     complete: bool
     cases: int
     questions: int
@@ -178,6 +179,7 @@ def arm_figures(run: Run, cases: Sequence[CaseRow]) -> ArmFigures:
         backend=header.backend,
         method=header.method,
         model=header.model,
+        fitted_labels=header.engine.fitted_labels,
         complete=run.complete,
         cases=len(cases),
         questions=len(picked),

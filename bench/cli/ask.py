@@ -63,12 +63,12 @@ def ask(
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
     elif file is None and usual and question is None and not option and not level:
-        asked = {"state": state, "questions": {name: it.model_dump() for name, it in usual.items()}}
+        asked = {"state": state}
     elif file is None:
         asked = _from_flags(state, question, option or [], level or [])
     else:
         raise BenchError("Give either a request file or --question with its flags, not both.")
-    request = text_request(asked, allow_regex=True)
+    request = text_request(asked, allow_regex=True, usual=usual)
 
     with redirect_stdout(sys.stderr):  # a user's function may print
         opened, name = open_to_answer(arm)

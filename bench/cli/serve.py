@@ -72,7 +72,7 @@ def serve(
     from bench.serve.app import Service, create_app
     from bench.serve.server import listen, read_key, serve_until_signalled, url_of
 
-    arm, _ = arm_to_answer(settings.changed(parallel=max_running))
+    arm, usual = arm_to_answer(settings.changed(parallel=max_running))
     key = read_key(key_env)
     # Listening comes first, so that a taken port is found before a large model has loaded.
     with listen(host, port, allow_remote=key is not None or allow_no_key) as listener:
@@ -80,11 +80,12 @@ def serve(
         with closing(opened):
             service = Service(
                 model=name,
-                description=f"{arm.backend}:{arm.method}",
+                description="fitted heads" if arm.fitted else f"{arm.backend}:{arm.method}",
                 max_running=max_running,
                 max_waiting=max_waiting,
                 max_body_bytes=max_body_bytes,
                 allow_regex=allow_regex,
+                usual_questions=usual,
                 key=key,
             )
             ready = (

@@ -75,13 +75,15 @@ _MAX_STEPS = 400
 def latency_figure(cases_by_label: Mapping[str, Sequence[CaseRow]]) -> Figure | None:
     """Each curve is a share of all cases, so that an arm that fails never reaches the top."""
     figure, axes = _canvas("Latency per case, ms", "Cases answered within it")
-    for index, cases in enumerate(cases_by_label.values()):
+    drawn = {}
+    for index, (label, cases) in enumerate(cases_by_label.items()):
         ms = np.sort(np.maximum(latencies_ms(it for it in cases if it.error is None), 1e-3))
         if len(ms):
             at = np.unique(np.linspace(0, len(ms) - 1, _MAX_STEPS).round().astype(int))
             steps = np.r_[ms[0], ms[at]], np.r_[0, at + 1] / len(cases)
             axes.step(*steps, where="post", markevery=[-1], **line_style(index))
-    if not axes.lines:
+            drawn[index] = label
+    if not drawn:
         return None
     axes.set_xscale("log")
     low, high = axes.get_xlim()
@@ -90,7 +92,7 @@ def latency_figure(cases_by_label: Mapping[str, Sequence[CaseRow]]) -> Figure | 
     axes.xaxis.set_major_formatter(FuncFormatter(lambda ms, _: f"{ms:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_ylim(0, 1.04)
-    add_legend(figure, dict(enumerate(cases_by_label)))
+    add_legend(figure, drawn)
     return figure
 
 

@@ -231,7 +231,10 @@ def calibration(arms: _Arms) -> Grid | None:
 
 
 def runs(arms: _Arms) -> Grid:
-    rows = [[a.label, a.run, f"{a.backend}:{a.method}", a.model or UNKNOWN] for a in arms]
+    def method(arm: ArmFigures) -> str:
+        return "fitted heads" if arm.fitted_labels else f"{arm.backend}:{arm.method}"
+
+    rows = [[arm.label, arm.run, method(arm), arm.model or UNKNOWN] for arm in arms]
     return Grid(("arm", "run", "method", "model"), rows, 4)
 
 

@@ -1,7 +1,7 @@
 """The routes. The event loop only moves bytes, so that `/health` answers whatever the load."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from bench.asking import ask_backend, parse_json, text_request
 from bench.backend import Backend
 from bench.errors import BenchError
+from bench.questions import Question
 from bench.secrets import without_state
 from bench.serve.errors import HttpError, error_response, json_response
 from bench.serve.limits import CLIENT_GONE, Body, Dispatcher, receive_body
@@ -31,6 +32,7 @@ class Service:
     max_waiting: int
     max_body_bytes: int
     allow_regex: bool = False
+    usual_questions: Mapping[str, Question] | None = None
     key: bytes | None = field(default=None, repr=False)
 
 
@@ -51,7 +53,9 @@ def create_app(backend: Backend, service: Service) -> FastAPI:
     )
 
     def answer(body: Body) -> Response:
-        request = text_request(parse_json(body.plain()), allow_regex=service.allow_regex)
+        request = text_request(
+            parse_json(body.plain()), allow_regex=service.allow_regex, usual=service.usual_questions
+        )
         try:
             return json_response(ask_backend(backend, request, service.model))
         except BenchError as error:

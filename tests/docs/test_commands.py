@@ -27,6 +27,10 @@ from bench.backend import DEFAULT_MODEL
 from bench.cli import app
 from bench.tasks import public
 
+SERVED_QUESTIONS = {
+    "serving.md": ["queue", "refund", "anger"],
+    "router.md": ["team", "unsafe", "urgency", "vehicle", "asks.refund", "asks.callback"],
+}
 NOT_RUN = {
     r"pip install|python3 -m venv|^source |^hf download": "it installs or downloads",
     r"even-odds": "tests/examples/test_own_backend.py runs it",
@@ -142,7 +146,7 @@ def test_a_pages_commands_run(page, stand_ins):
                     last_run = arguments if arguments[0] == "run" else last_run
                 case ["curl", *flags]:
                     reply = subprocess.check_output(["curl", "--fail", "--noproxy", "*", *flags])
-                    assert list(json.loads(reply)["answers"]) == ["queue", "refund", "anger"]
+                    assert list(json.loads(reply)["answers"]) == SERVED_QUESTIONS[page.name]
                 case ["make", *targets]:
                     subprocess.run(["make", "--just-print", *targets], cwd=ROOT, check=True)
                 case ["cp", "-r", source, target]:

@@ -75,6 +75,7 @@ def test_run_finds_the_model_and_leaves_out_what_was_fitted_on(folder, model, ca
     assert found.arms["fitted"].accuracy > 0.95
     assert found.arms["fitted"].settings.files["fitted"]
     assert "fitted learned from 120 labels, and decision did not" in str(found)
+    assert [arm["fitted_labels"] for arm in found.figures["arms"]] == [120, None]
     assert found.figures["pairs"][0]["same_prompt"] is False
     assert set(found.disagreements().cause) == {"fitted head"}
 

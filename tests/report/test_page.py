@@ -14,6 +14,7 @@ from bench.advice import Commands
 from bench.analysis.explanation import explain_all
 from bench.analysis.summary import latency_row
 from bench.analysis.verdict import judge, line_up
+from bench.report.charts import latency_figure
 from bench.report.page import Report
 
 SCRIPT = "<script>document.title='run'</script>"
@@ -79,6 +80,12 @@ def test_a_lone_arm_that_answered_nothing_still_gets_a_page():
     page = page_of(answering("a", [None, None]))
     assert "2 of 2 cases failed" in page
     assert "<svg" not in page
+
+
+def test_an_arm_without_a_curve_is_not_in_the_legend():
+    runs = answering("silent", [None, None]), answering("timed", ["x", "y"])
+    [legend] = latency_figure({run.header.label: run.cases for run in runs}).legends
+    assert [text.get_text() for text in legend.get_texts()] == ["timed"]
 
 
 DRIVER = """<!doctype html><iframe src="report.html" width="390" onload="

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scripted_backend import ScriptedBackend
 from serving import LIMITS, QUESTIONS, REQUEST, serving
 
+from bench import Noul
 from bench.serve import limits
 
 ROUTE = "/v1/systemone"
@@ -57,6 +58,13 @@ def test_answers_under_any_model_name_and_ignores_unknown_fields(client):
     assert reply["answers"]["queue"]["choice"] == "technical"
     assert reply["answers"]["refund"] == {"type": "noul", "noul": 1 / 3, "x_option_mass": 0.9}
     assert reply["answers"]["anger"]["score"] == pytest.approx(8 / 6)
+
+
+def test_the_usual_questions_are_asked_only_where_a_request_has_none():
+    with serving(ScriptedBackend(), usual_questions={"loud": Noul()}) as client:
+        assert list(client.post(ROUTE, json={"state": "Hi!"}).json()["answers"]) == ["loud"]
+        assert list(ask(client).json()["answers"]) == list(QUESTIONS)
+        assert fault_of(ask(client, questions={}))["loc"] == ["body", "questions"]
 
 
 def test_lists_its_model_and_its_load(client):
