@@ -40,6 +40,9 @@ def test_at_the_cap_the_quietest_make_room(monkeypatch, start):
     monkeypatch.setattr(server, "MAX_CONNECTIONS", 40)
     monkeypatch.setattr(server, "HEAD_TIMEOUT_S", 10 * PATIENCE_S)
     with serving(ScriptedBackend()) as client, ExitStack() as stack:
-        quiet = [stack.enter_context(stalled(client, start)) for _ in range(45)]
+        quiet = []
+        for _ in range(45):
+            quiet.append(stack.enter_context(stalled(client, start)))
+            assert client.get("/health").status_code == 200
         assert client.post("/v1/systemone", json=REQUEST).status_code == 200
         assert all(map(is_closed, quiet[:5]))

@@ -124,6 +124,7 @@ def check_every_rule(model):
     return replies["joint"], backends["joint"].describe()
 
 
+@pytest.mark.engines
 def test_every_rule_on_real_weights(small_model):
     reply, description = check_every_rule(small_model)
     assert reply.forward_passes == 1

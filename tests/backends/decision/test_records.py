@@ -64,6 +64,7 @@ def test_guesses_change_the_passes_and_never_an_answer(tiny_model, monkeypatch):
     assert len({reply.forward_passes for reply in replies}) > 1
 
 
+@pytest.mark.engines
 def test_it_answers_as_guidance_does_on_real_weights(small_model, tmp_path):
     """With examples: left to itself, so small a model writes its values in unusual tokens."""
     prompt = {"order": "options-first", "examples": "tickets-train", "shots": 3}
