@@ -20,7 +20,7 @@ from ..remote.endpoint import Endpoint
 from ..remote.opening import PROBE, PROBE_MESSAGE, choose_model, ignored_constraint
 from ..shared.scoring import closed_questions
 from . import habits
-from .wire import LIMIT_NAMES, Body, RequestWriter, content, read_letters
+from .wire import LIMIT_NAMES, Body, RequestWriter, content, is_lost_in_white_space, read_letters
 
 _ROUTE = "/chat/completions"
 _TAKE_SALTS = ("sglang", "vllm")
@@ -153,7 +153,8 @@ class ChatBackend:
             except CaseError:
                 if not message_text(dig(choice, "message", "content")) or habits.thinks(reply):
                     raise
-                raise ignored_constraint(self._client.endpoint) from None
+                if not is_lost_in_white_space(choice):
+                    raise ignored_constraint(self._client.endpoint) from None
         elif not dig(choice, "logprobs", "content", 0, "top_logprobs"):
             raise CaseError("it gave no top_logprobs, so use the method json")
         if self._writer.sets_limit and not (

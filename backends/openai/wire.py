@@ -166,9 +166,18 @@ _IMPOSSIBLE = -9999
 """What OpenAI and vLLM write for a token whose log-probability they do not give."""
 
 
+def is_lost_in_white_space(choice: object) -> bool:
+    """A schema's grammar may allow any amount of it, and a model may then never stop."""
+    text = message_text(dig(choice, "message", "content")) or ""
+    is_cut_record = dig(choice, "finish_reason") == "length" and text.lstrip().startswith("{")
+    return is_cut_record and text[-32:].isspace()
+
+
 def content(reply: object) -> str:
     choice = dig(reply, "choices", 0)
     _check_not_refused(choice)
+    if is_lost_in_white_space(choice):
+        raise CaseError("the record ran on in white space; have the server's grammar forbid that")
     if dig(choice, "finish_reason") == "length":
         raise CaseError("the reply was cut off; raise its limit of tokens with body=")
     text = message_text(dig(choice, "message", "content"))

@@ -102,7 +102,9 @@ def _isolated_python():
 def vllm_server(model):
     flags = (
         "--distributed-executor-backend uni --enforce-eager --dtype float32 --block-size 16 "
-        "--enable-prompt-tokens-details"
+        "--enable-prompt-tokens-details "
+        # A random model would write white space for ever.
+        '--structured-outputs-config {"backend":"xgrammar","disable_any_whitespace":true}'
     )
     command = [Path(_isolated_python()).with_name("vllm"), "serve", model, *flags.split()]
     return served(command, env=VLLM_ENV)

@@ -1,7 +1,6 @@
 """The part of vLLM 0.35's API that the backend uses, over a real model and grammar engine.
 
-vLLM's own builds need a GPU. The fields, checks and reply shapes here follow its source:
-entrypoints/openai/completion/{protocol,serving}.py and sampling_params.py.
+It lets `make test` cover the backend. `make test-vllm` runs the same suite on vLLM itself.
 """
 
 import json
@@ -52,8 +51,8 @@ class VllmStandIn:
             case "/tokenize":
                 return {"tokens": self._tokenizer.encode_trusted(call.body["prompt"])}
             case "/v1/completions":
-                if fault := _fault(call.body):
-                    return Raw(400, {"error": {"message": fault, "type": "BadRequestError"}})
+                if unknown := call.body.keys() - FIELDS:
+                    return Raw(400, {"error": {"message": f"unknown fields: {unknown}"}})
                 with self._turn, torch.inference_mode():
                     return self._complete(call.body)
         return NOT_FOUND
@@ -103,18 +102,3 @@ class VllmStandIn:
         cached = len(blocks & self._blocks) * BLOCK_TOKENS
         self._blocks |= blocks
         return cached
-
-
-def _fault(body):
-    wanted, salt = body.get("logprob_token_ids", []), body.get("cache_salt", "x")
-    faults = {
-        "unknown field": body.keys() - FIELDS,
-        "unknown model": body["model"] != NAME,
-        "not greedy": body["temperature"] != 0,
-        "max_tokens under 1": body["max_tokens"] < 1,
-        "not one constraint": len(body.get("structured_outputs", {"": ""})) != 1,
-        "logprob_token_ids without logprobs": wanted and body.get("logprobs") is None,
-        "over 256 logprob_token_ids": len(wanted) > 256,
-        "bad cache_salt": not 0 < len(salt) <= 128 or set(salt) & set("@/\\\0"),
-    }
-    return next((name for name, found in faults.items() if found), None)

@@ -92,6 +92,12 @@ def test_refusals_and_broken_replies_are_failures(reply, cause):
         backend.answer(TICKET)
 
 
+def test_endless_white_space_fails_its_case_and_is_no_ignored_constraint():
+    lost = said('{"q":' + " \n" * 100, "length")
+    with chatting("openai", lost) as (_, backend), pytest.raises(CaseError, match="white space"):
+        backend.answer(TICKET)
+
+
 @pytest.mark.parametrize(
     ("method", "message"), [("json", "ignores the constraint"), ("readout", "no top_logprobs")]
 )
