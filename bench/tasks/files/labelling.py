@@ -44,7 +44,9 @@ def labelling_sheet(disputes: Sequence[Dispute]) -> bytes:
         }
         for name in headings:
             remarks = dispute.remarks.get(name, {})
-            row |= {name: ""} | {f"{name}: {it}": remarks.get(it, "") for it in headings[name]}
+            row |= {name: ""} | {
+                f"{name}: {it}": remarks.get(it, "") for it in sorted(headings[name])
+            }
         rows.append(
             row | {_HOLDS_JSON: "" if isinstance(state, str) else "yes"} if has_json else row
         )
