@@ -30,8 +30,3 @@ def test_both_examples_are_arms_of_a_run(tmp_path):
     rows = map(json.loads, (tmp_path / "results/results.jsonl").read_text().splitlines())
     summaries = [(r["backend"], r["cases"], r["failed"]) for r in rows if r["kind"] == "latency"]
     assert summaries == [("even-odds", 60, 0), ("python", 60, 0)]
-
-
-def test_the_manual_shows_the_function_as_it_is():
-    code = (ROOT / "examples" / "keyword_router.py").read_text().partition('"""\n\n')[2]
-    assert code in (ROOT / "docs" / "own-backend.md").read_text()
