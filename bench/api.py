@@ -33,7 +33,7 @@ class Decider:
 
     def __init__(self, arm: Arm, questions: Mapping[str, Question] | None = None) -> None:
         self._backend, self._model = open_to_answer(arm)
-        self._questions = questions or {}
+        self._questions = questions
 
     def ask(
         self, state: Content, questions: Mapping[str, Question | Mapping[str, Any]] | None = None
@@ -44,11 +44,13 @@ class Decider:
         Raises `BenchError` for a malformed request, `RequestRefusedError` for one that the model
         can't take, and `CaseError` when it gets no valid answer.
         """
-        wire = {
-            name: question.model_dump() if isinstance(question, BaseModel) else question
-            for name, question in (self._questions if questions is None else questions).items()
-        }
-        request = text_request({"state": state, "questions": wire}, allow_regex=True)
+        asked: dict[str, object] = {"state": state}
+        if questions is not None:
+            asked["questions"] = {
+                name: question.model_dump() if isinstance(question, BaseModel) else question
+                for name, question in questions.items()
+            }
+        request = text_request(asked, allow_regex=True, usual=self._questions)
         return ask_backend(self._backend, request, self._model)
 
     def close(self) -> None:
