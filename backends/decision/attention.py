@@ -1,7 +1,8 @@
 """Attention over a token tree, plugged into transformers' `AttentionInterface`.
 
 One mask over the whole tree would cost its size squared. Instead the tokens go in blocks, and a
-block is given only the keys that one of its tokens may see: its ancestors, and itself.
+block is given only the keys that one of its tokens may see: its ancestors, and itself. A sliding
+window hides the ancestors whose positions lie too far back.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.weak import WeakTensorKeyDictionary
 from transformers import AttentionInterface
 
 from .model_runner import Ints
@@ -30,8 +32,6 @@ class Shape:
 
     layers: int
     heads_per_key: int
-    token_bytes: int
-    """The size of one token's keys and values."""
     dtype: torch.dtype
     device: torch.device
 
@@ -40,9 +40,7 @@ class Shape:
         config = model.config.get_text_config()
         layers, heads = config.num_hidden_layers, config.num_attention_heads
         key_heads = getattr(config, "num_key_value_heads", None) or heads
-        width = getattr(config, "head_dim", 0) or config.hidden_size // heads
-        token_bytes = 2 * layers * key_heads * width * model.dtype.itemsize
-        return cls(layers, heads // key_heads, token_bytes, model.dtype, model.device)
+        return cls(layers, heads // key_heads, model.dtype, model.device)
 
 
 @dataclass(frozen=True)
@@ -59,32 +57,34 @@ class TreeAttention:
         """Logits are wanted at the nodes `reads`. The keys and values of `keep` are saved."""
         self._tree = tree
         self._shape = shape
-        self._cached_keys = list(zip(*(part[:, :1] for part in tree.cached), strict=True))
-        self._cached_values = list(zip(*(part[:, 1:] for part in tree.cached), strict=True))
+        self._reads = reads
         self._slots = np.argsort(np.argsort(tree.owners >= 0, kind="stable"))
-        self._blocks = [self._block(nodes) for nodes in self._cut(tree.fresh)]
-        self._last_blocks = [self._block(nodes) for nodes in self._cut(reads)]
+        self._longest = int(tree.positions.max()) + 1
+        self._plans: dict[tuple[bool, int], list[Block]] = {}
         self._keep = [self._index(self._slots[nodes]) for nodes in keep]
-        self._kept: list[list[torch.Tensor]] = [[] for _ in keep]
+        self.kept: list[list[tuple[torch.Tensor, torch.Tensor]]] = [[] for _ in keep]
+        """For each of `keep`, the keys and values of each layer that has its own."""
+        self._key_numbers = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self._keys_seen = 0
         self.read_rows = torch.as_tensor(np.searchsorted(tree.fresh, reads), device=shape.device)
 
     def is_last(self, layer: int) -> bool:
         """Nothing attends to the last layer's output, so it matters only where logits are read."""
         return layer == self._shape.layers - 1
 
-    def kept(self) -> list[torch.Tensor]:
-        """Each is [layer, key or value, head, token, channel]."""
-        return [torch.stack(layers) for layers in self._kept]
-
     def attend(
-        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+        self,
+        layer: int,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scale: float,
+        window: int | None = None,
+        softcap: float | None = None,
+        sinks: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """[1, token, head, channel]. In the last layer, the tokens are only `read_rows`."""
-        if self._cached_keys:
-            key = torch.cat([*self._cached_keys[layer], key], dim=2)
-            value = torch.cat([*self._cached_values[layer], value], dim=2)
-        for slots, kept in zip(self._keep, self._kept, strict=True):
-            kept.append(torch.cat([_take(key, slots), _take(value, slots)]))
+        """Return [1, token, head, channel]. In the last layer, the tokens are only `read_rows`."""
+        key, value = self._with_cached(key, value)
         outputs = [
             _attend(
                 _take(query, block.queries),
@@ -92,10 +92,34 @@ class TreeAttention:
                 _take(value, block.keys),
                 block.mask,
                 scale,
+                softcap,
+                sinks,
             )
-            for block in (self._last_blocks if self.is_last(layer) else self._blocks)
+            for block in self._blocks(self.is_last(layer), window)
         ]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
+
+    def _with_cached(self, key: torch.Tensor, value: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Put the cached keys and values before a layer's own, and save those that are wanted."""
+        is_new = key not in self._key_numbers  # Gemma's later layers reuse earlier ones' keys
+        if is_new:
+            self._key_numbers[key] = self._keys_seen
+            self._keys_seen += 1
+        if self._tree.cached:
+            spans = (span.keys_and_values(self._key_numbers[key]) for span in self._tree.cached)
+            keys, values = zip(*spans, strict=True)
+            key, value = torch.cat([*keys, key], dim=2), torch.cat([*values, value], dim=2)
+        if is_new:
+            for slots, kept in zip(self._keep, self.kept, strict=True):
+                kept.append((_take(key, slots).clone(), _take(value, slots).clone()))
+        return key, value
+
+    def _blocks(self, reads_only: bool, window: int | None) -> list[Block]:
+        window = min(window or self._longest, self._longest)
+        if (reads_only, window) not in self._plans:
+            runs = self._cut(self._reads if reads_only else self._tree.fresh)
+            self._plans[reads_only, window] = [self._block(nodes, window) for nodes in runs]
+        return self._plans[reads_only, window]
 
     def _cut(self, nodes: Ints) -> list[Ints]:
         """Never across cases, so that they don't pay for attention to each other."""
@@ -108,12 +132,15 @@ class TreeAttention:
             blocks += np.array_split(run, max(1, len(run) // size))
         return blocks
 
-    def _block(self, nodes: Ints) -> Block:
-        ends = self._tree.ends
+    def _block(self, nodes: Ints, window: int) -> Block:
+        ends, positions = self._tree.ends, self._tree.positions
         earlier = np.arange(nodes[-1] + 1)
         keys = earlier[nodes[np.searchsorted(nodes, earlier)] < ends[earlier]]
+        keys = keys[positions[keys] > positions[nodes].min() - window]
         keys = keys[np.argsort(self._slots[keys])]
         hidden = (keys > nodes[:, None]) | (ends[keys] <= nodes[:, None])
+        if window < self._longest:
+            hidden |= positions[keys] <= positions[nodes, None] - window
         mask = torch.zeros(hidden.shape, dtype=self._shape.dtype, device=self._shape.device)
         mask.masked_fill_(torch.as_tensor(hidden, device=mask.device), -torch.inf)
         rows = np.searchsorted(self._tree.fresh, nodes)
@@ -121,13 +148,19 @@ class TreeAttention:
 
     def _index(self, places: Ints) -> Index:
         """A slice where one will do, since it copies nothing."""
-        if np.all(np.diff(places) == 1):
+        if len(places) and np.all(np.diff(places) == 1):
             return slice(int(places[0]), int(places[-1]) + 1)
         return torch.as_tensor(places, device=self._shape.device)
 
 
 def _attend(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scale: float
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float,
+    softcap: float | None,
+    sinks: torch.Tensor | None,
 ) -> torch.Tensor:
     """The heads that share a key are folded into one head with more queries.
 
@@ -137,10 +170,18 @@ def _attend(
     folded = query.reshape(1, key.shape[1], -1, width)
     sharing = heads // key.shape[1]
     is_small = sharing * tokens < _FLASH_ROWS or key.shape[2] < _FLASH_KEYS
-    if is_small and query.is_cpu and query.dtype == torch.float32:
-        scores = ((folded * scale) @ key.mT).view(heads, tokens, -1).add_(mask)
-        weights = torch.softmax(scores, dim=-1, out=scores)
-        output = weights.view(*folded.shape[:3], -1) @ value
+    # torch's fused kernel knows neither Gemma 2's cap on scores nor gpt-oss's sinks.
+    if softcap or sinks is not None or (is_small and query.is_cpu and query.dtype == torch.float32):
+        scores = ((folded * scale) @ key.mT).view(heads, tokens, -1).float()
+        if softcap:
+            scores.div_(softcap).tanh_().mul_(softcap)
+        scores.add_(mask)
+        if sinks is None:
+            weights = torch.softmax(scores, dim=-1, out=scores)
+        else:  # a sink takes its share of the weight, and has no value
+            sink_scores = sinks.float()[:, None, None].expand(-1, tokens, 1)
+            weights = torch.cat([scores, sink_scores], dim=-1).softmax(-1)[..., :-1]
+        output = weights.to(value.dtype).reshape(*folded.shape[:3], -1) @ value
     else:
         masks = mask.expand(sharing, -1, -1).flatten(0, 1)
         output = scaled_dot_product_attention(folded, key, value, masks, scale=scale)
@@ -163,12 +204,17 @@ def _tree_attention(
     *,
     tree_attention: TreeAttention,
     scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    if any(options.get(name) is not None for name in ("sliding_window", "softcap", "s_aux")):
-        raise NotImplementedError("this model's attention is not plain causal attention")
+    if attention_mask is not None:
+        raise NotImplementedError("this model makes an attention mask of its own")
     scale = scaling or query.shape[-1] ** -0.5
-    output = tree_attention.attend(module.layer_idx, query, key, value, scale)
+    output = tree_attention.attend(
+        module.layer_idx, query, key, value, scale, sliding_window, softcap, s_aux
+    )
     if tree_attention.is_last(module.layer_idx):
         everywhere = output.new_zeros(1, query.shape[2], *output.shape[2:])
         output = everywhere.index_copy_(1, tree_attention.read_rows, output)

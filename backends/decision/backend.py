@@ -24,21 +24,27 @@ from ..shared.scoring import (
     evidence,
     option_tree,
 )
-from .choose import choose_runner
+from .choose import ShortPromptsOnly, choose_runner, longrope_limit
 from .model_runner import PASS_TOKENS, ForwardOutput, Job, Query
 from .options import DecisionOptions
-from .path_runner import PathRunner
-from .prefix_cache import PrefixCache
+from .plain_runner import PlainRunner
 from .pruning import PruningRunner
 from .records import Speculation, fields_of, read_alone, read_in_order
+from .snapshot_runner import SnapshotRunner
 from .spellings import other_starts
 from .trained_head import TrainedHead, has_trained_head
 from .tree_runner import TreeRunner
 
-_SLOW_PATH_WARNING = (
-    "This model can't run a token tree, so decision takes its slower exact path: "
-    "a pass for each question, and no prefix cache."
-)
+_SLOW_PATH_WARNINGS = {
+    SnapshotRunner: (
+        "decision can't run this model's layers as a token tree, so it is slower than it could be. "
+        "It caches shared prefixes, but does not batch cases."
+    ),
+    PlainRunner: (
+        "decision can't share any work between this model's prompts, "
+        "so it computes the whole prompt for each question."
+    ),
+}
 
 
 class Decision:
@@ -48,7 +54,6 @@ class Decision:
         self._temperature = options.temperature
         if options.independent is not None and arm.method != "record":
             raise BenchError(f"{arm.label}: independent= is for the method record.")
-        cache = PrefixCache(options.cache_mb * 2**20)
         self._renderer: Renderer | TrainedHead
         if has_trained_head(arm):
             if arm.method == "record" or arm.system or arm.shown_examples:
@@ -63,15 +68,18 @@ class Decision:
             weights = load_weights(arm)
             model, self._warnings = weights.model, []
         self._weights = weights
-        shared_cache = cache if arm.cache == "shared" else None
+        cache_bytes = options.cache_mb * 2**20 if arm.cache == "shared" else None
         dtype = weights.description.dtype
-        self._runner = weights.run(lambda: choose_runner(model, dtype, shared_cache))
-        if isinstance(self._runner, PathRunner):
-            self._warnings.append(_SLOW_PATH_WARNING)
-        if self._should_prune() and isinstance(self._runner, TreeRunner):
+        self._runner = weights.run(lambda: choose_runner(model, dtype, cache_bytes))
+        self._takes_tree = isinstance(self._runner, TreeRunner)
+        if warning := _SLOW_PATH_WARNINGS.get(type(self._runner)):
+            self._warnings.append(warning)
+        if self._takes_tree and self._should_prune():
             self._runner = PruningRunner(
                 self._runner, arm.method if arm.method in RULES else "branch"
             )
+        if max_tokens := longrope_limit(model):
+            self._runner = ShortPromptsOnly(self._runner, model, max_tokens)
         self._batcher = Batcher(
             self._runner, weights, options.max_batch_tokens(weights.description.device)
         )
@@ -172,7 +180,7 @@ class RecordDecision(Decision):
         self._speculation = Speculation()
         self._warnings += ignored_by_records(arm)
         self._pass_tokens = PASS_TOKENS if self._weights.description.device == "cpu" else 1000
-        if isinstance(self._runner, PathRunner):
+        if not self._takes_tree:
             self._pass_tokens = 0  # it reads each field in a pass of its own anyway
 
     def answer(self, request: Request) -> Reply:

@@ -1,6 +1,6 @@
 """What a forward pass is asked for, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,13 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..shared.scoring import OptionTree, Read
+from .past import Past
 
 Ints = NDArray[np.int64]
 PASS_TOKENS = 40
 """On a CPU a short pass is bound by reading the weights, and costs as much as this many tokens."""
-
-PastKV = tuple[torch.Tensor, ...]
-"""The keys and values of a prompt's start, in parts that follow on. Tokens are on axis -2."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,10 @@ class Query:
     options: OptionTree
     only: tuple[int, ...] | None = None
     """The places in `options.reads` of those that are wanted. None is all."""
-    past_kv: PastKV = ()
+    past: Past = field(default_factory=Past)
     """What an earlier pass kept of this prompt, short of its last token."""
-    keep: bool = False
+    keep: tuple[int, ...] = ()
+    """The lengths of the prompt from which a later pass may want to go on."""
 
     @property
     def reads(self) -> tuple[Read, ...]:
@@ -50,8 +49,8 @@ class ForwardOutput:
     forward_passes: int
     least_reused_tokens: int = 0
     """Of any one prompt: what the case did not compute at all."""
-    kept: dict[int, PastKV] = field(default_factory=dict)
-    """The whole prompt of each query that asked for it, by its place. A runner need keep none."""
+    kept: dict[int, Past] = field(default_factory=dict)
+    """For each query that asked to keep some, by its place. A runner need keep none."""
 
 
 class ModelRunner(Protocol):
@@ -66,18 +65,14 @@ class ModelRunner(Protocol):
     def forget(self) -> None: ...
 
 
-def cached_len(past_kv: PastKV) -> int:
-    return sum(part.shape[-2] for part in past_kv)
-
-
-def slice_kv(past_kv: PastKV, start: int, end: int) -> PastKV:
-    """Nothing is copied."""
-    parts = []
-    for part in past_kv:
-        if (kept := part[..., max(0, start) : max(0, end), :]).shape[-2]:
-            parts.append(kept)
-        start, end = start - part.shape[-2], end - part.shape[-2]
-    return tuple(parts)
+def longest_paths(paths: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Return, in order, the paths that lie on the way to no other."""
+    ordered = sorted(paths)
+    return [
+        path
+        for path, after in zip(ordered, [*ordered[1:], None], strict=True)
+        if after is None or after[: len(path)] != path
+    ]
 
 
 def common_length(first: Ints, second: Ints) -> int:

@@ -1,12 +1,13 @@
-"""Keys and values of the prefixes that cases share, within a memory bound."""
+"""What the model has computed of the prefixes that cases share, within a memory bound."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import torch
 
+from ..local.caches import size_bytes, tensors_in
 from .model_runner import Ints, common_length
+from .past import Past
 
 _MIN_GAIN_TOKENS = 4
 _SURE_GAIN_TOKENS = 24
@@ -17,45 +18,71 @@ _REMEMBERED_PROMPTS = 512
 class PrefixCache:
     """A prefix is kept once a second case starts with it, so one-off states cost no memory."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
-        self._entries: OrderedDict[bytes, torch.Tensor] = OrderedDict()
+    def __init__(self, max_bytes: int, entry_bytes: Callable[[int], int], *, cuts: bool) -> None:
+        """`entry_bytes` gives the size of a prefix from its length.
+
+        `cuts` says that a part of an entry is of use. With recurrent states, only all of it is.
+        """
+        self._max_bytes, self._entry_bytes = max_bytes, entry_bytes
+        self._match = _longest_match if cuts else _longest_whole_match
+        self._cuts = cuts
+        self._entries: OrderedDict[bytes, tuple[Past, int]] = OrderedDict()
         self._recent: deque[bytes] = deque(maxlen=_REMEMBERED_PROMPTS)
 
     @property
     def size_bytes(self) -> int:
-        return sum(entry.nbytes for entry in self._entries.values())
+        return sum(size for _, size in self._entries.values())
 
-    def find(self, ids: Ints) -> torch.Tensor | None:
-        key, length = _longest_match(ids, self._entries)
+    def find(self, ids: Ints) -> Past:
+        """Return the longest cached start of a prompt, short of its last token."""
+        key, length = self._match(ids[:-1], self._entries)
         if not length:
-            return None
+            return Past()
         self._entries.move_to_end(key)
-        return self._entries[key][..., :length, :]
+        return self._entries[key][0].cut(length)
 
-    def worth_keeping(self, prompts: Sequence[Ints], token_bytes: int) -> list[tuple[int, int]]:
-        """Which of one case's prompts start as earlier cases did, and for how many tokens."""
-        wanted, planned, room = [], list(self._entries), self.max_bytes
+    def worth_keeping(self, prompts: Sequence[Ints]) -> list[tuple[int, int]]:
+        """Return which of a case's prompts start as earlier cases did, and for how many tokens."""
+        wanted, planned, room = [], list(self._entries), self._max_bytes
         for number, ids in enumerate(prompts):
-            _, length = _longest_match(ids, self._recent)
-            _, cached_len = _longest_match(ids, planned)
-            # Each entry is a whole copy, so a little more of a long prefix does not earn one.
-            least_gain = min(max(_MIN_GAIN_TOKENS, cached_len / 2), _SURE_GAIN_TOKENS)
-            if length - cached_len >= least_gain and length * token_bytes <= room:
-                wanted.append((number, length))
-                planned.append(ids[:length].tobytes())
-                room -= length * token_bytes
+            _, cached = self._match(ids, planned)
+            for length in self._shared_lengths(ids[:-1], cached):
+                if _earns_an_entry(length, cached) and self._entry_bytes(length) <= room:
+                    wanted.append((number, length))
+                    planned.append(ids[:length].tobytes())
+                    room -= self._entry_bytes(length)
+                    cached = length
         self._recent.extend(ids.tobytes() for ids in prompts)
         return wanted
 
-    def keep(self, ids: Ints, keys_and_values: torch.Tensor) -> None:
-        self._entries[ids.tobytes()] = keys_and_values
-        while len(self._entries) > _MAX_ENTRIES or self.size_bytes > self.max_bytes:
+    def keep(self, ids: Ints, past: Past) -> None:
+        size = size_bytes(past)
+        is_finite = all(tensor.isfinite().all() for tensor in tensors_in(past))
+        if size > self._max_bytes or not is_finite:  # an overflow would spoil later passes
+            return
+        self._entries[ids.tobytes()] = past, size
+        while len(self._entries) > _MAX_ENTRIES or self.size_bytes > self._max_bytes:
             self._entries.popitem(last=False)
 
     def clear(self) -> None:
         self._entries.clear()
         self._recent.clear()
+
+    def _shared_lengths(self, ids: Ints, cached: int) -> list[int]:
+        """Where recent prompts part from this one, in rising order.
+
+        The last place is enough if entries can be cut. If not, it may lie a word into the state,
+        where few other cases can use it.
+        """
+        _, longest = _longest_match(ids, self._recent)
+        if self._cuts or not _earns_an_entry(longest, cached):
+            return [longest]
+        return sorted({_common_length(ids, key) for key in self._recent})
+
+
+def _earns_an_entry(length: int, cached: int) -> bool:
+    """Each entry is a whole copy, so a little more of a long prefix does not earn one."""
+    return length - cached >= min(max(_MIN_GAIN_TOKENS, cached / 2), _SURE_GAIN_TOKENS)
 
 
 def _longest_match(ids: Ints, keys: Iterable[bytes]) -> tuple[bytes, int]:
@@ -63,5 +90,14 @@ def _longest_match(ids: Ints, keys: Iterable[bytes]) -> tuple[bytes, int]:
     wanted = ids.tobytes()
     below = max((key for key in keys if key <= wanted), default=b"")
     above = min((key for key in keys if key > wanted), default=b"")
-    length, key = max((common_length(ids, np.frombuffer(k, np.int64)), k) for k in (below, above))
+    length, key = max((_common_length(ids, key), key) for key in (below, above))
     return key, length
+
+
+def _longest_whole_match(ids: Ints, keys: Iterable[bytes]) -> tuple[bytes, int]:
+    key = max(filter(ids.tobytes().startswith, keys), key=len, default=b"")
+    return key, len(key) // ids.itemsize
+
+
+def _common_length(ids: Ints, key: bytes) -> int:
+    return common_length(ids, np.frombuffer(key, np.int64))

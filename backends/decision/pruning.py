@@ -8,16 +8,15 @@ only suggest which forks to compute with the prompt. A second pass fetches any t
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..shared.scoring import OptionTree
-from .model_runner import PASS_TOKENS, ForwardOutput, Job, PastKV, Query, slice_kv
+from .model_runner import PASS_TOKENS, ForwardOutput, Job, ModelRunner, Query
+from .past import Past
 from .token_tree import branches_of
-from .tree_runner import TreeRunner
 
 MAX_ERROR = 0.01
 MIN_FORK_TOKENS = 24
@@ -66,12 +65,13 @@ class _Search:
         self._query, self._forks, self._rule = query, forks, rule
         self._logprobs = np.zeros(forks.widths.sum(), np.float32)
         self._asked = forks.guess()
+        self._resume_at = len(query.ids) - 1
 
-    def query(self, **changes: Any) -> Query:
-        return replace(self._query, only=tuple(np.flatnonzero(self._asked).tolist()), **changes)
+    def first_query(self) -> Query:
+        return replace(self._query, only=self._only(), keep=(*self._query.keep, self._resume_at))
 
-    def query_again(self, kept: PastKV) -> Query:
-        return self.query(past_kv=slice_kv(kept, 0, len(self._query.ids) - 1), keep=False)
+    def second_query(self, kept: Past) -> Query:
+        return replace(self._query, only=self._only(), past=kept.cut(self._resume_at), keep=())
 
     def take(self, logprobs: NDArray[np.float32]) -> None:
         self._logprobs[np.repeat(self._asked, self._forks.widths)] = logprobs
@@ -86,6 +86,9 @@ class _Search:
         self._forks.recent.append(needed)
         return np.where(np.repeat(needed, self._forks.widths), self._logprobs, np.float32(0))
 
+    def _only(self) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(self._asked).tolist())
+
     def _needed(self) -> Mask:
         probabilities = np.array(self._query.options.probabilities(self._rule, self._logprobs))
         needed: Mask = self._forks.options_below @ probabilities >= self._forks.least_needed
@@ -93,7 +96,7 @@ class _Search:
 
 
 class PruningRunner:
-    def __init__(self, runner: TreeRunner, rule: str) -> None:
+    def __init__(self, runner: ModelRunner, rule: str) -> None:
         self._runner = runner
         self._rule = rule
         self._forks: WeakKeyDictionary[OptionTree, _Forks] = WeakKeyDictionary()
@@ -107,7 +110,7 @@ class PruningRunner:
         }
         speculation = [list(queries) for queries in jobs]
         for (job, number), search in searches.items():
-            speculation[job][number] = search.query(keep=True)
+            speculation[job][number] = search.first_query()
         outputs = self._runner.read(speculation)
 
         missed: dict[int, dict[int, _Search]] = {}
@@ -117,7 +120,7 @@ class PruningRunner:
                 missed.setdefault(job, {})[number] = search
         if missed:
             again = [
-                [search.query_again(outputs[job].kept[number]) for number, search in some.items()]
+                [search.second_query(outputs[job].kept[number]) for number, search in some.items()]
                 for job, some in missed.items()
             ]
             for job, second in zip(missed, self._runner.read(again), strict=True):

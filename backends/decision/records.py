@@ -20,11 +20,14 @@ from bench.prompt import Tokenizer
 from bench.prompt.record import Record, to_json
 
 from ..shared.scoring import OptionTree, option_tree
-from .model_runner import ForwardOutput, Job, PastKV, Query, slice_kv
+from .model_runner import ForwardOutput, Job, Query
+from .past import Past
 from .token_tree import branches_of
 
 _MOST_FIELDS_A_PASS = 64
 _REMEMBERED_FIELDS = 4096
+_MOST_STOPS = 4
+"""A recurrent model saves a whole state for each place from which the next pass can go on."""
 
 Logprobs = NDArray[np.float32]
 
@@ -104,15 +107,16 @@ def read_in_order(
     guessed, chances = map(list, zip(*map(speculation.of, fields), strict=True))
     sizes = [_tokens(field) for field in fields]
     settled: list[Logprobs] = []
-    ids, past_kv = np.array(prompt), PastKV()
+    ids, past = np.array(prompt), Past()
     while (first := len(settled)) < len(fields):
         last = first + _fields_to_read(sizes[first:], chances[first:], pass_tokens)
         job, ahead = [], ids
         for index in range(first, last):
             ahead = np.append(ahead, fields[index].lead).astype(np.int64)
-            job.append(Query(ahead, fields[index].options, past_kv=past_kv))
+            job.append(Query(ahead, fields[index].options, past=past))
             ahead = np.append(ahead, fields[index].options.option_ids[guessed[index]])
-        job[-1] = replace(job[-1], keep=len(fields) > first + 1)
+        stops = _likely_stops(chances[first:last], has_more=last < len(fields))
+        job[-1] = replace(job[-1], keep=tuple(len(job[place].ids) for place in stops))
         output = read(job)
 
         holds = True
@@ -121,11 +125,23 @@ def read_in_order(
             if holds:
                 settled.append(logprobs)
                 ids = np.append(query.ids, query.options.option_ids[option])
-                past_kv = slice_kv(output.kept.get(len(job) - 1, ()), 0, len(query.ids))
+                past = output.kept.get(len(job) - 1, Past()).cut(len(query.ids))
                 holds = option == guessed[index]
             guessed[index] = option
     speculation.note(fields, guessed)
     return settled
+
+
+def _likely_stops(chances: Sequence[float], *, has_more: bool) -> list[int]:
+    """Return the fields of a pass after which the next is likeliest to start.
+
+    The first is always among them, so that the prompt is never computed again.
+    """
+    reached = np.cumprod([1.0, *chances[:-1]])
+    stopping = reached * (1 - np.array([*chances[:-1], 0]))
+    stopping[0] = np.inf
+    candidates = stopping if has_more else stopping[:-1]
+    return sorted(np.argsort(-candidates)[:_MOST_STOPS].tolist())
 
 
 def _tokens(field: RecordField) -> int:

@@ -7,15 +7,18 @@ Nodes are numbered depth first, so a node's descendants are exactly the nodes be
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-import torch
 
 from ..shared.scoring import Read
-from .model_runner import Ints, Job, PastKV, cached_len, common_length, slice_kv
+from .model_runner import Ints, Job, common_length
+from .past import Past, Span
 
-FindCached = Callable[[Ints], torch.Tensor | None]
-"""Gives the keys and values of the longest cached start of a prompt; tokens are on axis -2."""
+FindCached = Callable[[Ints], Past]
+"""Gives the longest cached start of a prompt."""
+ROOT = -1
+"""The parent of a prompt's first token."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Branches:
 
     tokens: Ints
     depths: Ints
+    parents: Ints
     ends: Ints
     reads: Ints
     edge_reads: Ints
@@ -42,6 +46,7 @@ def branches_of(reads: tuple[Read, ...]) -> Branches:
     return Branches(
         tokens=np.array([path[-1] for path in paths], np.int64),
         depths=np.array([len(path) for path in paths], np.int64),
+        parents=np.array([node_of[path[:-1]] for path in paths], np.int64),
         ends=ends,
         reads=np.array([node_of[read.path] for read in reads]),
         edge_reads=np.repeat(np.arange(len(widths)), widths),
@@ -58,19 +63,21 @@ class Placed:
     reads: Ints
     branches: Branches
     reused_tokens: int
-    past_kv: PastKV
+    past: Past
 
 
 class TokenTree:
     def __init__(self, jobs: Sequence[Job], find_cached: FindCached | None) -> None:
         """Without `find_cached`, jobs share nothing, not even with each other."""
         self._size = 0
-        self._runs: list[tuple[Ints, Ints, Ints, Ints]] = []
-        self.cached: list[torch.Tensor] = []
+        self._runs: list[tuple[Ints, ...]] = []
+        self.cached: list[Span] = []
         """The keys and values of the cached nodes, in order."""
+        self.states: dict[int, Any] = {}
+        """The recurrent states that earlier passes left, by the node that they follow."""
         placed = self._grow(jobs, find_cached)
         self.placed = [[placed[j, q] for q in range(len(job))] for j, job in enumerate(jobs)]
-        self.tokens, self.positions, self.ends, self.owners = map(
+        self.tokens, self.positions, self.parents, self.ends, self.owners = map(
             np.concatenate, zip(*self._runs, strict=True)
         )
         """By node. An owner is the job that pays for the node, or -1 if it is cached."""
@@ -89,27 +96,38 @@ class TokenTree:
         )
         placed = {}
         last_group, last_ids, last_nodes = -1, np.zeros(0, np.int64), np.zeros(0, np.int64)
+        stateless = np.zeros(0, np.bool_)
         for group, _, owner, number in order:
             query = jobs[owner][number]
             ids, branches = query.ids, branches_of(query.reads)
+            past = find_cached(ids) if find_cached and not query.past.length else query.past
             # The last token is always computed, since its logits are read.
             shared = common_length(ids[:-1], last_ids) if group == last_group else 0
-            past_kv = query.past_kv
-            if find_cached and not past_kv and (found := find_cached(ids[:-1])) is not None:
-                past_kv = (found,)
-            reused = max(shared, cached_len(past_kv))
+            if shared > past.length and stateless[shared - 1]:
+                shared = past.length  # no branch can leave a cached part where it has no state
+            reused = max(shared, past.length)
             nodes = np.concatenate([last_nodes[:shared], self._size + np.arange(len(ids) - shared)])
-            if reused > shared:
-                self.cached += slice_kv(past_kv, shared, reused)
+            self.cached += past.between(shared, reused)
             positions = np.arange(shared, len(ids))
-            self._add(ids[shared:], positions, positions, np.where(positions < reused, -1, owner))
+            is_cached = positions < reused
+            stateless = np.append(stateless[:shared], is_cached & (past.state is not None))
+            if past.state is not None:
+                self.states[int(nodes[past.length - 1])] = past.state
+                stateless[past.length - 1] = False
+            parents = np.append(ROOT, nodes)[shared:-1]
+            self._add(ids[shared:], positions, parents, positions, np.where(is_cached, -1, owner))
             first = self._size
-            depths = len(ids) - 1 + branches.depths
-            self._add(branches.tokens, depths, first + branches.ends, np.full(len(depths), owner))
-            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused, past_kv)
+            self._add(
+                branches.tokens,
+                len(ids) - 1 + branches.depths,
+                first + branches.parents,
+                first + branches.ends,
+                np.full(len(branches.tokens), owner),
+            )
+            placed[owner, number] = Placed(nodes, first + branches.reads, branches, reused, past)
             last_group, last_ids, last_nodes = group, ids, nodes
         return placed
 
-    def _add(self, tokens: Ints, positions: Ints, ends: Ints, owners: Ints) -> None:
-        self._runs.append((tokens, positions, ends, owners))
+    def _add(self, tokens: Ints, positions: Ints, parents: Ints, ends: Ints, owners: Ints) -> None:
+        self._runs.append((tokens, positions, parents, ends, owners))
         self._size += len(tokens)

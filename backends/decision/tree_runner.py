@@ -2,79 +2,114 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..local.caches import size_bytes
+from ..local.recurrence import replace_recurrence
+from ..shared.scoring import option_tree
 from .attention import IMPLEMENTATION, Shape, TreeAttention
-from .model_runner import ForwardOutput, Ints, Job, cached_len, common_length, pick_logprobs
+from .model_runner import ForwardOutput, Ints, Job, Query, common_length, pick_logprobs
+from .past import Past, Span
 from .prefix_cache import PrefixCache
 from .token_tree import TokenTree, branches_of
+from .tree_recurrence import TreeRecurrence
+
+
+@dataclass(frozen=True)
+class _Keep:
+    """A prompt's start that a pass should save."""
+
+    nodes: Ints
+    stops: Sequence[int]
+    """The lengths at which recurrent states are wanted."""
+    past: Past
+    """What has been saved of it already."""
 
 
 class TreeRunner:
-    def __init__(self, model: Any, cache: PrefixCache | None) -> None:
-        """With no `cache`, cases share nothing."""
-        self._model = _twin(model)
+    def __init__(self, model: Any, cache_bytes: int | None) -> None:
+        """With no `cache_bytes`, cases share nothing."""
+        self._model = twin_of(model)
+        self._model.config._attn_implementation = IMPLEMENTATION
+        replace_recurrence(self._model)
         self._shape = Shape.of(model)
-        self._cache = cache
+        self._cache: PrefixCache | None = None
+        # One token's pass shows what this model has to keep.
+        self._is_recurrent = True
+        query = Query(np.array([101]), option_tree(((0,),)), keep=(1,))
+        past = self.read([[query]])[0].kept[0]
+        token_bytes, state_bytes = size_bytes(past.spans), size_bytes(past.states)
+        self._is_recurrent = state_bytes > 0
+        if cache_bytes is not None:
+            self._cache = PrefixCache(
+                cache_bytes,
+                lambda length: state_bytes + length * token_bytes,
+                cuts=not self._is_recurrent,
+            )
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         tree = TokenTree(jobs, self._cache.find if self._cache else None)
-        places = [(j, q) for j, job in enumerate(jobs) for q, query in enumerate(job) if query.keep]
-        placed = [tree.placed[job][query] for job, query in places]
-        tails = [query.prompt[cached_len(query.past_kv) :] for query in placed]
+        asked = {
+            (job, number): _Keep(placed.prompt[: max(query.keep)], query.keep, placed.past)
+            for job, queries in enumerate(jobs)
+            for number, (query, placed) in enumerate(zip(queries, tree.placed[job], strict=True))
+            if query.keep
+        }
         prefixes = self._worth_keeping(jobs, tree)
-        outputs, kept = self._pass(tree, [*tails, *prefixes])
-        for nodes, keys_and_values in zip(prefixes, kept[len(tails) :], strict=True):
-            if self._cache and keys_and_values.isfinite().all():  # or it would spoil later passes
-                self._cache.keep(tree.tokens[nodes], keys_and_values)
-        for (job, number), query, tail in zip(places, placed, kept, strict=False):
-            outputs[job].kept[number] = (*query.past_kv, tail)
+        outputs, pasts = self._pass(tree, [*asked.values(), *prefixes])
+        for (job, number), past in zip(asked, pasts, strict=False):
+            outputs[job].kept[number] = past
+        for prefix, past in zip(prefixes, pasts[len(asked) :], strict=True):
+            if self._cache and past.cut(past.length).length:
+                self._cache.keep(tree.tokens[prefix.nodes], past)
         return outputs
 
     def cost(self, job: Job) -> float:
-        past_kv = self._cache.find(job[0].ids) if self._cache else None
+        cached = self._cache.find(job[0].ids).length if self._cache else 0
         reused = sum(common_length(first.ids, second.ids) for first, second in pairwise(job))
-        reused += cached_len(job[0].past_kv or (() if past_kv is None else (past_kv,)))
         tokens = sum(len(query.ids) + len(branches_of(query.reads).tokens) for query in job)
-        return tokens - reused
+        return tokens - reused - (job[0].past.length or cached)
 
     def forget(self) -> None:
         if self._cache:
             self._cache.clear()
 
-    def _worth_keeping(self, jobs: Sequence[Job], tree: TokenTree) -> list[Ints]:
-        """The nodes of each prefix that the cache should get."""
+    def _worth_keeping(self, jobs: Sequence[Job], tree: TokenTree) -> list[_Keep]:
+        """Return the prefixes that the cache should get."""
         if not self._cache:
             return []
         # A case's second pass starts as its first did, which says nothing of other cases.
         prefixes = {
             job[number].ids[:length].tobytes(): placed[number].prompt[:length]
             for job, placed in zip(jobs, tree.placed, strict=True)
-            if not job[0].past_kv
-            for number, length in self._cache.worth_keeping(
-                [query.ids for query in job], self._shape.token_bytes
-            )
+            if not job[0].past.length
+            for number, length in self._cache.worth_keeping([query.ids for query in job])
         }
-        return list(prefixes.values())
+        return [_Keep(nodes, [len(nodes)], Past()) for nodes in prefixes.values()]
 
-    def _pass(
-        self, tree: TokenTree, keep: list[Ints]
-    ) -> tuple[list[ForwardOutput], list[torch.Tensor]]:
-        """The outputs, and the keys and values of each of `keep`."""
+    def _pass(self, tree: TokenTree, keep: list[_Keep]) -> tuple[list[ForwardOutput], list[Past]]:
+        """Return each job's output, and the past of each of `keep`."""
         queries = [query for job in tree.placed for query in job]
         reads = np.sort(np.concatenate([query.reads for query in queries]))
-        attention = TreeAttention(tree, reads, keep, self._shape)
+        tails = [wanted.nodes[wanted.past.length :] for wanted in keep]
         device = self._shape.device
+        attention = TreeAttention(tree, reads, tails, self._shape)
+        recurrence = None
+        if self._is_recurrent:
+            stops = {int(wanted.nodes[stop - 1]) for wanted in keep for stop in wanted.stops}
+            recurrence = TreeRecurrence(tree, stops & set(tree.fresh.tolist()), device)
         logits = self._model(
             input_ids=torch.as_tensor(tree.tokens[None, tree.fresh], device=device),
             position_ids=torch.as_tensor(tree.positions[None, tree.fresh], device=device),
             use_cache=False,
             logits_to_keep=attention.read_rows,
             tree_attention=attention,
+            tree_recurrence=recurrence,
         ).logits[0]
         edges = [query.reads[query.branches.edge_reads] for query in queries]
         tokens = np.concatenate([query.branches.edge_tokens for query in queries])
@@ -90,12 +125,24 @@ class TreeRunner:
             )
             for owner, job in enumerate(tree.placed)
         ]
-        return outputs, attention.kept()
+        states = tree.states | recurrence.states if recurrence else None
+        return outputs, [
+            _past_of(wanted, Span(layers, 0, len(tail)), states)
+            for wanted, tail, layers in zip(keep, tails, attention.kept, strict=True)
+        ]
 
 
-def _twin(model: Any) -> Any:
-    """The same weights in modules of our own, which we are free to change."""
+def _past_of(wanted: _Keep, tail: Span, states_by_node: dict[int, Any] | None) -> Past:
+    """A stop gets no state if it lies inside a part that another case brought from its past."""
+    states = None
+    if states_by_node is not None:
+        nodes = {stop: int(wanted.nodes[stop - 1]) for stop in wanted.stops}
+        found = {stop: states_by_node[n] for stop, n in nodes.items() if n in states_by_node}
+        states = {**(wanted.past.states or {}), **found}
+    return Past(len(wanted.nodes), (*wanted.past.spans, tail), states)
+
+
+def twin_of(model: Any) -> Any:
+    """Return the same weights in modules of our own, which we are free to change."""
     tensors = chain(model.parameters(), model.buffers())
-    twin = deepcopy(model, {id(tensor): tensor for tensor in tensors})
-    twin.config._attn_implementation = IMPLEMENTATION
-    return twin
+    return deepcopy(model, {id(tensor): tensor for tensor in tensors})

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from .kernels import Kernel, KernelLinear, Product
+from .recurrence import replace_recurrence
 
 log = logging.getLogger("bench")
 
@@ -37,6 +38,7 @@ def tune(model: Any, kernel: Kernel) -> bool:
     try:
         before = _probe(model)
         fuse_layers(model, kernel)
+        replace_recurrence(model)
         names = [name for name, module in model.named_modules() if type(module) is nn.Linear]
         for name in names:
             linear = model.get_submodule(name)
@@ -77,7 +79,13 @@ class ReadoutAttention(Protocol):
     def is_last(self, layer: int) -> bool: ...
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        window: int | None,
     ) -> Tensor: ...
 
 
@@ -116,6 +124,10 @@ class FusedLayer(nn.Module):
         # transformers' attention function reads these two.
         self.is_causal = attention.is_causal
         self.num_key_value_groups = attention.num_key_value_groups
+        is_mistral = type(layer).__name__ == "MistralDecoderLayer"
+        self.sliding_window = getattr(
+            attention.config if is_mistral else attention, "sliding_window", None
+        )
         self._number, self._scale = attention.layer_idx, attention.scaling
         self._width, self._dtype = attention.head_dim, kernel.dtype
         self._residual_factor = getattr(layer, "residual_multiplier", 1)
@@ -165,7 +177,9 @@ class FusedLayer(nn.Module):
                 self, query, key, value, attention_mask, scaling=self._scale, **options
             )
             return self._finish(states, attended)
-        attended = tree_attention.attend(self._number, query, key, value, self._scale)
+        attended = tree_attention.attend(
+            self._number, query, key, value, self._scale, self.sliding_window
+        )
         if tree_attention.is_last(self._number):
             rows = tree_attention.read_rows
             return states.index_copy(1, rows, self._finish(states[:, rows], attended))

@@ -30,6 +30,7 @@ from bench.prompt.tokenizer import refuse_adapter
 from ..shared.threads import default_threads, model_thread
 from .kernels import KERNELS, Kernel, fastest_kernel, has_bfloat16_instructions, usable_kernels
 from .options import TorchOptions
+from .recurrence import repair_mamba1
 from .tuning import can_tune, tune
 
 T = TypeVar("T")
@@ -216,6 +217,7 @@ def _dtype(name: str | None, device: torch.device, model_type: str) -> torch.dty
 
 def _load_tuned(recipe: _Recipe) -> Any:
     model = _load(recipe)
+    repair_mamba1(model)
     model.bench_kernel = _STOCK
     language_model = model if model.can_generate() else model.base_model
     if recipe.kernel == _STOCK or not can_tune(language_model, recipe.dtype):

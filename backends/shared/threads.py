@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import psutil
 
 # Each thread that calls an engine gets its own OpenMP team. Once the teams outnumber the cores,
@@ -11,6 +12,10 @@ model_thread = ThreadPoolExecutor(1, thread_name_prefix="bench-model")
 
 
 def default_threads() -> int:
-    """The physical cores that this process may use: hyperthreads slow matrix work down."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(psutil.cpu_count(logical=False) or allowed or 1, allowed or 1)
+    """Return the physical cores that this process may use. Hyperthreads slow matrix work down.
+
+    joblib knows the process's affinity and a container's CPU quota.
+    """
+    limits = [joblib.cpu_count(), psutil.cpu_count(logical=False)]
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # a list, if nested
+    return int(min(filter(None, [*limits, asked.isdecimal() and int(asked)])))

@@ -44,6 +44,26 @@ GRANITE_4 = GRANITE | {
     "shared_intermediate_size": 64,
     "mamba_n_heads": 8,
 }
+WINDOWED = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
+MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 16, "mamba_chunk_size": 16}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_LINEAR_LAST = ["linear_attention", "full_attention", "linear_attention"]
+FAMILIES = {  # the model types that take the token tree, with a config that shows their ways
+    "llama": {"attention_bias": True, "mlp_bias": True},
+    "gemma2": WINDOWED | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 8},
+    "gemma3_text": WINDOWED | {"query_pre_attn_scalar": 8},
+    "gemma3n_text": SHARING
+    | {"sliding_window": 16, "laurel_rank": 4, "activation_sparsity_pattern": [0.5] + [0.0] * 5},
+    "gemma4_text": SHARING | {"sliding_window": 16, "global_head_dim": 16},
+    "mistral": {"sliding_window": 16},
+    "gpt_oss": WINDOWED | EXPERTS,
+    "qwen3_5_text": HYBRID
+    | {"num_hidden_layers": 3, "layer_types": _LINEAR_LAST, "linear_num_value_heads": 4},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "conv_bias": True},
+    "granitemoehybrid": GRANITE_4
+    | MAMBA
+    | {"num_hidden_layers": 3, "layer_types": _LINEAR_LAST, "mamba_n_groups": 2},
+}
 
 
 def copy_tokenizer(folder):
@@ -62,6 +82,9 @@ def save_tiny_model(folder, model_type="llama", vary_vectors=False, **settings):
     if vary_vectors:  # norms start as ones and biases as zeros, which would hide their misuse
         for vector in (parameter for parameter in model.parameters() if parameter.ndim == 1):
             vector.data += 0.3 * torch.randn_like(vector)
+        for name, vector in model.named_parameters():
+            if name.endswith("A_log"):  # a state that forgets at once would hide a wrong one
+                vector.data -= 5
     model.save_pretrained(folder)
     copy_tokenizer(folder)
     return str(folder)

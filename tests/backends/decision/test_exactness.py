@@ -4,17 +4,19 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny_models import GRANITE, GRANITE_4, HYBRID, save_tiny_model
+from tiny_models import FAMILIES, GRANITE, GRANITE_4, save_tiny_model
 
 from bench.arms.contract import Arm
 from bench.arms.plugin import open_backend
 from bench.core.answers import probabilities_of
 from bench.core.questions import Choice, Noul, Request, Score
 from bench.prompt import Renderer
+from bench_backends.decision.records import fields_of
 from bench_backends.local.weights import load_weights
 from bench_backends.shared.scoring import RULES
 
@@ -28,19 +30,28 @@ QUESTIONS = {
 }
 REQUEST = Request(state="I lost my card in Lisbon, and I fly home tonight.", questions=QUESTIONS)
 
-WINDOWED = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
-MODELS = {  # settings, and whether a token tree is right for it
-    "llama": ({"attention_bias": True, "mlp_bias": True}, True),
-    "qwen2": ({}, True),
-    "qwen3": ({}, True),
-    "granite": (GRANITE, True),
-    "granitemoehybrid": (GRANITE_4, True),
-    "gemma": ({}, True),
-    "gpt2": ({}, True),
-    "gemma3_text": (WINDOWED, False),
-    "mistral": ({"sliding_window": 16}, False),
-    "qwen3_5_text": (HYBRID, False),
-    "bloom": ({}, False),
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 8,
+    "kv_lora_rank": 8,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 16,
+}
+KIN = {
+    "qwen2": {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1},
+    "qwen3": {},
+    "granite": GRANITE,
+    "granitemoehybrid": GRANITE_4,
+    "gemma": {},
+    "gpt2": {},
+    "deepseek_v3": LATENT,  # its keys and values differ in width
+}
+WITHOUT_A_TREE = {
+    "bloom": {},  # ALiBi
+    "diffllama": {},  # it attends twice to one layer's keys
+    "phimoe": {"sliding_window": 16, "num_local_experts": 2},  # only its mask shows its window
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},  # Mamba-1
 }
 
 
@@ -134,38 +145,118 @@ def test_every_rule_on_real_weights(small_model):
     assert not description.warnings
 
 
-@pytest.mark.parametrize("model_type", MODELS)
-def test_every_rule_on_each_architecture(tmp_path, model_type):
-    config, takes_tree = MODELS[model_type]
-    reply, description = check_every_rule(save_tiny_model(tmp_path, model_type, **config))
+@pytest.mark.parametrize("model_type", KIN)
+def test_other_attention_takes_the_tree(tmp_path, model_type):
+    arm = arm_for(save_tiny_model(tmp_path, model_type, vary_vectors=True, **KIN[model_type]))
+    backend, expected = open_backend(arm), expected_answers(arm, REQUEST)
+    replies = [backend.answer(REQUEST) for _ in range(3)]
+    for reply in replies:
+        assert_equal(reply, expected, arm.method)
+    assert replies[0].forward_passes == 1
+    assert replies[2].computed_tokens < replies[0].computed_tokens / 2
+
+
+@pytest.fixture(scope="module", params=[*FAMILIES, *WITHOUT_A_TREE])
+def family(request, tmp_path_factory):
+    """A model's folder, and whether it takes the token tree."""
+    config = (FAMILIES | WITHOUT_A_TREE)[request.param]
+    folder = tmp_path_factory.mktemp(request.param)
+    model = save_tiny_model(folder, request.param, vary_vectors=True, **config)
+    return model, request.param in FAMILIES
+
+
+def test_every_rule_on_each_family(family):
+    model, takes_tree = family
+    reply, description = check_every_rule(model)
     assert (reply.forward_passes == 1) == takes_tree
     assert bool(description.warnings) != takes_tree
     assert reply.cached_tokens > 0, "the questions did not share their state"
 
 
-LATENT = {
-    "num_key_value_heads": 4,
-    "q_lora_rank": 8,
-    "kv_lora_rank": 8,
-    "qk_rope_head_dim": 8,
-    "qk_nope_head_dim": 8,
-    "v_head_dim": 8,
-}
+# Some start alike, so that a cached prefix may end inside a state. One is longer than a chunk.
+STATES = ["I lost my card.", "I lost my way", "Hello", "I lost my card. " + "So on. " * 30]
+TRAFFIC = [
+    Request(state=state, questions={name: QUESTIONS[name] for name in ("intent", "anger")})
+    for state in STATES
+]
+SYSTEM = "You sort the messages that a bank's customers send, and never guess. " * 3
 
 
-@pytest.mark.parametrize(("model_type", "config"), [("diffllama", {}), ("deepseek_v3", LATENT)])
-def test_attention_that_the_prefix_cache_cannot_hold(tmp_path, model_type, config):
-    """One attends twice in a layer, and the other has keys and values of different widths."""
-    arm = arm_for(save_tiny_model(tmp_path, model_type, **config))
-    backend, expected = open_backend(arm), expected_answers(arm, REQUEST)
-    for _ in range(3):
-        assert_equal(backend.answer(REQUEST), expected, arm.method)
+@pytest.mark.parametrize("order", ["state-first", "options-first"])
+def test_a_cold_a_warm_and_an_evicted_cache_alone_and_in_batches(
+    family, order, monkeypatch, tmp_path
+):
+    (system := tmp_path / "system.txt").write_text(SYSTEM)
+    arm = arm_for(family[0], "joint", order=order, system=str(system))
+    backend, expected = open_backend(arm), [expected_answers(arm, one) for one in TRAFFIC]
+    replies = list(map(backend.answer, TRAFFIC))
+    assert replies[3].cached_tokens > 80, "the cases did not share the system prompt"
+    assert replies[2].computed_tokens < replies[0].computed_tokens or order == "state-first"
+    with ThreadPoolExecutor(8) as pool:
+        replies += pool.map(backend.answer, TRAFFIC * 2)
+        monkeypatch.setattr("bench_backends.decision.prefix_cache._MAX_ENTRIES", 1)
+        backend.forget()
+        replies += pool.map(backend.answer, TRAFFIC * 4)
+    for reply, scores in zip(replies, expected * 7, strict=True):
+        assert_equal(reply, scores, "joint")
 
 
-@pytest.fixture(scope="module")
-def opened(tiny_model):
+def plain_record(arm, request):
+    """Each field's probabilities, from one ordinary pass for each place that is read."""
+    model, renderer = stock_model(arm.model), Renderer.for_arm(arm)
+    ids, expected = renderer.record(request).ids, []
+    record = renderer.wording.record(request)
+    for field in fields_of(record, renderer.tokenizer, independent=False):
+        ids = [*ids, *field.lead]
+        with torch.inference_mode():
+            logprobs = [
+                model(torch.tensor([[*ids, *read.path]]), logits_to_keep=1)
+                .logits[0, -1]
+                .log_softmax(-1)[list(read.children)]
+                for read in field.options.reads
+            ]
+        shares = field.options.probabilities("branch", np.concatenate(logprobs))
+        ids += field.options.option_ids[np.argmax(shares)]
+        expected += shares
+    return expected
+
+
+def test_a_records_prompt_is_computed_once(family):
+    arm = arm_for(family[0], "record", order="options-first")
+    many = {f"is_{word}": Noul() for word in ("late", "lost", "paid", "rude", "long", "new")}
+    requests = [Request(state=one.state, questions=one.questions | many) for one in TRAFFIC[:3]]
+    backend, expected = open_backend(arm), [plain_record(arm, one) for one in requests]
+    replies = list(map(backend.answer, requests))
+    assert replies[0].forward_passes > 1
+    assert replies[0].computed_tokens < 2 * replies[0].prompt_tokens
+    assert replies[1].cached_tokens == 0
+    with ThreadPoolExecutor(8) as pool:
+        replies += pool.map(backend.answer, requests * 3)
+    assert replies[-1].cached_tokens > 100
+    for reply, shares in zip(replies, expected * 4, strict=True):
+        found = [p for answer in reply.answers.values() for p in probabilities_of(answer).values()]
+        assert found == pytest.approx(shares, abs=1e-4)
+
+
+def test_longrope_shares_work_only_below_the_length_that_changes_its_positions(tmp_path):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+    config = {"rope_parameters": rope, "original_max_position_embeddings": 128}
+    arm = arm_for(save_tiny_model(tmp_path, "phi3", **config))
+    backend, passes = open_backend(arm), []
+    for request in [TRAFFIC[0], TRAFFIC[3]] * 3:
+        reply = backend.answer(request)
+        assert_equal(reply, expected_answers(arm, request), arm.method)
+        passes.append(reply.forward_passes)
+    assert passes[-2] == 1 < passes[-1]
+
+
+@pytest.fixture(scope="module", params=["llama", "gemma3_text", "qwen3_5_text"])
+def opened(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    model = save_tiny_model(folder, request.param, vary_vectors=True, **FAMILIES[request.param])
     arms = [
-        arm_for(tiny_model, rule, order=order)
+        arm_for(model, rule, order=order)
         for rule in RULES
         for order in ("state-first", "options-first")
     ]
@@ -189,7 +280,7 @@ requests = st.builds(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(which=st.integers(0, 2 * len(RULES) - 1), batch=st.lists(requests, min_size=1, max_size=4))
 def test_random_options_in_batches_over_a_warm_cache(opened, which, batch):
     arm, backend = opened[which]

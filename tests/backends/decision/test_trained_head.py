@@ -40,7 +40,7 @@ def save_head(folder, model_type="qwen2", shape=None, **settings):
     ("model_type", "shape", "settings", "passes"),
     [
         ("qwen2", None, {}, 1),
-        ("qwen3_5_text", HYBRID, {"prompt": "d3"}, 4),
+        ("qwen3_5_text", HYBRID, {"prompt": "d3"}, 1),
         ("qwen3_5_text", HYBRID, {"attention_mode": "noncausal_full_attention"}, 3),
     ],
 )
