@@ -35,16 +35,20 @@ class TreeRecurrence:
         self._calls = 0
         self._lookups: dict[int, Tensor] = {}
 
-    def history(self, inputs: Tensor, width: int) -> list[Tensor]:
-        """Return a convolution's inputs along each token's path, oldest first and its own last.
+    def history(self, inputs: Tensor, width: int) -> Iterator[Tensor]:
+        """Yield a convolution's inputs along each token's path, oldest first and its own last.
 
-        `inputs` is [token, channel], and each result is [1, token, channel].
+        `inputs` is [token, channel], and each result is [1, token, channel]. A result is
+        overwritten by the next.
         """
         starts = self._next_starts(inputs.new_zeros(width - 1, inputs.shape[1]))
         table, lookup = torch.cat([inputs, *starts]), self._lookup(width)
         for node, row in self._stops.items():
             self.states[node].append(table.index_select(0, lookup[1:, row]))
-        return [*(table.index_select(0, rows)[None] for rows in lookup[:-1]), inputs[None]]
+        earlier = inputs.new_empty(inputs.shape)
+        for rows in lookup[:-1]:
+            yield torch.index_select(table, 0, rows, out=earlier)[None]
+        yield inputs[None]
 
     def scan(self, scan: Scan) -> Tensor:
         starts = self._next_starts(scan.empty_state())

@@ -116,6 +116,7 @@ def check_finite(largest_logit: float) -> None:
 
 MAX_SAVED_BYTES = 2**30
 _MIN_GAIN_TOKENS = 8
+_MIN_GROWTH = 1.5
 _MAX_REMEMBERED_PROMPTS = 1024
 _WHOLE_CASE = None
 
@@ -153,6 +154,10 @@ class SavedPrefixes:
         reused = context.rewind(ids)
         constant = self._constant_length(name, ids)
         if not context.rewinds:
+            # Two states that open with the same words must not displace a start that serves all.
+            held = self._saved.get(name)
+            if held and context.reusable(held.ids, ids) * _MIN_GROWTH > constant:
+                constant = 0
             stops = {constant: name, shared_in_case: _WHOLE_CASE}
             for length in sorted(stops):
                 if len(context.ids) + _MIN_GAIN_TOKENS <= length < len(ids):

@@ -5,7 +5,7 @@ rule (Qwen3.5) and the Mamba-2 scan (Granite 4). We replace those, and keep the 
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from types import FunctionType
@@ -96,7 +96,7 @@ def _decay(logs: Tensor) -> Tensor:
 class ReadoutRecurrence(Protocol):
     """A readout's own order of tokens, in which a token need not follow its parent."""
 
-    def history(self, inputs: Tensor, width: int) -> list[Tensor]: ...
+    def history(self, inputs: Tensor, width: int) -> Iterator[Tensor]: ...
 
     def scan(self, scan: Scan) -> Tensor: ...
 
@@ -150,15 +150,18 @@ def _convolve(
                 hidden_states, layer_idx, state_idx=state_idx, conv_kernel_size=width
             )
         inputs = nn.functional.pad(hidden_states.mT, (0, 0, width - 1, 0))[:, 1 - width - tokens :]
-        history = [inputs[:, start : start + tokens] for start in range(width)]
+        history = (inputs[:, start : start + tokens] for start in range(width))
     weights = conv1d.weight[:, 0].T.contiguous()
-    output = history[0] * weights[0]
-    for earlier, weight in zip(history[1:], weights[1:], strict=True):
+    output = next(history) * weights[0]
+    for earlier, weight in zip(history, weights[1:], strict=True):
         output.addcmul_(earlier, weight)
     if conv1d.bias is not None:
         output += conv1d.bias
-    activated: Tensor = ACT2FN[activation](output) if activation else output
-    return activated.mT
+    if activation == "silu":
+        nn.functional.silu(output, inplace=True)
+    elif activation:
+        output = ACT2FN[activation](output)
+    return output.mT
 
 
 def _gated_delta_rule(

@@ -82,7 +82,8 @@ def _at(peers: list[Any], step: str | int) -> list[Any]:
 def _disguised_text(text: str, peers: list[str], number: int) -> str:
     """The same words in another order, after a mark with which no measured text goes on."""
     shared = commonprefix(peers)  # noqa: RUF071 - characters are meant, not paths
-    mark = f"w{number}"
+    # If all marks began alike, a recurrent model would cache a state that no case can use.
+    mark = f"{ascii_lowercase[22 - number % 23]}{number}"
     while any(peer.startswith(mark, len(shared)) for peer in (text, *peers)):
         mark = chr(ord(mark[0]) + 1) + mark[1:]
     words = "".join(shuffled(_PIECE.findall(text, len(shared)), number))

@@ -2,18 +2,18 @@
 
 import pytest
 import torch
-from tiny_models import GRANITE, GRANITE_4, save_tiny_model
+from tiny_models import FAMILIES, GRANITE, GRANITE_4, save_tiny_model
 
 from bench.arms.contract import Arm
 from bench.arms.parsing import parse_arms
 from bench.arms.plugin import open_backend
 from bench.arms.spec import ArmSpec
 from bench.core.errors import BenchError
-from bench_backends.local import kernels, weights
-from bench_backends.local.tuning import FusedLayer
+from bench_backends.local import kernels, recurrence, weights
+from bench_backends.local.fused_layer import FusedLayer
 from bench_backends.local.weights import load_weights
 
-IDS = torch.arange(200, 240)[None]
+IDS = torch.arange(200, 302)[None]
 
 
 def arm_for(model, backend="decision", dtype=None, threads=None, **keys):
@@ -27,8 +27,11 @@ def logits(loaded):
 
     def run():
         first = loaded.model(input_ids=IDS[:, :30], use_cache=True)
-        second = loaded.model(input_ids=IDS[:, 30:], cache=first.cache, use_cache=True)
-        return torch.cat([first.logits, second.logits], dim=1).float()
+        later = [
+            loaded.model(input_ids=ids, cache=first.cache, use_cache=True, logits_to_keep=2).logits
+            for ids in IDS[:, 30:].split([1, 70, 1], dim=1)
+        ]
+        return torch.cat([first.logits, *later], dim=1).float()
 
     return loaded.run(run)
 
@@ -52,6 +55,7 @@ def new_machine(tmp_path, monkeypatch):
     [
         ("llama", {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"}),
         ("mistral", {"sliding_window": 16}),
+        ("gemma3_text", FAMILIES["gemma3_text"]),
         ("qwen2", {}),
         ("qwen3", {}),
         ("granite", GRANITE),
@@ -67,6 +71,18 @@ def test_fused_layers_give_transformers_logits(tmp_path, model_type, config):
     assert (logits(tuned) - expected).abs().max() < 1e-3
 
 
+@pytest.mark.parametrize("model_type", ["qwen3_5_text", "lfm2", "granitemoehybrid"])
+def test_generators_get_the_readouts_recurrences(tmp_path, model_type):
+    model = save_tiny_model(tmp_path, model_type, vary_vectors=True, **FAMILIES[model_type])
+    tuned, stock = (load_weights(arm_for(model, stock=value)) for value in ("false", "true"))
+    ours = [
+        any(type(module).__module__ == recurrence.__name__ for module in loaded.model.modules())
+        for loaded in (tuned, stock)
+    ]
+    assert ours == [True, False]
+    assert (logits(tuned) - logits(stock)).abs().max() < 1e-3
+
+
 @pytest.mark.parametrize("kernel", kernels.usable_kernels(torch.float32))
 def test_each_kernel_can_be_asked_for_and_keeps_no_second_copy(tiny_model, kernel):
     tuned = load_weights(arm_for(tiny_model, kernel=kernel))
@@ -77,7 +93,7 @@ def test_each_kernel_can_be_asked_for_and_keeps_no_second_copy(tiny_model, kerne
     assert matrices == ["model.embed_tokens.weight"]
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma"])
+@pytest.mark.parametrize("model_type", ["llama", "qwen3", "gemma", "gemma3_text"])
 def test_bfloat16_products_are_nearer_to_float32_than_all_bfloat16(tmp_path, model_type):
     model = save_tiny_model(tmp_path, model_type, vary_vectors=True, initializer_range=0.1)
     expected = logits(load_weights(arm_for(model)))
