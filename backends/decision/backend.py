@@ -228,8 +228,25 @@ class RecordDecision(Decision):
         )
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        """A field can't be read apart from its record."""
-        return {}
+        """Read every token of each field, after the likeliest values of those before it."""
+        questions, prompt = closed_questions(request), self._renderer.record(request)
+        record = self._renderer.wording.record(request)
+        fields = [
+            replace(field, options=option_tree(tuple(field.options.option_ids), whole=True))
+            for field in fields_of(record, self._renderer.tokenizer, independent=False)
+        ]
+        logprobs = read_in_order(
+            prompt.ids, fields, lambda job: self._batcher.read(job)[0], Speculation(), 0
+        )
+        rules = [rule for rule in RULES if rule != "spellings"]
+        return {
+            name: field.options.evidence(
+                question, [field.lead + ids for ids in field.options.option_ids], rules, found
+            )
+            for (name, question), field, found in zip(
+                questions.items(), fields, logprobs, strict=True
+            )
+        }
 
     def forget(self) -> None:
         self._speculation.clear()

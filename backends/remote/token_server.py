@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from bench.arms.contract import Arm, Description, Exchange, Reply
+from bench.arms.contract import WHOLE_RECORD, Arm, Description, Exchange, Reply
 from bench.core.errors import BenchError, CaseError
 from bench.core.hashing import hash_token_ids
 from bench.core.json_fields import started_cold, total
@@ -149,9 +149,11 @@ class TokenServerBackend(ABC):
         tokenizer = self._renderer.tokenizer
         by_question = {
             # A server may end an answer with any of the model's end tokens, not only ours.
-            part.question: ids[:-1] if tokenizer.has_control(tokenizer.decode(ids[-1:])) else ids
+            part.question or WHOLE_RECORD: ids[:-1]
+            if tokenizer.has_control(tokenizer.decode(ids[-1:]))
+            else ids
             for part, outcome in zip(parts, outcomes, strict=True)
-            if part.question is not None and (ids := outcome[0].generated_ids)
+            if part.whole is None and (ids := outcome[0].generated_ids)
         }
         return by_question or None
 

@@ -84,6 +84,24 @@ class OptionTree:
         counted = first if rule == "spellings" else first[len(self._started) :]
         return min(1.0, float(np.exp(counted).sum()))
 
+    def evidence(
+        self,
+        question: Closed,
+        usual_ids: Sequence[Sequence[int]],
+        rules: Sequence[str],
+        logprobs: ArrayLike,
+    ) -> Evidence:
+        """Score a whole tree by each rule. `usual_ids` are what a generator should write."""
+        options = question.options
+        return Evidence(
+            option_ids=dict(zip(options, map(list, usual_ids), strict=True)),
+            probabilities={
+                rule: dict(zip(options, self.probabilities(rule, logprobs), strict=True))
+                for rule in rules
+            },
+            option_mass=self.option_mass(logprobs),
+        )
+
     def _scores(self, rule: str, edges: Floats) -> Floats:
         if rule == "branch":
             totals = np.repeat(np.logaddexp.reduceat(edges, self._starts), self._widths)
@@ -129,13 +147,6 @@ def evidence(
     question: Closed, prompt: Prompt, logprobs: ArrayLike, other_starts: OtherStarts | None = None
 ) -> Evidence:
     """`logprobs` were read after every token of every option."""
-    tree, options = option_tree(prompt.option_ids, True, other_starts or ()), question.options
-    return Evidence(
-        option_ids=dict(zip(options, (list(ids[:-1]) for ids in prompt.option_ids), strict=True)),
-        probabilities={
-            rule: dict(zip(options, tree.probabilities(rule, logprobs), strict=True))
-            for rule in RULES
-            if rule != "spellings" or other_starts is not None
-        },
-        option_mass=tree.option_mass(logprobs),
-    )
+    tree = option_tree(prompt.option_ids, True, other_starts or ())
+    rules = [rule for rule in RULES if rule != "spellings" or other_starts is not None]
+    return tree.evidence(question, [ids[:-1] for ids in prompt.option_ids], rules, logprobs)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from bench.analysis.matching import AnswerPair, per_question
-from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD
+from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD, WHOLE_RECORD
 from bench.core.answers import picked, probabilities_of
 from bench.results.rows import CaseRow, EvidenceRow, Run, RunRow
 
@@ -44,6 +44,21 @@ class Diagnostics:
         alike = (row for readout, row in rows if not other_model(readout, header))
         return max(alike, key=lambda row: len(row.probabilities), default=None)
 
+    def before(self, header: RunRow, case: CaseRow, question: str) -> list[EvidenceRow] | None:
+        """Return the evidence on a record's earlier fields.
+
+        None if the readout read this field after other values than the arm wrote.
+        """
+        rows = []
+        for name in takewhile(
+            question.__ne__, case.types if header.method in RECORD_METHODS else ()
+        ):
+            row = self.on(header, case, name)
+            if row is None or likeliest(row, "branch") != picked(case.answers[name]):
+                return None
+            rows.append(row)
+        return rows
+
 
 def other_model(ours: RunRow, theirs: RunRow) -> str | None:
     """How the two arms' models differ, if the rows say that they do."""
@@ -57,12 +72,12 @@ def other_model(ours: RunRow, theirs: RunRow) -> str | None:
 def rule_of(header: RunRow) -> str | None:
     """The scoring rule that an arm's answers should follow, if it has one."""
     if header.method_kind == "generation":
-        return None if header.method in RECORD_METHODS else "greedy"
+        return "greedy"
     if header.method_kind != "readout" or header.engine.fitted_labels:
         return None
     if header.method in _SCORING_RULES:
         return header.method
-    return {"readout": "branch", "select": "mean"}.get(header.method)
+    return {"readout": "branch", "record": "branch", "select": "mean"}.get(header.method)
 
 
 def likeliest(row: EvidenceRow, rule: str | None) -> str | None:
@@ -180,6 +195,8 @@ def _explain(
         one = _Side(ours, pair.case, pair.option)
         other = _Side(theirs, pair.against_case, pair.against_option)
         row = _evidence_for_both(diagnostics, one, other, pair.question)
+        earlier = diagnostics.before(ours, pair.case, pair.question)
+        row = None if earlier is None else row
         own_shares = _own_contest(one, other, pair.question)
         rounding = max(_ROUNDING.get(arm.engine.dtype or "", 0) for arm in (ours, theirs))
         # A wide margin comes after the evidence, so that it hides no sharper cause.
@@ -188,12 +205,12 @@ def _explain(
             or _different_input(one, other)
             or _earlier_field(one, other, pair.question)
             or _tie(own_shares)
-            or _shown(row, one, other, rounding)
+            or _shown(row, earlier or [], one, other, rounding)
         )
         if finding[0] is Cause.UNEXPLAINED:
             finding = (
                 _tie(own_shares, rounding)
-                or _record_against_generator(ours, theirs)
+                or (None if row else _record_against_generator(ours, theirs))
                 or _different_precision(ours, theirs)
                 or finding
             )
@@ -276,9 +293,9 @@ def _earlier_field(one: _Side, other: _Side, question: str) -> _Finding | None:
 
 
 def _record_against_generator(ours: RunRow, theirs: RunRow) -> _Finding | None:
-    """Their rules differ and no evidence can show it, so a precision is not to be blamed."""
+    """Their rules differ, so without evidence a precision is not to be blamed."""
     if {ours.method, theirs.method} in ({"record", "json"}, {"record", SCHEMA_METHOD}):
-        return Cause.UNEXPLAINED, "a record leaves no evidence; it may be a first-token trap"
+        return Cause.UNEXPLAINED, "the run has no evidence; it may be a first-token trap"
     return None
 
 
@@ -300,11 +317,19 @@ def _tie(shares: Contest | None, rounding: float = 0) -> _Finding | None:
     return None
 
 
-def _shown(row: EvidenceRow | None, one: _Side, other: _Side, rounding: float) -> _Finding:
+def _shown(
+    row: EvidenceRow | None,
+    earlier: Sequence[EvidenceRow],
+    one: _Side,
+    other: _Side,
+    rounding: float,
+) -> _Finding:
     """The evidence must account for both answers: each follows its arm's rule, or shows why not."""
     if row is None:
         return Cause.UNEXPLAINED, "no readout left evidence on this prompt"
-    departures = [found for side in (one, other) if (found := _departure(row, side, rounding))]
+    departures = [
+        found for side in (one, other) if (found := _departure(row, earlier, side, rounding))
+    ]
     if departures:
         return next((f for f in departures if f[0] is Cause.UNEXPLAINED), departures[0])
     rules = {rule_of(side.header): side.option for side in (one, other)}
@@ -317,7 +342,9 @@ def _shown(row: EvidenceRow | None, one: _Side, other: _Side, rounding: float) -
     return (Cause.FIRST_TOKEN_TRAP if trapped else Cause.LENGTH), detail
 
 
-def _departure(row: EvidenceRow, side: _Side, rounding: float) -> _Finding | None:
+def _departure(
+    row: EvidenceRow, earlier: Sequence[EvidenceRow], side: _Side, rounding: float
+) -> _Finding | None:
     """Why an arm's answer is not the one that its rule gives. None if it is."""
     label, rule = side.header.label, rule_of(side.header)
     expected = likeliest(row, rule)
@@ -325,7 +352,16 @@ def _departure(row: EvidenceRow, side: _Side, rounding: float) -> _Finding | Non
         return Cause.UNEXPLAINED, f"the evidence does not cover how {label} chooses"
     if side.option == expected:
         return None
-    spelt = (side.case.generated_ids or {}).get(row.question)
+    is_record = side.header.method in RECORD_METHODS
+    spelt = (side.case.generated_ids or {}).get(WHOLE_RECORD if is_record else row.question)
+    if spelt and is_record:
+        for field in earlier:
+            usual = field.option_ids[picked(side.case.answers[field.question])]
+            if spelt[: len(usual)] != usual:
+                detail = f"{label} wrote the earlier field {field.question!r} in unusual tokens"
+                return Cause.TOKENISATION, detail
+            spelt = spelt[len(usual) :]
+        spelt = spelt[: len(row.option_ids[side.option])]
     if spelt and left_usual_tokens(row, spelt, side.option, expected):
         usual = row.option_ids[side.option]
         return Cause.TOKENISATION, f"{label} generated tokens {spelt}, where {usual} is usual"
@@ -358,6 +394,7 @@ def letters_control(
     headers = ours, theirs
     if {header.method_kind for header in headers} != {"readout", "generation"} or not all(
         header.settings.answers == "letters"
+        and header.method not in RECORD_METHODS
         and rule_of(header) in ("branch", "greedy", "spellings")
         for header in headers
     ):

@@ -26,6 +26,9 @@ SCHEMA_METHOD = "schema"
 RECORD_METHODS = ("json", "record", SCHEMA_METHOD)
 """Those that ask all of a case's questions in one prompt."""
 
+WHOLE_RECORD = "record"
+"""In place of a question id, for what belongs to all the questions of such a prompt."""
+
 Validity = Literal["valid", "refused", "invalid", "truncated"]
 """How a schema fared: kept, refused by the engine, broken by the output, or out of tokens."""
 
@@ -187,7 +190,7 @@ class Reply:
     """How many tokens went through the model, options' and generated ones included."""
     generated_tokens: int | None = None
     generated_ids: dict[str, list[int]] | None = None
-    """By question id: the tokens that spelt the answer, without the end-of-turn token."""
+    """The tokens that spelt each answer, or the `WHOLE_RECORD`, without the end-of-turn token."""
     forward_passes: int | None = None
     requests: int | None = None
     """HTTP requests, retries included."""

@@ -156,10 +156,49 @@ def test_the_margin_of_a_near_tie_follows_the_coarser_precision(dtype, card, cau
     assert explained(readout(evidence(card)), rounded).cause is cause
 
 
-def test_precision_is_not_blamed_where_a_record_can_leave_no_evidence():
+def test_precision_is_not_blamed_where_a_record_left_no_evidence():
     record = run("decision", [case(0, evidence().probabilities["branch"])], method="record")
     found = explained(record, generator("card_lost", method="json", engine={"dtype": "float16"}))
     assert found.cause is Cause.UNEXPLAINED
+
+
+KEY, YES, NO = range(6, 9)
+
+
+def record_of(first, option, ids=None, **fields):
+    """A record's two fields. A generator wrote `ids`, and a readout left evidence."""
+    if ids is not None:
+        written = case(0, questions={"first": first, "q": option}, generated_ids={"record": ids})
+        return run("guidance", [written], method="json", **fields)
+    earlier = EvidenceRow(
+        id="c0",
+        question="first",
+        option_ids={"yes": [KEY, YES], "no": [KEY, NO]},
+        probabilities={"branch": {"yes": 0.9, "no": 0.1}},
+    )
+    read = case(0, questions={"first": first, "q": evidence().probabilities["branch"]})
+    return run("decision", [read], evidence=[earlier, evidence()], method="record")
+
+
+@pytest.mark.parametrize(
+    ("option", "ids", "cause", "detail"),
+    [
+        ("card_lost", [KEY, YES, CARD, LOST], Cause.FIRST_TOKEN_TRAP, "greedy picks card_lost"),
+        ("card_late", [KEY, YES, STRAY, LATE], Cause.TOKENISATION, "where [1, 3] is usual"),
+        ("card_late", [KEY, STRAY, CARD, LATE], Cause.TOKENISATION, "the earlier field 'first'"),
+        ("card_late", [KEY, YES, CARD, LATE], Cause.UNEXPLAINED, "yet guidance did not"),
+    ],
+)
+def test_a_record_has_the_causes_of_a_plain_readout(option, ids, cause, detail):
+    found = explained(record_of("yes", "pin"), record_of("yes", option, ids))
+    assert found.cause is cause
+    assert detail in found.detail
+
+
+def test_evidence_on_a_field_holds_only_after_the_values_that_it_was_read_after():
+    one = record_of("no", "card_lost", [KEY, NO, CARD, LOST])
+    other = record_of("no", "card_late", [KEY, NO, STRAY, LATE], run="other")
+    assert explained(one, other, record_of("yes", "pin")).cause is Cause.UNEXPLAINED
 
 
 def test_a_wide_margin_hides_no_sharper_cause():

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from tiny_models import FAMILIES, save_tiny_model
 
 import bench
 
@@ -21,6 +22,16 @@ def test_it_answers_as_the_cpu_does(small_model, arm, dtype, least):
     found = bench.run(arms, model=small_model, limit=40, parallel=4)
     assert (found.arms["gpu"].failed, found.arms["gpu"].engine.device != "cpu") == (0, True)
     assert found.figures["pairs"][0]["agreement"] >= least
+
+
+@pytest.mark.parametrize("arm", ["decision", "decision:record", "guidance"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_windowed_and_hybrid_models_take_the_tree_on_it(tmp_path, family, arm):
+    model = save_tiny_model(tmp_path / "model", family, vary_vectors=True, **FAMILIES[family])
+    arms = [f"{arm},dtype=float32,label=gpu", f"{arm},device=cpu,label=cpu"]
+    found = bench.run(arms, model=model, limit=24, parallel=4)
+    assert (found.arms["gpu"].failed, found.arms["gpu"].engine.warnings) == (0, [])
+    assert found.figures["pairs"][0]["agreement"] >= 0.97
 
 
 @pytest.mark.parametrize("flags", [{"features": "layers"}, {"finetune": True}])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_models import save_tiny_model
+from tiny_models import FAMILIES, save_tiny_model
 
 from bench.arms.contract import Arm
 from bench.arms.plugin import open_backend
@@ -52,6 +52,18 @@ def test_the_cache_drops_its_oldest_prefix_to_stay_within_its_memory(tiny_model)
         ask(backend, word * 2100)
     assert ask(backend, "blue " * 2100).cached_tokens > 2100
     assert ask(backend, "red " * 2100).cached_tokens < 100
+
+
+def test_recurrent_states_count_against_the_caches_memory(tmp_path):
+    """A state takes 0.4 MB here, and the keys and values of these prompts next to nothing."""
+    wide = {"linear_key_head_dim": 112, "linear_value_head_dim": 112}
+    model = save_tiny_model(tmp_path, "qwen3_5_text", **FAMILIES["qwen3_5_text"] | wide)
+    backend = open_backend(arm_for(model, keys={"cache_mb": "1"}))
+    for word in ("red ", "red ", "blue ", "blue ", "green ", "green "):
+        ask(backend, word * 50)
+    assert 0.7 * 2**20 < backend._runner._cache.size_bytes <= 2**20
+    assert ask(backend, "green " * 50).cached_tokens > 50
+    assert ask(backend, "red " * 50).cached_tokens < 50
 
 
 def test_the_shared_model_is_left_as_it_was(tiny_model):

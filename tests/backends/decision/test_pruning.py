@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import pytest
+from tiny_models import FAMILIES, save_tiny_model
 
 from bench.arms.contract import Arm
 from bench.arms.plugin import open_backend
@@ -42,8 +43,9 @@ def test_the_pick_is_exact_and_probabilities_are_within_the_bound(tiny_model, me
     assert sum(r.computed_tokens for r in pruned) < sum(r.computed_tokens for r in whole)
 
 
-def test_an_answer_does_not_depend_on_the_cases_before_or_beside_it(tiny_model):
-    backend, alone = opened(tiny_model), []
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
+def test_an_answer_does_not_depend_on_the_cases_before_or_beside_it(tmp_path, family):
+    backend, alone = opened(save_tiny_model(tmp_path, family, **FAMILIES[family])), []
     for request in REQUESTS:
         backend.forget()
         alone.append(backend.answer(request))

@@ -1,5 +1,9 @@
 """The `record` method, against plain passes and against a generator."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +68,16 @@ def test_guesses_change_the_passes_and_never_an_answer(tiny_model, monkeypatch):
             replies.append(backend.answer(request))
         assert shares(replies[-1]) == pytest.approx(shares(replies[0]), abs=1e-4)
     assert len({reply.forward_passes for reply in replies}) > 1
+
+
+def test_explain_finds_a_cause_for_each_disagreement_with_a_generator(tiny_model, tmp_path):
+    arms, results = ["decision:record", "guidance:json"], tmp_path / "results.jsonl"
+    bench.run(arms, model=tiny_model, limit=8, results=results)
+    command = [sys.executable, "-P", "-c", "from bench.cli import main; main()", "explain"]
+    printed = subprocess.check_output([*command, "--results", results, "--json"])
+    [pair] = json.loads(printed)["pairs"]
+    assert "tokenisation" in pair["causes"]
+    assert "unexplained" not in pair["causes"]
 
 
 @pytest.mark.engines

@@ -10,6 +10,7 @@ import pytest
 import transformers
 from stub_server import opened
 from ticket_request import TICKET
+from tiny_models import FAMILIES, save_tiny_model
 
 from bench.arms.contract import Arm
 from bench.core.answers import picked, probabilities_of
@@ -20,7 +21,9 @@ ARMS = ("decision", "decision:record", "guidance", "outlines")
 
 @pytest.mark.engines
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
-def test_answers_are_the_cpus_and_every_pass_is_counted(kind, tiny_model):
+@pytest.mark.parametrize("family", ["llama", "gemma2", "qwen3_5_text", "granitemoehybrid"])
+def test_answers_are_the_cpus_and_every_pass_is_counted(kind, family, tmp_path):
+    tiny_model = save_tiny_model(tmp_path, family, vary_vectors=True, **FAMILIES[family])
     command = [sys.executable, pretend_device.__file__, kind, tiny_model, *ARMS]
     printed = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert kind != "cuda" or not printed["used_cudnn"]

@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 import torch
 from in_process_arms import ENGINES, model_inputs, opened
-from tiny_models import HYBRID, save_tiny_model
+from tiny_models import FAMILIES, HYBRID, save_tiny_model
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.arms.contract import Arm, abandoned
@@ -114,6 +114,15 @@ def test_each_question_keeps_its_own_start_when_options_come_first(tiny_model, e
     assert reply.cached_tokens == sum(constant)
 
 
+def test_states_that_open_alike_do_not_displace_a_recurrent_models_start(tmp_path):
+    alike = "Dear team, I am writing to you about my card, "
+    states = ["Hello", "Goodbye", f"{alike} which I lost", f"{alike} and its fee", "Help"]
+    model, asked = save_tiny_model(tmp_path, "qwen3_5_text", **HYBRID), {"q": QUESTIONS["queue"]}
+    with opened("guidance", model, order="options-first") as backend:
+        replies = [backend.answer(Request(state=state, questions=asked)) for state in states]
+    assert replies[-1].cached_tokens == replies[2].cached_tokens > 40
+
+
 def test_saved_starts_stay_within_their_memory(tiny_model, monkeypatch):
     def cached_tokens():
         with opened("guidance", tiny_model, order="options-first") as backend:
@@ -129,7 +138,9 @@ def test_saved_starts_stay_within_their_memory(tiny_model, monkeypatch):
     ("model_type", "settings"),
     [
         ("gemma3_text", {"sliding_window": 16, "layer_types": ["sliding_attention"] * 2}),
+        ("gemma4_text", FAMILIES["gemma4_text"]),
         ("qwen3_5_text", HYBRID),
+        ("jamba", {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1}),
     ],
 )
 def test_windowed_and_recurrent_models_reuse_prefixes_exactly(
