@@ -25,8 +25,8 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 run: install
 	$(BIN)/bench fit --task tickets-train --features embed --output results/fitted
-	$(BIN)/bench run --task tickets --limit 30 --no-evidence --backend decision,fitted=results/fitted \
-		--backend embed --backend decision,label=readout --backend guidance
+	$(BIN)/bench run --task tickets --limit 30 --no-evidence --backend decision,label=readout \
+		--backend guidance --backend decision,fitted=results/fitted --backend embed
 
 lint: install
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ from ..local.generation import Constraint, GenerationBackend, Output
 from ..local.masks import checked, mask_tokenizer
 from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
+from ..shared.whole_schema import refusal_cause
 
 
 class GuidanceBackend(GenerationBackend):
@@ -43,7 +44,7 @@ class GuidanceBackend(GenerationBackend):
             try:
                 node = guidance.json(schema=json.loads(constraint.json_schema))
             except ValueError as error:
-                cause = str(error).partition("\n")[0]
+                cause = refusal_cause(str(error))
                 raise SchemaRefusedError(f"llguidance can't compile it: {cause}") from None
         elif self.arm.method == "select" and constraint.options:
             # In a plain string, guidance would take {{G|1|G}} for one of its own tags.

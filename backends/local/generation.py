@@ -19,7 +19,7 @@ from bench.prompt import Prompt
 from ..shared.grammars import answer_language, read_generated, record_language
 from ..shared.language import Language
 from ..shared.options import ignored_by_records
-from ..shared.whole_schema import WholeSchema, refused, with_costs
+from ..shared.whole_schema import WholeSchema, refused, refused_field, with_costs
 from .context import Context, Logits, shared_length
 from .turn_taking import TurnTaking
 
@@ -117,6 +117,7 @@ class GenerationBackend(TurnTaking, ABC):
     def __init__(self, arm: Arm, context: Context) -> None:
         super().__init__(arm, context)
         self._compiled = lru_cache(MAX_GRAMMARS)(self._compile_timed)
+        self._refused_field = lru_cache(MAX_GRAMMARS)(self._find_refused_field)
         self._compile_ms: dict[str, float] = {}
 
     @abstractmethod
@@ -141,6 +142,18 @@ class GenerationBackend(TurnTaking, ABC):
         took_ms = (perf_counter() - started) * 1000
         self._compile_ms[hash_json(constraint.json_schema or repr(constraint.language))] = took_ms
         return grammar
+
+    def _find_refused_field(self, schema: str) -> str:
+        """Engines don't say where a schema is at fault, so its fields are compiled one by one."""
+
+        def is_refused(part: dict[str, Any]) -> bool:
+            try:
+                self.compile(Constraint("", 0, is_record=True, json_schema=json.dumps(part)))
+            except SchemaRefusedError:
+                return True
+            return False
+
+        return refused_field(json.loads(schema), is_refused)
 
     def describe(self) -> Description:
         description = self.context.describe(*self.libraries)
@@ -204,7 +217,7 @@ class GenerationBackend(TurnTaking, ABC):
             try:
                 outputs, costs = self._generate_all(prompts, constraints, called_at)
             except SchemaRefusedError as error:
-                return refused(error)
+                return refused(error, self._refused_field(schema))
             output = outputs[_RECORD]
             try:
                 text = self.answer_in(output.text, output.constraint)

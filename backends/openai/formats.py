@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from bench.core.json_fields import dig, items
-from bench.schema.normalize import in_standard_dialect
+from bench.schema.settling import settled
 
 Body = dict[str, Any]
 
@@ -29,16 +29,16 @@ def constraint_fields(given: Body) -> Body:
     if isinstance(given.get("schema"), dict):
         wrapper = {key: value for key, value in given.items() if key != "type"}
     else:
-        schema = in_standard_dialect(given)
-        wrapper = {"strict": True, "schema": closed(schema, schema)}
+        schema = settled(given)
+        wrapper = {"strict": True, "schema": _strict(schema, schema)}
         if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", str(given.get("title", ""))):
             wrapper["name"] = given["title"]
     json_schema = {"name": "answers", **wrapper}
     return {"response_format": {"type": "json_schema", "json_schema": json_schema}}
 
 
-def closed(node: Any, root: Body, inlined: tuple[str, ...] = ()) -> Any:
-    """The schema as OpenAI's SDK sends it: every object closed, and every property required."""
+def _strict(node: Any, root: Body, inlined: tuple[str, ...] = ()) -> Any:
+    """Make a settled schema strict, as OpenAI's SDK does: no other key, and none optional."""
     if not isinstance(node, dict):
         return node
     node = {key: value for key, value in node.items() if (key, value) != ("default", None)}
@@ -49,15 +49,15 @@ def closed(node: Any, root: Body, inlined: tuple[str, ...] = ()) -> Any:
         target = dig(root, *reference.split("/")[1:])
         if isinstance(target, dict):  # strict mode allows nothing beside a reference
             del node["$ref"]
-            return closed(target | node, root, (*inlined, reference))
+            return _strict(target | node, root, (*inlined, reference))
     for key in ("$defs", "definitions", "properties"):
         if isinstance(node.get(key), dict):
-            node[key] = {name: closed(part, root, inlined) for name, part in node[key].items()}
+            node[key] = {name: _strict(part, root, inlined) for name, part in node[key].items()}
     if "items" in node:
-        node["items"] = closed(node["items"], root, inlined)
+        node["items"] = _strict(node["items"], root, inlined)
     for key in ("anyOf", "oneOf"):
         if items(node, key):
-            node[key] = [closed(part, root, inlined) for part in node[key]]
+            node[key] = [_strict(part, root, inlined) for part in node[key]]
     if isinstance(node.get("properties"), dict):
         node["required"] = list(node["properties"])
     if node.get("type") == "object" or "properties" in node:

@@ -116,7 +116,10 @@ class RequestWriter:
     def judge(self, request: Request, reply: object) -> Reply:
         """For the method `schema`."""
         choice = dig(reply, "choices", 0)
-        _check_not_refused(choice)
+        try:
+            _check_not_refused(choice)
+        except CaseError as error:
+            return Reply(answers={}, validity="refused", error=str(error))
         text = message_text(dig(choice, "message", "content")) or ""
         cut_off = dig(choice, "finish_reason") == "length"
         return WholeSchema.of(self._arm, request).judge(text, cut_off)

@@ -8,16 +8,19 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NoReturn, Self
 
 from bench.arms.contract import Arm, Reply
 from bench.core.answers import Answer, from_option
 from bench.core.errors import CaseError, RequestRefusedError
 from bench.core.hashing import hash_value
+from bench.core.json_fields import items
 from bench.core.questions import Regex, Request
 from bench.prompt.record import Record
 from bench.schema import cached_schema
-from bench.schema.normalize import Node, in_standard_dialect
+from bench.schema.normalize import Node, normalize
+from bench.schema.settling import settled
 
 from .grammars import to_regex
 from .language import parse_pattern
@@ -36,7 +39,7 @@ class WholeSchema:
     request: Request
     """With the user's schema, if there is one."""
     json_schema: Node
-    """For the engine: the user's, or else that of a record with a key for each question."""
+    """For the engine: the user's once it is settled, or else that of a record with a key for each question."""
     max_tokens: int
 
     @classmethod
@@ -50,7 +53,7 @@ class WholeSchema:
                 request, portable_schema(record), limit or record.max_tokens() + SPARE_TOKENS
             )
         request = request.model_copy(update={"json_schema": source})
-        return cls(request, in_standard_dialect(source), limit or DEFAULT_MAX_TOKENS)
+        return cls(request, settled(source), limit or DEFAULT_MAX_TOKENS)
 
     def judge(
         self, text: str, cut_off: bool, elapsed_ms: Callable[[int], float] | None = None
@@ -65,8 +68,11 @@ class WholeSchema:
             return _invalid("it is not JSON")
         source, questions = self.request.json_schema, self.request.questions
         schema = cached_schema(source or self.json_schema)
+        as_given = cached_schema(self.json_schema)
         assert schema.validate
-        if violations := schema.validate(record)[1]:
+        assert as_given.validate
+        # Only the user's own schema still knows that a `oneOf` allows just one branch.
+        if violations := schema.validate(record)[1] or as_given.validate(record)[1]:
             # A path may hold a key of the model's own making, so only the schema's are named.
             broken = violations[0].path
             names = [name for name, path in schema.paths.items() if broken[: len(path)] == path]
@@ -89,8 +95,36 @@ class WholeSchema:
         )
 
 
-def refused(error: CaseError) -> Reply:
-    return Reply(answers={}, validity="refused", error=f"schema refused: {error}")
+def refused(error: CaseError, field: str = "") -> Reply:
+    place = f" at its field {field}" if field else ""
+    return Reply(answers={}, validity="refused", error=f"schema refused{place}: {error}")
+
+
+def refusal_cause(message: str) -> str:
+    """Shorten an engine's error to one line. That of a pattern has its cause in the last."""
+    first, *rest = message.strip().splitlines() or [""]
+    return f"{first} {rest[-1].removeprefix('error: ')}" if rest and first.endswith(":") else first
+
+
+def refused_field(schema: Node, is_refused: Callable[[Node], bool]) -> str:
+    """Return the dotted name of the innermost field that an engine refuses by itself, or ''."""
+    path: list[str] = []
+    fields = list(_fields(normalize(schema)))
+    while fields:
+        name, node = fields.pop(0)
+        if is_refused({"type": "object", "properties": {name: node}, "required": [name]}):
+            path.append(name)
+            fields = list(_fields(node))
+    return ".".join(path)
+
+
+def _fields(node: object) -> Iterator[tuple[str, object]]:
+    """Yield the nearest properties of a normalized schema, through its lists and unions."""
+    if isinstance(node, dict):
+        yield from node.get("properties", {}).items()
+        branches = (items(node, key) for key in ("prefixItems", "allOf", "anyOf", "oneOf"))
+        for part in chain([node.get("items")], *branches):
+            yield from _fields(part)
 
 
 def refused_by_server(error: CaseError) -> Reply:

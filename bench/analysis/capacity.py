@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bench.analysis.fairness import Caveat
 from bench.analysis.intervals import Floats, wilson_interval
 from bench.analysis.matching import grouped
 from bench.arms.contract import SCHEMA_METHOD
-from bench.core.validation import listed
 from bench.results.rows import Run
 
 Objective = Mapping[str, float]
@@ -96,7 +96,7 @@ class RateSweep:
     objective: Objective
     capacity: dict[str, Capacity]
     """By label."""
-    caveats: list[str]
+    caveats: list[Caveat]
 
 
 def summarise_rates(runs: Sequence[Run]) -> RateSweep:
@@ -108,11 +108,11 @@ def summarise_rates(runs: Sequence[Run]) -> RateSweep:
     has_writer = any(run.header.method == SCHEMA_METHOD for run in runs)
     for label, some in by_label.items():
         header = some[0].header
-        caveats += [f"{label}: {warning}" for warning in header.engine.warnings]
+        caveats += [Caveat("engine", arm=label, warning=text) for text in header.engine.warnings]
         if skipped := header.declined_questions + (header.left_out_fields if has_writer else []):
-            caveats.append(f"{label} does less work: it skips {listed(skipped)}.")
+            caveats.append(Caveat("less work", arm=label, names=skipped))
         if error := next((case.error for run in some for case in run.cases if case.error), None):
-            caveats.append(f"{label} first failed with: {error}")
+            caveats.append(Caveat("first failure", arm=label, error=error))
     return RateSweep(tag["id"], tag["slo"], found, caveats)
 
 

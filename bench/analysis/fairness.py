@@ -1,8 +1,10 @@
 """What a reader must know before trusting a speed ratio: all that was not equal in the race."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from statistics import fmean
+from typing import Any, Literal
 
 from bench.analysis.matching import (
     CasePair,
@@ -13,41 +15,45 @@ from bench.analysis.matching import (
     same_prompt,
     unit_of,
 )
-from bench.analysis.replays import replaying_arms, replays
-from bench.core.validation import listed
 from bench.results.rows import Run, RunRow
+
+# fmt: off
+CaveatKind = Literal[
+    "condition", "prompts", "log", "unreported", "engine", "cache hits", "own queue", "busy client",
+    "more labels", "labels against examples", "labels against unknown", "labels against none",
+    "more examples", "shared cases", "skipped questions", "declined questions", "free fields",
+    "copies", "templates", "gold", "disputes only", "failures", "less work", "first failure",
+]
+# fmt: on
+
+
+@dataclass(init=False)
+class Caveat:
+    """Something that qualifies a comparison. `bench.report.caveats` puts it in words."""
+
+    kind: CaveatKind
+    facts: dict[str, Any]
+
+    def __init__(self, kind: CaveatKind, **facts: Any) -> None:
+        self.kind, self.facts = kind, facts
+
 
 _BUSY_SHARE = 0.3
 _NOTICEABLE_MS = 10
-_FIELDS_SHOWN = 8
 _QUEUED_SHARE = 0.01
-_SAME_RUN = "Measure both in one run."
 
-# What may differ: how to read it from a run, the arm key that sets it, and how to make it equal.
-_CONDITIONS: dict[str, tuple[Callable[[RunRow], object], str, str]] = {
-    "Weights differ": (lambda row: row.model, "model", "Check that these name one model."),
-    "Revisions differ": (lambda row: row.engine.revision, "revision", "Pin one with --revision."),
-    "Precision differs": (lambda row: row.engine.dtype, "dtype", "Give both the same dtype."),
-    "Devices differ": (lambda row: row.engine.device, "device", "Give both the same device."),
-    "Threads differ": (lambda row: row.engine.threads, "threads", "Give both the same count."),
-    "Kernels differ": (
-        lambda row: row.engine.kernel,
-        "kernel",
-        "So the ratio shows more than the method.",
-    ),
-    "Caching differs": (lambda row: row.settings.cache, "cache", "Give both the same --cache."),
-    "Load differs": (lambda row: _load(row), "", _SAME_RUN),
-    "Machines differ": (lambda row: row.machine_hash, "", _SAME_RUN),
+# What may differ, by the arm key that sets it, if there is one.
+_CONDITIONS: dict[str, Callable[[RunRow], object]] = {
+    "model": lambda row: row.model,
+    "revision": lambda row: row.engine.revision,
+    "dtype": lambda row: row.engine.dtype,
+    "device": lambda row: row.engine.device,
+    "threads": lambda row: row.engine.threads,
+    "kernel": lambda row: row.engine.kernel,
+    "cache": lambda row: row.settings.cache,
+    "load": lambda row: (row.parallel, row.settings.rate),
+    "machine": lambda row: row.machine_hash,
 }
-
-
-def _differences(ours: RunRow, theirs: RunRow) -> dict[str, tuple[object, object]]:
-    """The conditions that are known for both arms, and unequal."""
-    values = {name: (read(ours), read(theirs)) for name, (read, *_) in _CONDITIONS.items()}
-    unequal = {name: two for name, two in values.items() if None not in two and two[0] != two[1]}
-    if "Weights differ" in unequal:
-        unequal.pop("Revisions differ", None)
-    return unequal
 
 
 def caveats(
@@ -57,7 +63,7 @@ def caveats(
     *,
     conditions: bool = True,
     unknowns: bool = True,
-) -> list[str]:
+) -> list[Caveat]:
     """List what qualifies a comparison. `cases` is `matching.shared_cases(run, against)`.
 
     `conditions` are those that differ between the arms, and `unknowns` those that are not reported.
@@ -68,65 +74,59 @@ def caveats(
         *(_unknowns(run.header, against.header, cases) if conditions and unknowns else ()),
         *engine_warnings(run),
         *engine_warnings(against),
-        *(_replay_warning(arm) for arm in replaying_arms(run, against) if not replays(arm)),
     ]
 
 
-def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> list[str]:
-    unequal = []
-    for name, (one, other) in _differences(ours, theirs).items():
-        _, key, fix = _CONDITIONS[name]
-        is_meant = key in ours.settings.keys or key in theirs.settings.keys
-        difference = f"{name}: {ours.label} has {one}, {theirs.label} has {other}."
-        unequal.append(difference if is_meant else f"{difference} {fix}")
-    if any(row.engine.fitted_labels or not row.engine.has_prompt for row in (ours, theirs)):
-        unequal = [
-            note for note in unequal if note.startswith(("Threads", "Load", "Machines", "Devices"))
-        ]
-    elif same_prompt(cases) is False:
-        unequal.append("Prompts differ, so wording is compared along with method.")
-    if ours.declined_questions != theirs.declined_questions:
-        unequal = []  # there is no ratio to qualify
-    if replayed := [row.label for row in (ours, theirs) if row.replayed]:
-        unequal = [f"{replayed[0]} is a log of another time, so nothing is known to be equal."]
-    return [*_learning(ours, theirs), *_learning(theirs, ours), *unequal]
+def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
+    rows = ours, theirs
+    yield from (*_learning(ours, theirs), *_learning(theirs, ours))
+    if replayed := [row.label for row in rows if row.replayed]:
+        yield Caveat("log", arm=replayed[0])
+    if replayed or ours.declined_questions != theirs.declined_questions:
+        return  # there is no ratio to qualify
+    is_prompted = all(row.engine.has_prompt and not row.engine.fitted_labels for row in rows)
+    for name in _CONDITIONS if is_prompted else ("device", "threads", "load", "machine"):
+        values = {row.label: _CONDITIONS[name](row) for row in rows}
+        is_implied = name == "revision" and ours.model != theirs.model
+        if len(set(values.values()) - {None}) > 1 and not is_implied:
+            is_meant = any(_was_chosen(row, name) for row in rows)
+            yield Caveat("condition", name=name, values=values, is_meant=is_meant)
+    if is_prompted and same_prompt(cases) is False:
+        yield Caveat("prompts")
 
 
-def _replay_warning(run: Run) -> str:
-    return (
-        f"{run.header.label}: it answers a state much sooner the second time, as a cache would. "
-        "Only each state's first asking is timed."
-    )
+def _was_chosen(row: RunRow, name: str) -> bool:
+    """Whoever names a GGUF file or quantised weights has chosen their precision."""
+    is_fixed = "gguf" in row.settings.keys or "float" not in (row.engine.dtype or "float")
+    return name in row.settings.keys or (name == "dtype" and is_fixed)
 
 
-def engine_warnings(run: Run) -> list[str]:
-    warnings = [*run.header.engine.warnings, *_busy_client(run), *_own_queue(run)]
+def engine_warnings(run: Run) -> list[Caveat]:
+    arm = run.header.label
+    found = [Caveat("engine", arm=arm, warning=warning) for warning in run.header.engine.warnings]
+    found += [*_busy_client(run), *_own_queue(run)]
     if hits := sum(bool(case.cache_hit) for case in run.cases):
-        warnings.append(f"{hits:,} replies came from a cache, and are left out of the latency.")
-    labelled = [f"{run.header.label}: {warning}" for warning in warnings]
-    return [*labelled, _replay_warning(run)] if replays(run) else labelled
+        found.append(Caveat("cache hits", arm=arm, hits=hits))
+    return found
 
 
-def _own_queue(run: Run) -> Iterator[str]:
+def _own_queue(run: Run) -> Iterator[Caveat]:
     """Under `--rate`, a case that falls due while every client is busy waits in bench itself."""
-    if not run.header.settings.rate or run.header.replayed:
+    header, cases = run.header, len(run.cases)
+    if not header.settings.rate or header.replayed:
         return
     ends_s: list[float] = []
     queued = 0
     for case in sorted(run.cases, key=lambda case: case.started_s):
         while ends_s and ends_s[0] <= case.started_s:
             heappop(ends_s)
-        queued += len(ends_s) >= run.header.parallel
+        queued += len(ends_s) >= header.parallel
         heappush(ends_s, case.started_s + (case.latency_ms or 0) / 1000)
-    if queued > _QUEUED_SHARE * len(run.cases):
-        yield (
-            f"{queued:,} of {len(run.cases):,} cases waited in bench's own queue, since only "
-            f"{run.header.parallel:,} may be in flight, and that counts as latency. "
-            "Raise --parallel."
-        )
+    if queued > _QUEUED_SHARE * cases:
+        yield Caveat("own queue", arm=header.label, queued=queued, cases=cases, cap=header.parallel)
 
 
-def _busy_client(run: Run) -> Iterator[str]:
+def _busy_client(run: Run) -> Iterator[Caveat]:
     """Python runs one thread at a time, so requests in flight together wait for each other."""
     timed = [(case.client_cpu_ms, case.latency_ms) for case in run.cases]
     known = [(cpu_ms, whole_ms) for cpu_ms, whole_ms in timed if cpu_ms and whole_ms]
@@ -136,98 +136,60 @@ def _busy_client(run: Run) -> Iterator[str]:
     in_flight = 1 if run.header.settings.rate else min(run.header.parallel, len(known))
     share = min(1, cpu_ms * in_flight / whole_ms)
     if share > _BUSY_SHARE and cpu_ms * in_flight > _NOTICEABLE_MS:
-        yield (
-            f"bench's own HTTP client was busy for {share:.0%} of the time, so the server is "
-            "faster than these figures show. Lower --parallel, or ask fewer questions."
-        )
+        yield Caveat("busy client", arm=run.header.label, share=share)
 
 
-def _learning(row: RunRow, other: RunRow) -> Iterator[str]:
+def _learning(row: RunRow, other: RunRow) -> Iterator[Caveat]:
     """What one arm was told of the task's answers that the other was not."""
-    if (labels := row.engine.fitted_labels) and labels != other.engine.fitted_labels:
-        whose = f" (the answers of {row.engine.teacher})" if row.engine.teacher else ""
-        learned = f"{row.label} learned from {labels:,} labels{whose}"
-        if theirs := other.engine.fitted_labels:
+    labels, theirs = row.engine.fitted_labels, other.engine.fitted_labels
+    examples, shown = row.settings.examples, other.settings.examples
+    facts = {"arm": row.label, "other": other.label}
+    if labels and labels != theirs:
+        learned = {**facts, "labels": labels, "teacher": row.engine.teacher}
+        if theirs:
             if labels > theirs:
-                yield f"{learned}, and {other.label} from {theirs:,}."
-        elif shown := other.settings.examples:
-            yield f"{learned}, and {other.label} was only shown {shown:,} examples."
+                yield Caveat("more labels", **learned, theirs=theirs)
+        elif shown:
+            yield Caveat("labels against examples", **learned, theirs=shown)
         elif other.method_kind == "unknown" and not other.replayed:
-            yield f"{learned}. What {other.label} learned from is not known."
+            yield Caveat("labels against unknown", **learned)
         else:
-            advice = (
-                " To give it examples, use --examples with --shots."
-                if other.method_kind == "generation"
-                else ""
-            )
-            yield f"{learned}, and {other.label} did not.{advice}"
-    elif other.engine.fitted_labels:
-        return
-    elif row.settings.examples > other.settings.examples and not other.replayed:
-        yield (
-            f"{row.label} was shown {row.settings.examples:,} examples, and {other.label} "
-            f"{other.settings.examples or 'none'}."
-        )
+            takes_examples = other.method_kind == "generation"
+            yield Caveat("labels against none", **learned, takes_examples=takes_examples)
+    elif not theirs and examples > shown and not other.replayed:
+        yield Caveat("more examples", **facts, examples=examples, theirs=shown)
 
 
-def _load(row: RunRow) -> str:
-    rate = f" --rate {row.settings.rate:g}" if row.settings.rate else ""
-    return f"--parallel {row.parallel}{rate}"
-
-
-def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[str]:
+def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[Caveat]:
+    sizes = {one.header.label: len(one.cases) for one in (run, against)}
     if len(cases) < max(len(run.cases), len(against.cases)):
-        yield (
-            f"Compared on the cases that they share, {len(cases):,} in all: "
-            f"{run.header.label} has {len(run.cases):,}, "
-            f"{against.header.label} has {len(against.cases):,}."
-        )
+        yield Caveat("shared cases", shared=len(cases), sizes=sizes)
     fields, skipped = left_out(run, against)
     if skipped:
-        names = ", ".join(skipped[:4]) + (
-            f" and {len(skipped) - 4:,} more" if len(skipped) > 4 else ""
-        )
-        yield f"Not asked of either, since an arm can't answer them: {names}."
+        yield Caveat("skipped questions", names=skipped)
     for header in (run.header, against.header):
         if header.declined_questions and not is_equal_work(run, against):
-            yield (
-                f"{header.label} can't answer {listed(header.declined_questions)}, so its times "
-                "are for less work, and answers are compared on the other questions alone."
-            )
+            yield Caveat("declined questions", arm=header.label, names=header.declined_questions)
     if fields:
-        rest = f" and {len(fields) - _FIELDS_SHOWN:,} more" if fields[_FIELDS_SHOWN:] else ""
-        names = ", ".join(fields[:_FIELDS_SHOWN]) + rest
-        yield f"Not compared, since they have no fixed options: {names}."
-    ids = {case.id for case, _ in cases}
-    if (units := len({unit_of(case) for case, _ in cases})) < len(ids):
-        yield (
-            f"{len(ids) - units:,} of {len(ids):,} cases repeat another's state or share its "
-            f"group, so the intervals on answers rest on {units:,}."
-        )
+        yield Caveat("free fields", names=fields)
+    ids = len({case.id for case, _ in cases})
+    if (units := len({unit_of(case) for case, _ in cases})) < ids:
+        yield Caveat("copies", copies=ids - units, cases=ids, units=units)
     elif (families := run.header.families) and 2 * families < units:
-        yield (
-            f"The {units:,} cases are only {families:,} messages with other numbers filled in. If "
-            "the numbers don't matter, the intervals are far too narrow: give --group-column."
-        )
+        yield Caveat("templates", units=units, families=families)
     if differing := sum(
         case.gold != twin.gold and bool(conflicts(case, twin)) for case, twin in cases
     ):
-        yield f"The runs hold different gold for {differing:,} cases, which count as unlabelled."
+        yield Caveat("gold", cases=differing)
     if run.header.disputes_only:
-        yield (
-            "The task is a sheet of disputed cases, on which the arms differ far more than on "
-            "all. Give the sheet to `bench compare --labels` with the first run instead."
-        )
+        yield Caveat("disputes only")
     answered = len(both_answered(cases))
     is_timed = all(case.latency_ms is not None for pair in cases[:1] for case in pair)
     if 0 < answered < len(cases) and is_timed:
-        yield (
-            f"The speed ratio covers only the {answered:,} of {len(cases):,} cases that both "
-            "answered."
-        )
+        yield Caveat("failures", answered=answered, cases=len(cases))
 
 
-def _unknowns(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[str]:
+def _unknowns(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
     if ours.replayed or theirs.replayed:
         return
     facts = {row.label: _unreported(row) for row in (ours, theirs)}
@@ -236,8 +198,8 @@ def _unknowns(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterat
     if same_prompt(cases) is None and both_answered(cases) and not learned:
         unknown["prompts"] = None
     if unknown:
-        silent = " and ".join(label for label, missing in facts.items() if missing) or "an arm"
-        yield f"Not reported by {silent}, so they may differ: {', '.join(unknown)}."
+        silent = [label for label, missing in facts.items() if missing]
+        yield Caveat("unreported", arms=silent, names=list(unknown))
 
 
 def _unreported(row: RunRow) -> list[str]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bench.analysis.difference import accuracy_difference
-from bench.analysis.gate import Finding, Gate
+from bench.analysis.gate import Failures, Finding, Gate
 from bench.analysis.intervals import wilson_interval
 from bench.analysis.labels import Labels, with_labels
-from bench.analysis.matching import AnswerPair, answer_pairs, per_question, shared_cases
+from bench.analysis.matching import AnswerPair, CasePair, answer_pairs, per_question, shared_cases
 from bench.analysis.quality import share_of
 from bench.analysis.slowdown import Verdict
-from bench.analysis.switch import Obstacle, Outcome, may_switch, unfit_to_judge
-from bench.results.rows import LatencyRow, Run
+from bench.analysis.switch import Obstacle, Outcome, may_switch, sign_test, unfit_to_judge
+from bench.results.rows import CaseRow, LatencyRow, Run
 
 _ROUNDING = 1e-9
 _VERDICTS: dict[Outcome, Verdict] = {
@@ -24,20 +24,47 @@ _UNOBSERVED_LOSS = 0.05
 """With no budget: how much accuracy a baseline's outage may hide before the check is withheld."""
 _PROVABLE_LOSSES = 6
 """The fewest lost answers that a sign test can tell from chance."""
+_FEW_FLAKES = 2
 
 
 def answer_findings(run: Run, baseline: Run, gate: Gate, labels: Labels) -> Iterator[Finding]:
     cases = shared_cases(run, baseline)
     pairs = with_labels(list(answer_pairs(cases)), labels, run, baseline)
     failed_before, failed = (sum(pair[side].error is not None for pair in cases) for side in (1, 0))
-    newly = sum(case.error is not None and twin.error is None for case, twin in cases)
-    verdict: Verdict = "regressed" if newly else "pass"
-    yield Finding("failed_cases", failed_before, failed, verdict, change=newly)
+    failures = _one_sided_failures(run, baseline, cases)
+    verdict, newly = _failures_verdict(failures, len(cases)), failures.faults + failures.flaky
+    yield Finding("failed_cases", failed_before, failed, verdict, change=newly, failures=failures)
     if pairs:
-        yield from _accuracy(pairs, gate, unfit_to_judge(run, baseline))
+        # Flakes have just been judged. Only a budget for accuracy counts them as wrong too.
+        has_budget = gate.max_accuracy_drop is not None
+        counted = [pair for pair in pairs if has_budget or not run.is_flaky(pair.case)]
+        yield from _accuracy(counted, gate, unfit_to_judge(run, baseline))
         yield from _agreement(pairs, gate.max_agreement_drop)
     else:
         yield from _unchecked(gate.max_accuracy_drop, gate.max_agreement_drop)
+
+
+def _one_sided_failures(run: Run, baseline: Run, cases: Sequence[CasePair]) -> Failures:
+    def failed_again(arm: Run, case: CaseRow) -> bool:
+        return (case.repeat, case.id) in arm.retries and not arm.is_flaky(case)
+
+    ours = [case for case, twin in cases if case.error is not None and twin.error is None]
+    theirs = [twin for case, twin in cases if case.error is None and twin.error is not None]
+    flaky = sum(map(run.is_flaky, ours))
+    return Failures(
+        faults=len(ours) - flaky,
+        failed_again=sum(failed_again(run, case) for case in ours),
+        flaky=flaky,
+        baseline_flaky=sum(not failed_again(baseline, twin) for twin in theirs),
+    )
+
+
+def _failures_verdict(found: Failures, cases: int) -> Verdict:
+    """A fault is a regression, and so are more flakes than chance explains (McNemar's test)."""
+    if found.faults or sign_test(found.baseline_flaky, found.flaky) <= 0.025:
+        return "regressed"
+    is_many = found.flaky - found.baseline_flaky > max(_FEW_FLAKES, _UNOBSERVED_LOSS * cases)
+    return "inconclusive" if is_many else "pass"
 
 
 def _accuracy(pairs: Sequence[AnswerPair], gate: Gate, unfit: Obstacle | None) -> Iterator[Finding]:
@@ -95,8 +122,11 @@ def summary_findings(before: LatencyRow, after: LatencyRow, gate: Gate) -> Itera
 
     So a fall that the cases might have proven withholds the pass.
     """
-    verdict: Verdict = "regressed" if after.failed > before.failed else "pass"
-    yield Finding("failed_cases", before.failed, after.failed, verdict)
+    faults = after.failed - after.flaky
+    new_faults = max(0, faults - (before.failed - before.flaky))
+    failures = Failures(new_faults, 0, after.flaky, before.flaky or max(0, before.failed - faults))
+    verdict = _failures_verdict(failures, after.cases)
+    yield Finding("failed_cases", before.failed, after.failed, verdict, failures=failures)
     if before.accuracy is None or after.accuracy is None or before.failed == before.cases:
         yield from _unchecked(gate.max_accuracy_drop, gate.max_agreement_drop)
         return
@@ -113,7 +143,8 @@ def summary_findings(before: LatencyRow, after: LatencyRow, gate: Gate) -> Itera
     finding = Finding("accuracy", old, new, None, change=new - old, interval=interval)
     if gate.max_accuracy_drop is None:
         mended = max(0, before.failed - after.failed) / before.cases
-        lost = round((min(1.0, before.accuracy + mended) - new) * after.questions)
+        flaked = min(after.flaky, max(0, after.failed - before.failed)) / after.cases
+        lost = round((min(1.0, before.accuracy + mended) - new - flaked) * after.questions)
         doubt: Verdict | None = "inconclusive" if lost >= _PROVABLE_LOSSES else None
         yield replace(finding, verdict="regressed" if interval[1] < 0 else doubt)
     else:  # a question or an option may have been lost unseen, so it is never a pass

@@ -1,18 +1,20 @@
 """What `bench check` is asked, what it finds, and the verdict and exit status that follow."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from bench.analysis.history import Match, Metric
+from bench.analysis.fairness import Caveat
+from bench.analysis.history import Match, Metric, on_askings
 from bench.analysis.intervals import Interval
 from bench.analysis.slowdown import BUSY_MACHINE, Noise, Slowdown, Verdict
 from bench.analysis.speed import Percentile, cases_to_carry
 from bench.analysis.switch import Switch
-from bench.results.rows import LatencyRow
+from bench.results.rows import Askings, LatencyRow
 
 FAR_OVER = 1.5
 """An estimate of this many times its limit is never put down to noise."""
+SEVERITY: dict[Verdict | None, int] = {None: 0, "pass": 1, "inconclusive": 2, "regressed": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,20 @@ class Speed:
     noise: Noise | None = None
     pooled_runs: int = 1
     """How many slow runs in a row, ending with the candidate, `slowdown` is taken over."""
+    askings: Askings | None = None
+    """None if no message was asked twice."""
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The cases that failed on one side only."""
+
+    faults: int
+    """The candidate's that failed again, or were not asked again."""
+    failed_again: int
+    flaky: int
+    """The candidate's that were answered when they were asked again."""
+    baseline_flaky: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,7 @@ class Finding:
     switch: Switch | None = None
     against_run: str | None = None
     """Where that is not the newest run of the baseline."""
+    failures: Failures | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,7 @@ class Ceiling:
     cases_over: int
     verdict: Verdict
     promising: bool = False
+    askings: Askings | None = None
 
 
 @dataclass(frozen=True)
@@ -90,9 +108,22 @@ class Check:
     """The runs whose files have lost cases, each with how many are left."""
     machine_slowdown: float = 1
     """How much longer the fixed workload took than in the baseline's runs."""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Caveat] = ()
     failed_start: str | None = None
     """The time of a later `bench run` that ended before it measured anything."""
+
+    def with_worse_speeds(self, readings: Mapping[Metric, Sequence[Speed | None]]) -> "Check":
+        """For each metric, keep the reading whose verdict is the worse."""
+
+        def worse(metric: Metric) -> Speed | None:
+            def severity(speed: Speed | None) -> tuple[int, bool, float]:
+                alone = replace(self, speeds={metric: speed})
+                ratio = speed.slowdown.ratio if speed else 0
+                return SEVERITY[alone.speed_verdict(metric)], not alone.excusable, ratio
+
+            return max(readings[metric], key=severity, default=None)
+
+        return replace(self, speeds={metric: worse(metric) for metric in readings})
 
     def speed_verdict(self, metric: Metric) -> Verdict | None:
         """None for a tail that nobody named, unless it is shown to pass or to be slower."""
@@ -104,6 +135,10 @@ class Check:
             return None
         looks_over = speed.slowdown.ratio > 1 + self.gate.tolerance
         return verdict if looks_over and speed.slowdown.interval[0] > 1 else None
+
+    @property
+    def is_too_small_for_tail(self) -> bool:
+        return on_askings(self.match.candidate, "first").cases < cases_to_carry("p95")
 
     @property
     def machine_was_busy(self) -> bool:
@@ -146,7 +181,7 @@ class Check:
     def _is_merely_noisy(self, metric: Metric) -> bool:
         speed, limit = self.speeds[metric], 1 + self.gate.tolerance
         if speed is None:
-            return metric == "p95" and self.match.candidate.cases < cases_to_carry("p95")
+            return metric == "p95" and self.is_too_small_for_tail
         ratio, interval = speed.slowdown.ratio, speed.slowdown.interval
         if self.machine_was_busy:
             ratio /= self.machine_slowdown
@@ -156,10 +191,7 @@ class Check:
 
 
 def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
-    found = set(verdicts)
-    if "regressed" in found:
-        return "regressed"
-    return "inconclusive" if "inconclusive" in found else "pass"
+    return max(verdicts, key=SEVERITY.__getitem__, default=None) or "pass"
 
 
 def exit_status(checks: Sequence[Check], *, allow_inconclusive: bool = False) -> int:

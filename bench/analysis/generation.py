@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from bench.analysis.askings import timed_cases
 from bench.analysis.matching import CasePair, is_equal_work
-from bench.analysis.replays import timed_cases
+from bench.analysis.speed import slower
 from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD, Validity
 from bench.results.rows import CaseRow, Run
 
@@ -15,6 +16,8 @@ from bench.results.rows import CaseRow, Run
 class Generation:
     valid_share: float | None
     """Of the cases that got an output or a refusal. A server's outage says nothing of either."""
+    valid_output_share: float | None
+    """The same, leaving out the refusals."""
     refused: int
     invalid: int
     truncated: int
@@ -37,10 +40,12 @@ def generation(run: Run, cases: Sequence[CaseRow]) -> Generation | None:
     grammars = run.header.grammars
     for case in cases:
         grammars = (case.grammars or {}) | grammars
-    written = [case for case in timed_cases(run, cases) if case.generated_tokens]
+    timed = slower(run, timed_cases(run, cases).values())
+    written = [case for case in timed if case.generated_tokens]
     decoded = [case for case in written if case.first_token_ms is not None]
     return Generation(
         valid_share=counts["valid"] / counts.total() if counts else None,
+        valid_output_share=_ratio(counts["valid"], counts.total() - counts["refused"]),
         refused=counts["refused"],
         invalid=counts["invalid"],
         truncated=counts["truncated"],

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal
 
 from bench.analysis.speed import cases_to_carry
-from bench.results.rows import AgreementRow, Identity, LatencyRow, Run
+from bench.results.rows import AgreementRow, Askings, Identity, LatencyRow, Run
 
 CasesOf = Callable[[LatencyRow], Run | None]
 """The run behind a summary. None if its file is not at hand."""
@@ -33,11 +32,6 @@ class Series:
     def newest(self) -> LatencyRow:
         return self.rows[-1]
 
-    @property
-    def changes(self) -> list[list[Change]]:
-        """For each run, what changed since the run before it."""
-        return [[], *(suspects(before, after) for before, after in pairwise(self.rows))]
-
 
 @dataclass(frozen=True)
 class Track:
@@ -56,6 +50,11 @@ def metric_value(row: LatencyRow, metric: Metric | Literal["accuracy"]) -> float
     p95_ms = row.p95_ms if row.cases >= cases_to_carry("p95") else None  # older rows hold any
     values = {"p50": row.p50_ms, "p95": p95_ms, "throughput": row.questions_per_s}
     return values[metric] or None
+
+
+def on_askings(row: LatencyRow, askings: Askings) -> LatencyRow:
+    """Restate a summary's speed for one reading. A summary that has only one gives it for both."""
+    return row.model_copy(update=vars(row.askings[askings])) if "first" in row.askings else row
 
 
 def agreement_tracks(series: Series, agreements: Iterable[AgreementRow]) -> list[Track]:
@@ -92,10 +91,10 @@ def all_series(rows: Iterable[LatencyRow]) -> list[Series]:
 
 def obstacles(before: Identity, after: Identity) -> list[Change]:
     """Differences in cases, load, cache state or machine. With any, speeds can't be compared."""
-    changes = _differences(_conditions(before), _conditions(after))
+    changes = differences(_conditions(before), _conditions(after))
     if before.machine_hash == after.machine_hash:
         return changes
-    details = _differences(before.machine, after.machine, prefix="machine ")
+    details = differences(before.machine, after.machine, prefix="machine ")
     return [change for change in changes if not details or change.field != "machine"] + details
 
 
@@ -115,15 +114,6 @@ def earlier_baselines(ours: Identity, rows: Iterable[LatencyRow]) -> list[Latenc
     return list(newest.values())
 
 
-def suspects(before: Identity, after: Identity) -> list[Change]:
-    """Differences that leave two runs comparable, and could explain a change in speed."""
-    # Older rows name no files.
-    shared = before.settings.files.keys() & after.settings.files.keys()
-    files = ({name: row.settings.files[name] for name in sorted(shared)} for row in (before, after))
-    changes = _differences(_ingredients(before), _ingredients(after))
-    return changes + _differences(next(files), next(files), prefix="content of ")
-
-
 def _conditions(row: Identity) -> dict[str, object]:
     return {
         "cases (task_hash)": row.task_hash,
@@ -135,34 +125,7 @@ def _conditions(row: Identity) -> dict[str, object]:
     }
 
 
-def _ingredients(row: Identity) -> dict[str, object]:
-    return {
-        **{key: value for key, value in row.settings.keys.items() if key != "label"},
-        **row.versions,
-        **row.engine.versions,
-        "commit": row.code.get("commit"),
-        "code hash": row.code.get("hash"),
-        "installed packages": row.code.get("packages"),
-        "backend": row.backend,
-        "method": row.method,
-        "model": row.model,
-        "model revision": row.engine.revision,
-        "device": row.engine.device,
-        "dtype": row.engine.dtype,
-        "threads": row.engine.threads,
-        "kernel": row.engine.kernel,
-        "url": row.engine.url,
-        "cache": row.settings.cache,
-        "answers": row.settings.answers,
-        "order": row.settings.order,
-        "shuffle-options": row.settings.shuffle_options,
-        "template": row.settings.template_hash,
-        "system prompt": "system" in row.settings.files or "system" in row.settings.keys,
-        "examples shown": row.settings.examples,
-    }
-
-
-def _differences(
+def differences(
     before: Mapping[str, object], after: Mapping[str, object], prefix: str = ""
 ) -> list[Change]:
     return [

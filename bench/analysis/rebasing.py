@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bench.analysis.history import CasesOf, arm_of, obstacles
+from bench.analysis.history import CasesOf, arm_of, obstacles, on_askings
 from bench.analysis.matching import shared_cases
 from bench.analysis.summary import latency_row
 from bench.results.rows import LatencyRow, Run
@@ -41,10 +41,12 @@ def _restated(row: LatencyRow, earlier: Run, candidate: LatencyRow, run: Run) ->
         return row
     ours = latency_row(run, [case for case, _ in cases])
     theirs = latency_row(earlier, [twin for _, twin in cases])
-    figures: dict[str, object] = {"task_hash": candidate.task_hash}
-    for name in _SPEEDS:
-        whole, shared, old = (getattr(summary, name) for summary in (candidate, ours, theirs))
-        figures[name] = old * whole / shared if whole and shared and old else None
+    summaries = candidate, ours, theirs
+    figures: dict[str, object] = {"task_hash": candidate.task_hash, **_speeds(*summaries)}
+    figures["askings"] = {
+        name: speed.model_copy(update=_speeds(*(on_askings(one, name) for one in summaries)))
+        for name, speed in candidate.askings.items()
+    }
     for name in _COUNTS:
         whole, shared, old = (getattr(summary, name) for summary in (candidate, ours, theirs))
         if None in (whole, shared, old) or not _answered(theirs):
@@ -53,6 +55,14 @@ def _restated(row: LatencyRow, earlier: Run, candidate: LatencyRow, run: Run) ->
             growth = whole / _answered(candidate) / (shared / _answered(ours)) if shared else 1
             figures[name] = round(old / _answered(theirs) * growth * _answered(row))
     return row.model_copy(update=figures)
+
+
+def _speeds(*summaries: LatencyRow) -> dict[str, float | None]:
+    figures = {name: [getattr(summary, name) for summary in summaries] for name in _SPEEDS}
+    return {
+        name: old * whole / shared if whole and shared and old else None
+        for name, (whole, shared, old) in figures.items()
+    }
 
 
 def _answered(row: LatencyRow) -> int:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from scipy.special import bdtr, bdtrc
 
+from bench.analysis.askings import timed_cases, timed_pairs
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.findings import answer_findings, count_findings, summary_findings
-from bench.analysis.gate import FAR_OVER, Ceiling, Check, Finding, Gate, Speed
-from bench.analysis.history import CasesOf, Match, Metric, metric_value
+from bench.analysis.gate import FAR_OVER, SEVERITY, Ceiling, Check, Finding, Gate, Speed
+from bench.analysis.history import CasesOf, Match, Metric, metric_value, on_askings
 from bench.analysis.labels import NO_LABELS, Labels
 from bench.analysis.matching import both_answered, shared_cases
-from bench.analysis.replays import timed_cases
 from bench.analysis.slowdown import (
     ENOUGH_RUNS,
     WINDOW_RUNS,
@@ -27,7 +28,10 @@ from bench.analysis.slowdown import (
     without_spikes,
 )
 from bench.analysis.speed import QUANTILES, Percentile, latencies_ms, paired_blocks, percentile_ms
-from bench.results.rows import LatencyRow, Run
+from bench.results.rows import Askings, CaseRow, LatencyRow, Run
+
+_Readings = dict[Metric, list[Speed | None]]
+"""Each metric on first askings, if messages were asked again, and on all askings."""
 
 
 def check(
@@ -131,11 +135,11 @@ class _Checker:
         gate, before, after = self.gate, match.baselines[-1], match.candidate
         paired = match.mode == "paired"
         machine = 1.0 if paired else _machine_slowdown(match)
-        speeds: dict[Metric, Speed | None] = dict.fromkeys(gate.metrics)
+        speeds: _Readings = {name: [] for name in gate.metrics}
         if before.replayed or after.replayed:  # a log's times say nothing of a change in the code
-            speeds = dict.fromkeys(gate.named_metrics if gate.judges_answers else gate.metrics)
+            speeds = {name: [] for name in gate.named_metrics} if gate.judges_answers else speeds
         elif not paired:
-            speeds = {name: _history_speed(match, name, gate, machine) for name in gate.metrics}
+            speeds = _history_speeds(match, gate, machine)
         elif (run := self.cases_of(after)) and (baseline := self.cases_of(before)):
             speeds = _paired_speeds(run, baseline, gate)
         findings = self._answers(before, after, thorough=thorough)
@@ -148,7 +152,7 @@ class _Checker:
                 if (finding.name, finding.verdict) == ("accuracy", "regressed")
             ]
         findings[1:1] = count_findings(before, after, gate, judged=not paired)
-        return Check(match, gate, speeds, findings, machine_slowdown=machine)
+        return Check(match, gate, {}, findings, machine_slowdown=machine).with_worse_speeds(speeds)
 
     def _answers(self, before: LatencyRow, after: LatencyRow, *, thorough: bool) -> list[Finding]:
         fell = (after.accuracy or 0) < (before.accuracy or 0)
@@ -178,29 +182,46 @@ def _machine_slowdown(match: Match) -> float:
     return probe_ms / centre(earlier_ms) if probe_ms and earlier_ms else 1.0
 
 
-def _paired_speeds(run: Run, baseline: Run, gate: Gate) -> dict[Metric, Speed | None]:
+def _paired_speeds(run: Run, baseline: Run, gate: Gate) -> _Readings:
     cases = shared_cases(run, baseline)
-    blocks = paired_blocks(run, baseline, cases)
-    speeds: dict[Metric, Speed | None] = dict.fromkeys(gate.metrics)
+    speeds: _Readings = {name: [] for name in gate.metrics}
     if 2 * len(both_answered(cases)) <= len(cases):  # so few don't speak for the rest
         return speeds
-    for metric in gate.metrics:
-        if slowdown := paired_slowdown(blocks, metric):
-            before, after = paired_costs(blocks, metric)
-            if metric == "throughput":
-                before, after = blocks.questions / before, blocks.questions / after
-            needed = pairs_to_settle(blocks, slowdown, gate.tolerance)
-            speeds[metric] = Speed(before, after, slowdown, len(blocks.seconds), needed)
+    readings = timed_pairs(run, baseline, cases)
+    for askings, pairs in readings.items():
+        blocks, named = paired_blocks(run, baseline, pairs), askings if len(readings) > 1 else None
+        for metric in gate.metrics:
+            speed = None
+            if slowdown := paired_slowdown(blocks, metric):
+                before, after = paired_costs(blocks, metric)
+                if metric == "throughput":
+                    before, after = blocks.questions / before, blocks.questions / after
+                needed = pairs_to_settle(blocks, slowdown, gate.tolerance)
+                speed = Speed(before, after, slowdown, len(blocks.seconds), needed, askings=named)
+            speeds[metric].append(speed)
     return speeds
 
 
-def _history_speed(match: Match, metric: Metric, gate: Gate, machine: float) -> Speed | None:
+def _history_speeds(match: Match, gate: Gate, machine: float) -> _Readings:
+    readings = get_args(Askings) if "first" in match.candidate.askings else [None]
+    return {
+        metric: [_history_speed(match, metric, askings, gate, machine) for askings in readings]
+        for metric in gate.metrics
+    }
+
+
+def _history_speed(
+    match: Match, metric: Metric, askings: Askings | None, gate: Gate, machine: float
+) -> Speed | None:
     power = -1 if metric == "throughput" else 1
 
-    def costs(rows: Sequence[LatencyRow]) -> list[float]:
-        return [value**power for row in rows if (value := metric_value(row, metric))]
+    def value_of(row: LatencyRow) -> float | None:
+        return metric_value(on_askings(row, askings or "all"), metric)
 
-    after, earlier = metric_value(match.candidate, metric), costs(match.baselines)
+    def costs(rows: Sequence[LatencyRow]) -> list[float]:
+        return [value**power for row in rows if (value := value_of(row))]
+
+    after, earlier = value_of(match.candidate), costs(match.baselines)
     if not after or not earlier:
         return None
     earlier, cost, tests = without_spikes(earlier), after**power, len(gate.metrics)
@@ -220,21 +241,34 @@ def _history_speed(match: Match, metric: Metric, gate: Gate, machine: float) -> 
     if slowdown.verdict(gate.tolerance) == "inconclusive":
         needed = runs_to_settle(slowdown.ratio, gate.tolerance, noise, len(earlier))
     return Speed(
-        centre(earlier) ** power, after, slowdown, len(earlier), needed, noise, pooled_runs
+        centre(earlier) ** power, after, slowdown, len(earlier), needed, noise, pooled_runs, askings
     )
 
 
 def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> Ceiling:
+    """Hold first askings and all askings to a budget, and return the worse."""
+    readings = timed_cases(run, run.cases)
+    found = [
+        _tested(cases, percentile, most_ms, askings if len(readings) > 1 else None)
+        for askings, cases in readings.items()
+    ]
+    return max(found, key=lambda one: (SEVERITY[one.verdict], not one.promising, one.ms or 0))
+
+
+def _tested(
+    cases: Sequence[CaseRow], percentile: Percentile, most_ms: float, askings: Askings | None
+) -> Ceiling:
     """A binomial test on the cases over the budget, of which a failed case is one."""
-    cases, allowed = timed_cases(run), 1 - QUANTILES[percentile]
+    allowed = 1 - QUANTILES[percentile]
     over = sum(case.error is not None or (case.latency_ms or 0) > most_ms for case in cases)
-    ceiling = Ceiling(percentile, most_ms, None, len(cases), over, "inconclusive")
+    ceiling = Ceiling(percentile, most_ms, None, len(cases), over, "inconclusive", askings=askings)
     if not cases or (
         not latencies_ms(case for case in cases if case.error is None) and over < len(cases)
     ):
         return ceiling
     ms = percentile_ms(cases, percentile)
-    ceiling = replace(ceiling, ms=ms, promising=ms is not None and ms <= FAR_OVER * most_ms)
+    promising = (askings == "first" and not over) if ms is None else ms <= FAR_OVER * most_ms
+    ceiling = replace(ceiling, ms=ms, promising=promising)
     if bdtr(over, len(cases), allowed) <= 0.05:
         return replace(ceiling, verdict="pass")
     if over and bdtrc(over - 1, len(cases), allowed) <= 0.01:

@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
 import numpy as np
 
+from bench.analysis.askings import timed_cases, timed_pairs
 from bench.analysis.intervals import Floats, Interval, ratio_interval
 from bench.analysis.matching import CasePair, both_answered, is_equal_work
-from bench.analysis.replays import timed_cases, timed_pairs
 from bench.core.billing import is_priced, token_cost
 from bench.results.rows import CaseRow, Run
 
@@ -59,6 +59,14 @@ class Speedup:
     """False if an arm replays a log that has no latencies."""
     equal_work: bool = True
     """False if the arms were asked different questions."""
+    saved_ms: float | None = None
+    """The mean latency that the first arm saves on a case."""
+    all_askings: "Speedup | None" = None
+    """Where messages were asked again. The other fields are for first askings."""
+
+    @property
+    def readings(self) -> list["Speedup"]:
+        return [one for one in (self, self.all_askings) if one and one.ratio]
 
 
 def latencies_ms(cases: Iterable[CaseRow]) -> list[float]:
@@ -100,8 +108,8 @@ def interleaved(run: Run, against: Run) -> bool:
 
 
 def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBlocks:
-    """`cases` is `matching.shared_cases(run, against)`."""
-    answered = both_answered(timed_pairs(run, against, cases))
+    """`cases` is one of the readings of `askings.timed_pairs`."""
+    answered = both_answered(cases)
     ours, theirs = [case for case, _ in answered], [twin for _, twin in answered]
     return PairedBlocks(
         block=np.unique([case.block for case in ours], return_inverse=True)[1].ravel(),
@@ -114,8 +122,15 @@ def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBl
 
 
 def speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
+    """Compare the speed of two arms. `cases` is `matching.shared_cases(run, against)`."""
     if not is_equal_work(run, against):
         return Speedup(None, None, False, 0, 0, equal_work=False)
+    readings = timed_pairs(run, against, cases)
+    found = {askings: _speedup(run, against, pairs) for askings, pairs in readings.items()}
+    return replace(found["first"], all_askings=found["all"]) if "first" in found else found["all"]
+
+
+def _speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
     blocks = paired_blocks(run, against, cases)
     ours, theirs = blocks.seconds, blocks.against_seconds
     if len(blocks.latency_ms) < len(blocks.block) or len(blocks.against_latency_ms) < len(
@@ -132,7 +147,9 @@ def speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
         return Speedup(None, None, paired, 0, len(blocks.block))
     enough = paired and np.count_nonzero(ours * theirs) >= MIN_PAIRED_BLOCKS
     interval = ratio_interval(theirs, ours) if enough else None
-    return Speedup(float(theirs.sum() / ours.sum()), interval, paired, len(ours), len(blocks.block))
+    ratio = float(theirs.sum() / ours.sum())
+    saved_ms = fmean(blocks.against_latency_ms - blocks.latency_ms)
+    return Speedup(ratio, interval, paired, len(ours), len(blocks.block), saved_ms=saved_ms)
 
 
 def wall_shares_s(run: Run, cases: Iterable[CaseRow]) -> Floats:
@@ -191,11 +208,12 @@ def cases_to_carry(percentile: Percentile) -> int:
 
 
 def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
-    """Over `cases`, which may be a part of the run's."""
+    """Time `cases`, which may be a part of the run's, by the worse of first and all askings."""
     billed = [case for case in cases if case.error is None]
-    cases = timed_cases(run, cases)
+    readings = list(timed_cases(run, cases).values())
+    p50_ms, p95_ms, p99_ms = _worse_percentiles_ms(readings)
+    cases = slower(run, readings)
     answered = [case for case in cases if case.error is None]
-    p50_ms, p95_ms, p99_ms = (percentile_ms(cases, name) for name in QUANTILES)
     waits_ms = [case.wait_ms for case in answered if case.wait_ms is not None]
     first_tokens_ms = [case.first_token_ms for case in answered if case.first_token_ms is not None]
     answered_ms = latencies_ms(answered)
@@ -218,6 +236,25 @@ def timing(run: Run, cases: Sequence[CaseRow]) -> Timing:
         cost_per_1000_cases=cost_per_1000_cases(run, billed),
         **counts,
     )
+
+
+def slower(run: Run, readings: Iterable[list[CaseRow]]) -> list[CaseRow]:
+    """Pick the reading with the lower throughput. A log has none, and gives its first askings."""
+    return min(readings, key=lambda cases: cases_per_s(run, cases) or 0)
+
+
+def _worse_percentiles_ms(readings: Sequence[Sequence[CaseRow]]) -> Iterator[float | None]:
+    below_ms = 0.0
+    for name in QUANTILES:
+        enough = (cases for cases in readings if len(cases) >= cases_to_carry(name))
+        ms = max((percentile_ms(cases, name) for cases in enough), key=_or_endless, default=None)
+        # First askings that are too few for a tail can still show that a cache has made it short.
+        yield ms if _or_endless(ms) >= below_ms else None
+        below_ms = max(below_ms, _or_endless(ms))
+
+
+def _or_endless(ms: float | None) -> float:
+    return math.inf if ms is None else ms
 
 
 def percentile_ms(cases: Sequence[CaseRow], percentile: Percentile) -> float | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from bench.analysis.askings import timed_cases
 from bench.analysis.generation import generation
 from bench.analysis.matching import (
     answer_pairs,
@@ -13,17 +14,9 @@ from bench.analysis.matching import (
     unit_of,
 )
 from bench.analysis.quality import accuracy, novel_share
-from bench.analysis.replays import timed_cases
-from bench.analysis.speed import (
-    block_seconds,
-    cases_per_s,
-    cost_per_1000_cases,
-    percentile_ms,
-    questions_per_s,
-    token_counts,
-)
+from bench.analysis.speed import block_seconds, percentile_ms, questions_per_s, timing
 from bench.core.hashing import hash_json
-from bench.results.rows import AgreementRow, CaseRow, Identity, LatencyRow, Run
+from bench.results.rows import AgreementRow, CaseRow, Identity, LatencyRow, Run, SpeedFigures
 
 _GENERATION_KEYS = ("compile_ms", "ms_per_token", "decode_ms_per_token", "valid_share")
 
@@ -35,11 +28,11 @@ def latency_row(run: Run, cases: Sequence[CaseRow] | None = None) -> LatencyRow:
     wall_s = math.fsum(block_seconds(run).values())
     marked = accuracy(picks(cases))
     unsent = header.planned_cases - len(run.cases) if header.settings.deadline_s else 0
-    counts, timed = token_counts(answered), timed_cases(run, cases)
+    timed = vars(timing(run, cases))
     generated = generation(run, cases)
     return LatencyRow.model_validate(
         {name: getattr(header, name) for name in Identity.model_fields}
-        | counts
+        | {name: timed[name] for name in timed.keys() & LatencyRow.model_fields.keys()}
         | {name: generated and getattr(generated, name) for name in _GENERATION_KEYS}
         | {
             "latency": wall_s if run.cases and not header.replayed else None,
@@ -47,21 +40,27 @@ def latency_row(run: Run, cases: Sequence[CaseRow] | None = None) -> LatencyRow:
             "cases": len(cases),
             "questions": sum(len(case.types) for case in cases),
             "failed": len(cases) - len(answered),
+            "flaky": sum(map(run.is_flaky, cases)),
             "unsent": max(0, unsent),
             "units": len(set(map(unit_of, cases))),
             "probe_ms": fmean(run.probes_ms) if run.probes_ms else None,
-            "p50_ms": percentile_ms(timed, "p50"),
-            "p95_ms": percentile_ms(timed, "p95"),
-            "questions_per_s": questions_per_s(run, timed),
-            "cases_per_s": cases_per_s(run, timed),
+            "askings": {name: _speed(run, some) for name, some in timed_cases(run, cases).items()},
             "accuracy": marked.accuracy if marked else None,
             "novel_share": novel_share(cases),
             "floor": marked.floor if marked else None,
             "prompts_hash": _prompts_hash(answered),
             "cold_verified": _cold_verified(answered) if header.settings.cache == "cold" else None,
-            "cost_per_1000_cases": cost_per_1000_cases(run, answered),
             "fallback_share": fallback_share(cases),
         }
+    )
+
+
+def _speed(run: Run, cases: Sequence[CaseRow]) -> SpeedFigures:
+    return SpeedFigures(
+        cases=len(cases),
+        p50_ms=percentile_ms(cases, "p50"),
+        p95_ms=percentile_ms(cases, "p95"),
+        questions_per_s=questions_per_s(run, cases),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from bench.analysis.fairness import caveats, engine_warnings
+from bench.analysis.fairness import Caveat, caveats, engine_warnings
 from bench.analysis.generation import FieldCoverage, field_coverage
 from bench.analysis.matching import shared_cases
 from bench.analysis.speed import Speedup, speedup
@@ -35,7 +35,7 @@ class MeasuredPoint:
     value: int
     arms: list[ArmAtPoint]
     lead: Leader | None
-    caveats: list[str]
+    caveats: list[Caveat]
 
 
 @dataclass(frozen=True)

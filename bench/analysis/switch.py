@@ -200,7 +200,7 @@ def _option_losses(
         net = losses - wins
         is_proven = (
             question in labelled
-            and _sign_test(wins, losses) * len(options) <= 0.025
+            and sign_test(wins, losses) * len(options) <= 0.025
             and wilson_interval(net / right, right, len(options))[0] > allowed
         )
         if question in sampled and wins + losses:
@@ -208,7 +208,7 @@ def _option_losses(
         elif question not in sampled:
             losses, net = losses + len(unlabelled[option]), net + len(unlabelled[option])
         never = right > 1 and not (kept[option] or wins)  # any arm may miss a single case
-        shrinks = net > allowed * right and _sign_test(wins, losses) <= 0.025
+        shrinks = net > allowed * right and sign_test(wins, losses) <= 0.025
         if is_proven:
             found.proven.append(option)
         elif allowed < 1 and (never or shrinks):
@@ -218,7 +218,8 @@ def _option_losses(
     return found
 
 
-def _sign_test(wins: int, losses: int) -> float:
+def sign_test(wins: int, losses: int) -> float:
+    """Return the one-sided p-value that losses are likelier than wins."""
     return float(bdtr(wins, wins + losses, 0.5)) if losses > wins else 1.0
 
 

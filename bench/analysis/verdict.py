@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from bench.analysis.calibration import Calibration, calibration
 from bench.analysis.causes import Control, Diagnostics, letters_control
 from bench.analysis.confusion import Confusion, confusion
 from bench.analysis.difference import Difference, accuracy_difference, labelled_questions
-from bench.analysis.fairness import caveats
+from bench.analysis.fairness import Caveat, caveats
 from bench.analysis.fallback import Fallback, fallback
 from bench.analysis.generation import FieldCoverage, Generation, field_coverage, generation
 from bench.analysis.intervals import Interval
@@ -21,7 +21,6 @@ from bench.analysis.matching import (
     CasePair,
     Pick,
     answer_pairs,
-    both_answered,
     left_out,
     per_question,
     picks,
@@ -41,7 +40,6 @@ from bench.analysis.quality import (
     record_agreement,
     self_agreement,
 )
-from bench.analysis.replays import timed_pairs
 from bench.analysis.speed import Speedup, Timing, speedup, timing
 from bench.analysis.switch import Switch, difference_by_question, may_switch, unfit_to_judge
 from bench.arms.contract import SCHEMA_METHOD
@@ -129,6 +127,7 @@ def _find(runs: Sequence[Run], name: str) -> int:
 
 
 MIN_ANSWERS_TO_CALL_CONSTANT = 10
+DEFAULT_BUDGET = 0.01
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,12 @@ class ArmMetrics:
     constant_answers: dict[str, str]
     """The questions to which the arm always gave one answer, though gold does not."""
 
+    @property
+    def is_no_better_than_constant(self) -> bool:
+        if self.gold:
+            return self.gold.accuracy <= self.gold.floor < 1 and self.failed < self.cases
+        return bool(self.asked) and len(self.constant_answers) == len(self.asked)
+
 
 @dataclass(frozen=True)
 class PairMetrics:
@@ -182,10 +187,8 @@ class PairMetrics:
     """The fields and questions on which the arms are not compared."""
     fields: FieldCoverage | None
     same_prompt: bool | None
-    caveats: list[str]
+    caveats: list[Caveat]
     speed: Speedup
-    saved_ms: float | None
-    """The mean latency that the first arm saves on a case."""
     overall: Agreement
     record_agreement: float
     """The share of cases on which every answer agrees."""
@@ -272,11 +275,6 @@ def pair_metrics(
     as_measured = list(answer_pairs(cases))
     pairs = with_labels(as_measured, labels, run, against)
     overall, by_type, by_question = breakdown(pairs)
-    saved_ms = [
-        twin.latency_ms - case.latency_ms
-        for case, twin in both_answered(timed_pairs(run, against, cases))
-        if case.latency_ms is not None and twin.latency_ms is not None
-    ]
     unfit = unfit_to_judge(run, against)
     switch = None if max_accuracy_drop is None else may_switch(pairs, max_accuracy_drop, unfit)
     labelled = set() if unfit == "disputes only" else labelled_questions(pairs)
@@ -296,7 +294,6 @@ def pair_metrics(
         same_prompt=same_prompt(cases),
         caveats=caveats(run, against, cases),
         speed=speedup(run, against, cases),
-        saved_ms=fmean(saved_ms) if saved_ms else None,
         overall=overall,
         record_agreement=whole,
         record_agreement_interval=whole_interval,
@@ -362,6 +359,8 @@ class Verdict:
     """By label."""
     drop_is_default: bool = False
     """Whether nobody asked "may I switch?", so that a certificate may stand in for the answer."""
+    budget_is_default: bool = False
+    """Whether nobody asked for a cascade's threshold."""
 
     @property
     def main_pairs(self) -> list[PairMetrics]:
@@ -378,17 +377,18 @@ class Verdict:
 def judge(
     run_set: RunSet,
     *,
-    disagreement_budget: float = 0.01,
+    disagreement_budget: float | None = None,
     max_accuracy_drop: float | None = None,
     labels: Labels = NO_LABELS,
 ) -> Verdict:
     """With `max_accuracy_drop`, the first arm of each main pair is weighed to replace the other."""
     main = {id(match) for match in run_set.main_pairs}
+    budget = DEFAULT_BUDGET if disagreement_budget is None else disagreement_budget
     pairs = [
         pair_metrics(
             *match,
             run_set.diagnostics,
-            disagreement_budget=disagreement_budget,
+            disagreement_budget=budget,
             max_accuracy_drop=max_accuracy_drop if id(match) in main else None,
             labels=labels,
         )
@@ -396,4 +396,5 @@ def judge(
     ]
     arms = [arm_metrics(run, run_set.compared_cases(run), run_set.runs) for run in run_set.runs]
     headers = {run.header.label: run.header for run in run_set.runs}
-    return Verdict(arms, pairs, run_set.reference.header.label, headers)
+    reference = run_set.reference.header.label
+    return Verdict(arms, pairs, reference, headers, budget_is_default=disagreement_budget is None)

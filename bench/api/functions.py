@@ -20,7 +20,6 @@ from bench.results.store import Results
 from bench.runner.plan import resumed_settings
 from bench.serve.inference import SystemOneReply, ask_backend, open_to_answer, text_request
 from bench.settings.budgets import (
-    DEFAULT_DISAGREEMENT,
     parse_accuracy_drop,
     parse_budget,
     parse_hold_out,
@@ -181,7 +180,7 @@ def compare(
     results: str | Path = DEFAULT_RESULTS,
     baseline: str | None = None,
     max_accuracy_drop: float | None = None,
-    disagreement_budget: str = DEFAULT_DISAGREEMENT,
+    disagreement_budget: str | None = None,
     labels: str | Path | None = None,
 ) -> Comparison:
     """`bench compare`, on stored runs. The drop is in points."""

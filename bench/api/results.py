@@ -16,14 +16,15 @@ from bench.core.questions import Case
 from bench.fitting.folder import heads_spec
 from bench.report import tables
 from bench.report.advice import Commands
+from bench.report.caveats import caveat_lines
 from bench.report.check import checks_document, checks_json
 from bench.report.check import headline as check_headline
-from bench.report.document import Section, Warnings, section
+from bench.report.document import Section, section
 from bench.report.fallback import fallback_parts
 from bench.report.fit import fit_document, fit_findings, fit_headline, fit_warnings
 from bench.report.page import to_html
 from bench.report.sentences import advice, headline, switch_sentence
-from bench.report.verdict import doubts, opening, verdict_json
+from bench.report.verdict import opening, verdict_json, warnings_part
 from bench.results.rows import LatencyRow
 from bench.results.store import Results
 from bench.tasks import Task
@@ -63,6 +64,7 @@ class Comparison:
     figures: dict[str, Any] = field(default_factory=dict, repr=False)
     """All that `bench compare --json` prints."""
     _document: Sequence[Section] = field(default=(), repr=False, compare=False)
+    _caveats: Sequence[str] = field(default=(), repr=False, compare=False)
     _run_set: RunSet | None = field(default=None, repr=False, compare=False)
     _task: Task | None = field(default=None, repr=False, compare=False)
 
@@ -75,8 +77,7 @@ class Comparison:
         return _frame(_disagreements(self._run_set, self._task), _DISAGREEMENT_COLUMNS)
 
     def __str__(self) -> str:
-        lines = dict.fromkeys(line for pair in self.pairs for line in (pair.summary, *pair.caveats))
-        return "\n".join([*lines, *self.warnings])
+        return "\n".join([*(pair.summary for pair in self.pairs), *self._caveats, *self.warnings])
 
     def _repr_html_(self) -> str:
         return to_html(self._document)
@@ -145,7 +146,8 @@ def comparison_of(
         pairs=[_pair(figures, verdict) for figures in verdict.pairs],
         warnings=warnings,
         figures=verdict_json(verdict, Commands.of(results)),
-        _document=section("", *parts, Warnings([*doubts(verdict), *warnings])),
+        _document=section("", *parts, warnings_part(verdict, Commands.of(results))),
+        _caveats=caveat_lines(caveat for pair in verdict.pairs for caveat in pair.caveats),
         _run_set=run_set,
         _task=task,
     )
@@ -179,7 +181,7 @@ def _pair(figures: PairMetrics, verdict: Verdict) -> Pair:
         speedup_interval=figures.speed.interval,
         agreement=figures.overall.agreement,
         agreement_interval=figures.overall.agreement_interval,
-        caveats=figures.caveats,
+        caveats=caveat_lines(figures.caveats),
         summary=headline(figures) + ruling,
         switch=figures.switch.answer if figures.switch else None,
     )

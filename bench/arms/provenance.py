@@ -1,18 +1,21 @@
 """The machine, the versions and the code behind a run."""
 
 import hashlib
+import json
 import os
 import platform
 import re
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import distributions, entry_points, version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import psutil
 
@@ -23,6 +26,7 @@ from bench.arms.plugin import ENTRY_POINT_GROUP, plugin_of
 from bench.core.hashing import hash_json
 
 _BENCH = Path(bench.__file__).resolve().parent
+_INSTALLED = re.compile(r"\b(site|dist)-packages\b")
 _RECORDED_CODE = re.compile(r"^(?!\.\.|__editable__).*\.(?:py|so|pyd),sha256=(\S+),", re.MULTILINE)
 
 
@@ -51,7 +55,7 @@ def loaded_code(arm: Arm, neighbours: Iterable[Arm] = ()) -> dict[str, str | Non
     package = _module_file(plugin.partition(".")[0])
     path = _target_file(arm)
     if path:
-        imported = set(_own_modules(apart_from=[_BENCH, *([package.parent] if package else [])]))
+        imported = set(own_modules([*sys.modules]).values())
         files = {path} | (imported - {_target_file(neighbour) for neighbour in neighbours})
     elif package and package.name == "__init__.py":
         path = package.parent
@@ -80,17 +84,36 @@ def _module_file(name: str) -> Path | None:
     return Path(file).resolve() if isinstance(file, str) else None
 
 
-def _own_modules(apart_from: list[Path]) -> Iterable[Path]:
-    """What was imported from outside the standard library and installed packages."""
-    folders = [*apart_from, Path(sysconfig.get_path("stdlib"))]
+def own_modules(names: Iterable[str], checkouts: Sequence[Path] = ()) -> dict[str, Path]:
+    """Return the file of each named module that is the user's own.
+
+    An installed package is not, unless pip built it from one of the `checkouts`.
+    """
+    backends = _module_file("bench_backends")
+    folders = [_BENCH, Path(sysconfig.get_path("stdlib")), *([backends.parent] if backends else [])]
     others = tuple(f"{folder.resolve()}{os.sep}" for folder in folders)
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.startswith("__") or "-packages" in file:
+    built = _built_from(checkouts) if checkouts else set()
+    found = {}
+    for name in names:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or name.startswith("__"):
             continue
-        path = Path(file).resolve()
-        if path.is_file() and not str(path).startswith(others):
-            yield path
+        if file in built or not _INSTALLED.search(file):
+            path = Path(file).resolve()
+            if path.is_file() and not str(path).startswith(others):
+                found[name] = path
+    return found
+
+
+def _built_from(checkouts: Sequence[Path]) -> set[str]:
+    files = set()
+    for package in distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        if "dir_info" in origin:
+            folder = Path(url2pathname(urlsplit(origin["url"]).path)).resolve()
+            if any(folder.is_relative_to(one) or one.is_relative_to(folder) for one in checkouts):
+                files |= {str(file.locate()) for file in package.files or ()}
+    return files
 
 
 def _file_hash(path: Path) -> str:

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -65,6 +66,12 @@ class Worker:
     def provenance(self) -> tuple[dict[str, str | None], dict[str, str]]:
         code, versions = self._process.call("provenance")
         return code, versions
+
+    def own_files(self, checkouts: Sequence[Path]) -> list[str]:
+        """List the user's files that the arm has loaded so far. See `provenance.own_modules`."""
+        with suppress(CaseError):  # it has crashed
+            return list(self._process.call("own_files", list(map(str, checkouts))))
+        return []
 
     def describe(self) -> Description:
         description = TypeAdapter(Description).validate_python(self._process.call("describe"))

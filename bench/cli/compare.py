@@ -10,12 +10,7 @@ from typer import Argument, Option
 from bench.cli import options
 from bench.cli.messages import show
 from bench.core.errors import BenchError
-from bench.settings.budgets import (
-    DEFAULT_DISAGREEMENT,
-    parse_accuracy_drop,
-    parse_budget,
-    parse_points,
-)
+from bench.settings.budgets import parse_accuracy_drop, parse_budget, parse_points
 from bench.settings.model import DEFAULT_RESULTS
 
 Runs = Annotated[
@@ -35,11 +30,12 @@ MaxAccuracyDrop = Annotated[
     ),
 ]
 DisagreementBudget = Annotated[
-    str,
+    str | None,
     Option(
         "--disagreement-budget",
         metavar="N%",
-        help="For a cascade's threshold: the share of all requests whose answer may change.",
+        help="Certify a cascade's threshold, if this share of all requests may change their "
+        "answer. Against a log, the default is 1%.",
     ),
 ]
 Questions = Annotated[
@@ -52,7 +48,7 @@ def compare(
     runs: Runs = None,
     baseline: Baseline = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
-    disagreement_budget: DisagreementBudget = DEFAULT_DISAGREEMENT,
+    disagreement_budget: DisagreementBudget = None,
     labels: options.LabelSheet = None,
     question: Questions = None,
     verbose: Annotated[bool, Option("--verbose", help="Show every figure.")] = False,
@@ -147,7 +143,7 @@ def report(
     runs: Runs = None,
     baseline: Baseline = None,
     max_accuracy_drop: MaxAccuracyDrop = None,
-    disagreement_budget: DisagreementBudget = DEFAULT_DISAGREEMENT,
+    disagreement_budget: DisagreementBudget = None,
     labels: options.LabelSheet = None,
     include_states: Annotated[
         bool, Option("--include-states", help="Show the states' text beside disagreements.")

@@ -8,6 +8,18 @@ class BenchError(Exception):
     """Bad usage, input or set-up. It ends a command with its message and exit status 2."""
 
 
+class SharedFileError(BenchError):
+    """Arms of two checkouts loaded one file, so their run compares nothing and can't be resumed."""
+
+    def __init__(self, arms: str, path: str) -> None:
+        super().__init__(
+            f"{arms} name different checkouts, but both loaded {path}, so they don't each run "
+            "their own code. Check PYTHONPATH and editable installs. Give each arm its own copy "
+            "of that file, and an interpreter= or a relative PYTHONPATH that finds it."
+        )
+        self.path = path
+
+
 class CaseError(BenchError):
     """One request could not be answered. A run records it and goes on."""
 

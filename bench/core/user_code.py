@@ -71,5 +71,5 @@ def _import(source: str, setting: str) -> ModuleType:
 
 
 def _search_first(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    """Even if it is on the path already, where another checkout may stand before it."""
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from bench.analysis.capacity import Capacity, RateSweep
+from bench.report.caveats import caveat_lines
 from bench.report.charts import INK, add_legend, dress, line_style
 from bench.report.document import Grid, Lines, Section, Warnings, section
 from bench.report.text import number
@@ -61,7 +62,7 @@ def _warnings(sweep: RateSweep) -> Iterator[str]:
             )
         elif found.rate and found.high is None:
             yield f"{label} was not seen to miss: the search ended at max_rps=, or was cut short."
-    yield from sweep.caveats
+    yield from caveat_lines(sweep.caveats)
 
 
 def capacity_json(sweep: RateSweep) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from bench.analysis.sweep import ArmAtPoint, Sweep
 from bench.analysis.verdict import ArmMetrics, Verdict
 from bench.core.errors import BenchError
 from bench.report.history import changes_text, series_conditions, series_title
+from bench.report.suspects import changes_along
 from bench.report.sweep import AXIS_NAMES
 from bench.report.text import percent, printable
 from bench.results.rows import CaseRow, LatencyRow
@@ -240,7 +241,7 @@ def _draw(axes: Axes, series: Series, index: int) -> None:
     conditions = short_label(series_conditions(series.newest), 96)
     axes.set_title(title, loc="left", pad=16, color=INK, size=11, parse_math=False)
     axes.text(0, 1.03, conditions, transform=axes.transAxes, color=INK, size=8, parse_math=False)
-    changed = [(index, changes) for index, changes in enumerate(series.changes) if changes]
+    changed = [(index, changes) for index, changes in enumerate(changes_along(series)) if changes]
     # Where every run has a new commit, the changes worth naming are those at the largest steps.
     changed.sort(key=lambda change: -_step_ms(series, change[0]))
     notes = []

@@ -7,19 +7,23 @@ from dataclasses import asdict, replace
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from bench.analysis.gate import Ceiling, Check, Finding, Speed, worst
-from bench.analysis.history import Match, Metric, obstacles, suspects
+from bench.analysis.gate import Ceiling, Check, Failures, Finding, Speed, worst
+from bench.analysis.history import Match, Metric, obstacles, on_askings
+from bench.analysis.slowdown import Verdict
 from bench.analysis.speed import cases_to_carry
 from bench.report.advice import Advice, Commands, advised
+from bench.report.caveats import caveat_lines
 from bench.report.document import Grid, Heading, Lead, Notes, Part, Section, section, to_markdown
 from bench.report.history import METRIC_HEADERS, changes_text, minute, sparkline
 from bench.report.sentences import switch_reason
+from bench.report.suspects import suspects
 from bench.report.text import UNKNOWN, counted, number, percent, printable, ratio_range, times
 
 _HEADERS = ("measure", "baseline", "candidate", "change", "verdict")
 _NOT_JUDGED = "not judged"
 _OVER_BUDGET = "over budget"
 _FEW_DEGREES = 4
+_ON = {"first": " on first askings", "all": " on all askings", None: ""}
 
 
 def checks_document(checks: Sequence[Check], commands: Commands) -> list[Section]:
@@ -143,6 +147,7 @@ def _speed_json(check: Check, metric: Metric) -> dict[str, Any]:
         "confidence": speed and speed.slowdown.confidence,
         "before": speed and speed.before,
         "after": speed and speed.after,
+        "askings": speed and speed.askings,
         "samples": speed and speed.samples,
         "samples_to_settle": speed and speed.samples_to_settle
         if verdict == "inconclusive"
@@ -204,6 +209,11 @@ def _growth(before: float, after: float) -> str:
     return f"{growth:+z,.1%}" if math.isfinite(growth) else "from none"
 
 
+_FLAKES: dict[Verdict | None, str] = {
+    "pass": " Chance explains that.",
+    "inconclusive": " That is many more, on too few cases to rule out chance. Add cases.",
+    "regressed": " That is significantly more.",
+}
 _PAIR_THEM = "For a sharper check, measure both in one run and give --baseline LABEL."
 
 
@@ -219,7 +229,7 @@ def _subject(check: Check) -> str:
 
 def headline(check: Check) -> str:
     match, subject = check.match, _subject(check)
-    speed = next(filter(None, check.speeds.values()), None)
+    speed = max(filter(None, check.speeds.values()), key=lambda one: one.samples, default=None)
     if not match.candidate.complete:
         return f"{subject} did not finish."
     if check.failed_start:
@@ -263,14 +273,14 @@ def notes(check: Check, commands: Commands) -> Iterator[str]:
         yield from _finding_notes(finding)
     if check.findings and match.baselines:
         yield from _baseline_notes(check, commands)
-    yield from check.warnings
+    yield from caveat_lines(check.warnings)
     if check.verdict == "inconclusive" and not check.excusable and not check.unfounded:
         yield "That is more than noise, so --allow-inconclusive does not excuse it."
 
 
 def _finding_notes(finding: Finding) -> Iterator[str]:
-    if finding.name == "failed_cases" and finding.change:
-        yield f"It fails on {counted(int(finding.change), 'case')} that the baseline answered."
+    if finding.failures:
+        yield from _failure_notes(finding, finding.failures)
     elif finding.switch and finding.verdict != "pass":
         yield switch_reason(finding.switch, "The baseline", {})
     elif finding.verdict == "inconclusive":
@@ -285,18 +295,38 @@ def _finding_notes(finding: Finding) -> Iterator[str]:
             )
 
 
+def _failure_notes(finding: Finding, failures: Failures) -> Iterator[str]:
+    if finding.change and failures.faults:
+        note = f"It fails on {counted(failures.faults, 'case')} that the baseline answered."
+        if failures.failed_again:
+            note += f" {failures.failed_again:,} of them failed again when asked a second time."
+        if (unasked := failures.faults - failures.failed_again) < failures.faults and unasked:
+            note += f" {unasked:,} of them were past the limit for a second asking."
+        yield note
+    if failures.flaky:
+        note = (
+            f"It failed on {counted(failures.flaky, 'case')} that it answered when asked again, "
+            f"against {failures.baseline_flaky:,} for the baseline."
+        )
+        if not failures.faults:
+            note += _FLAKES[finding.verdict]
+        yield note
+
+
 def _ceiling_note(ceiling: Ceiling) -> str:
     cases = ceiling.cases
     name, least = ceiling.percentile, cases_to_carry(ceiling.percentile)
-    over = f"{ceiling.cases_over:,} of {counted(cases, 'case')} took over {ceiling.most_ms:g} ms"
+    asked = counted(cases, "first asking" if ceiling.askings == "first" else "case")
+    over = f"{ceiling.cases_over:,} of {asked} took over {ceiling.most_ms:g} ms"
     if ceiling.verdict != "inconclusive":
         return f"{over}, or failed."
-    doubt = f"{name} needs {least} cases" if cases < least else "more cases would settle it"
+    more = "different messages" if ceiling.askings == "first" else "cases"
+    doubt = f"{name} needs {least} {more}" if cases < least else f"more {more} would settle it"
     return f"{over}, or failed; {doubt}."
 
 
 def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
-    deciding, cases = _deciding_metric(check), check.match.candidate.cases
+    deciding = _deciding_metric(check)
     for metric, speed in check.speeds.items():
         verdict = check.speed_verdict(metric)
         if check.match.candidate.replayed or check.match.baselines[-1].replayed:
@@ -305,8 +335,9 @@ def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
                 "Give --max-agreement-drop, and no --metric."
             )
             return
-        if metric == "p95" and cases < cases_to_carry(metric):
-            yield f"There are too few cases to judge the tail: p95 needs {cases_to_carry(metric)}."
+        if metric == "p95" and speed is None and check.is_too_small_for_tail:
+            few = "different messages" if "first" in check.match.candidate.askings else "cases"
+            yield f"There are too few {few} to judge the tail: p95 needs {cases_to_carry(metric)}."
         elif speed is None:
             yield f"Too few cases were answered to compare {metric}."
         elif verdict is None:
@@ -325,7 +356,7 @@ def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
             yield (
                 _more_runs(speed, check.gate.tolerance)
                 if speed.noise
-                else _more_pairs(check.match, speed, commands)
+                else _more_pairs(check.match, speed, check.gate.tolerance, commands)
             )
 
 
@@ -370,7 +401,7 @@ def _slowdown(check: Check, metric: Metric, speed: Speed) -> str:
         interval = f"{100 * slowdown.confidence:g}% interval {interval}"
     pooled = f" over the last {speed.pooled_runs} runs" if speed.pooled_runs > 1 else ""
     return (
-        f"The slowdown in {metric}{pooled} is {times(slowdown.ratio)} "
+        f"The slowdown in {metric}{_ON[speed.askings]}{pooled} is {times(slowdown.ratio)} "
         f"({interval if slowdown.interval else 'too few samples for an interval'}); "
         f"the limit is {times(1 + check.gate.tolerance)}."
     )
@@ -400,16 +431,23 @@ def _more_runs(speed: Speed, tolerance: float) -> str:
     return f"About {more} would settle it. {_PAIR_THEM}"
 
 
-def _more_pairs(match: Match, speed: Speed, commands: Commands) -> str:
+def _more_pairs(match: Match, speed: Speed, tolerance: float, commands: Commands) -> str:
     candidate, needed = match.candidate, speed.samples_to_settle
     if candidate.settings.rate:
         return "With --rate each arm is one block. Pair without it, or check against history."
     if needed is None:
         return "It is so near the limit that 100 times the measuring would not settle it."
     growth = needed / speed.samples
+    outcome = "should settle it" if speed.slowdown.interval else "would give an interval"
+    if speed.askings == "first" or speed.slowdown.ratio <= 1 + tolerance:
+        # A pass must hold on first askings too, and repeats add none of those.
+        messages = on_askings(candidate, "first").cases
+        return (
+            f"About {needed:,} pairs of blocks {outcome}: run on "
+            f"{math.ceil(growth * messages):,} different messages, where this run had {messages:,}."
+        )
     seconds = growth * ((candidate.latency or 0) + (match.baselines[-1].latency or 0))
     duration = f"{number(seconds / 60, 2)} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
-    outcome = "should settle it" if speed.slowdown.interval else "would give an interval"
     repeat = math.ceil(growth * candidate.settings.repeat)
     advice = f"About {needed:,} pairs of blocks {outcome}: run with --repeat {repeat} ({duration})."
     return advised(

@@ -9,6 +9,7 @@ from bench.analysis.quality import record_agreement
 from bench.analysis.speed import speedup
 from bench.analysis.summary import fallback_share, latency_row
 from bench.analysis.verdict import commonest_error, overview_metrics
+from bench.report.caveats import caveat_lines
 from bench.report.document import Lines, Section, Warnings, section
 from bench.report.sentences import fields_sentence, speed_sentence
 from bench.report.tables import generation_if_notable, overview
@@ -19,7 +20,7 @@ from bench.results.rows import Run
 def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Section]:
     """The first arm is set against each other one, and against the `stored` earlier runs."""
     warnings = [note for run in runs for note in _notes(run)]
-    comparisons = []
+    comparisons, unequal = [], []
     for other in (*runs[1:], *stored):
         cases = shared_cases(runs[0], other)
         if pairs := list(answer_pairs(cases)):
@@ -32,7 +33,7 @@ def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Se
             speed = speed_sentence(*labels, speedup(runs[0], other, cases))
             fields = [fields_sentence(coverage)] if coverage else []
             comparisons.append(Lines([speed, *fields, f"{agreement}."]))
-            warnings += caveats(runs[0], other, cases, unknowns=False)
+            unequal += caveats(runs[0], other, cases, unknowns=False)
     arms = overview_metrics(runs)
     return section(
         "",
@@ -40,7 +41,7 @@ def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Se
         generation_if_notable(arms),
         *filter(None, map(_fallbacks, runs)),
         *comparisons,
-        Warnings(list(dict.fromkeys([*warnings, *engine_warnings(runs[0])]))),
+        Warnings([*warnings, *caveat_lines([*unequal, *engine_warnings(runs[0])])]),
         *dict.fromkeys(tip for run in runs for tip in run.header.engine.tips),
     )
 
@@ -63,6 +64,8 @@ def _notes(run: Run) -> Iterator[str]:
             f"{row.label} failed {row.failed:,} of {row.cases:,} cases, which count as wrong and "
             f"as its slowest. {times:,} of them: {error}"
         )
+    if row.flaky:
+        yield f"{row.label} answered {row.flaky:,} of its failed cases when they were asked again."
     if row.unsent:
         yield f"{row.label} had {row.unsent:,} cases unsent at the deadline."
     elif not row.complete:

@@ -10,9 +10,8 @@ from bench.report.text import printable
 from bench.results.rows import Identity, LatencyRow
 from bench.tasks.readers.spelling import escape_formula
 
-_FIGURES = [
-    name for name in LatencyRow.model_fields if name not in {*Identity.model_fields, "kind"}
-]
+_NO_COLUMN = {*Identity.model_fields, "kind", "askings", "flaky"}
+_FIGURES = [name for name in LatencyRow.model_fields if name not in _NO_COLUMN]
 
 
 def to_csv(rows: Sequence[LatencyRow]) -> str:

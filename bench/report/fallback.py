@@ -9,8 +9,7 @@ from bench.arms.spec import ArmSpec
 from bench.core.redaction import HIDDEN
 from bench.report.advice import Advice, spec_of
 from bench.report.document import Grid, Lead, Part, Warnings
-from bench.report.sentences import listed
-from bench.report.text import counted, number, percent
+from bench.report.text import counted, listed, number, percent
 
 _SHAPE_ANSWERS = (
     "model",
@@ -25,8 +24,11 @@ _SHAPE_ANSWERS = (
 """The flags of a run that its arms' answers depend on. A cascade hands them on to its arms."""
 
 
-def is_certified(pair: PairMetrics) -> bool:
-    return pair.fallback is not None and pair.fallback.threshold is not None
+def wanted_fallback(verdict: Verdict, pair: PairMetrics) -> Fallback | None:
+    """Return the pair's cascade, if the user gave a budget or its baseline is a log."""
+    found = pair.fallback
+    is_log = found and verdict.headers[found.baseline].replayed
+    return found if is_log or not verdict.budget_is_default else None
 
 
 def certificate_lead(pair: PairMetrics, found: Fallback) -> Lead:
@@ -40,7 +42,7 @@ def certificate_lead(pair: PairMetrics, found: Fallback) -> Lead:
 
 
 def fallback_parts(verdict: Verdict, pair: PairMetrics) -> Iterator[Part | None]:
-    found = pair.fallback
+    found = wanted_fallback(verdict, pair)
     if found is None:
         return
     if spec := cascade_arm(verdict, found):

@@ -8,6 +8,7 @@ from typing import Any
 
 from bench.analysis.history import Change, Figure, Track
 from bench.report.document import Heading, Notes, Section, section
+from bench.report.suspects import changes_along
 from bench.report.text import counted, number, percent
 from bench.results.rows import LatencyRow
 
@@ -29,7 +30,7 @@ def _track_section(track: Track, metric: Figure) -> list[Section]:
     changed = [
         f"{minute(row)}, run {row.run} ({shown(before)} → {shown(after)}): " + changes_text(changes)
         for row, changes, before, after in zip(
-            series.rows[1:], series.changes[1:], values, values[1:], strict=False
+            series.rows[1:], changes_along(series)[1:], values, values[1:], strict=False
         )
         if changes
     ]
@@ -125,5 +126,7 @@ def _runs_json(track: Track) -> list[dict[str, Any]]:
     series = track.series
     return [
         {"run": row.run, "time": row.time, "value": value, "changes": list(map(asdict, changes))}
-        for row, value, changes in zip(series.rows, track.values, series.changes, strict=True)
+        for row, value, changes in zip(
+            series.rows, track.values, changes_along(series), strict=True
+        )
     ]

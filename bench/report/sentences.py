@@ -9,18 +9,20 @@ from dataclasses import replace
 from bench.analysis.calibration import TEMPERATURE_RANGE
 from bench.analysis.causes import Control
 from bench.analysis.difference import Difference
+from bench.analysis.fastest import Fastest
 from bench.analysis.generation import FieldCoverage
 from bench.analysis.quality import MIN_PICKS_TO_TELL, OptionAgreement
 from bench.analysis.speed import MIN_PAIRED_BLOCKS, Speedup
 from bench.analysis.switch import Switch
 from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
+from bench.arms.contract import RECORD_METHODS
 from bench.report.advice import Advice, Commands, advised, prefixed, spec_of
-from bench.report.text import counted, number, percent, percent_range, ratio_range, times
+from bench.report.text import counted, listed, number, percent, percent_range, ratio_range, times
 from bench.results.rows import option_name
 
-_NAMES_SHOWN = 4
 _PLAIN_RATIO = 1.5
 """With no interval, a ratio this large is still named as a gain or a loss."""
+_SAME_RATIO = 1.03
 
 
 def headline(pair: PairMetrics) -> str:
@@ -40,7 +42,8 @@ def headline(pair: PairMetrics) -> str:
     if pair.left_out:
         sentences.append(f"That leaves out {listed(pair.left_out)}.")
     if pair.accuracy_difference:
-        whose = "Its accuracy" if (pair.speed.ratio or 0) >= 1 else f"The accuracy of {pair.label}"
+        is_named_first = (pair.speed.ratio or 0) >= 1 and not differing_askings(pair.speed)
+        whose = "Its accuracy" if is_named_first else f"The accuracy of {pair.label}"
         sentences.append(f"{whose} is {_between(pair.accuracy_difference)}.")
         if unlabelled := pair.accuracy_difference.unlabelled_changes:
             sampled = pair.accuracy_difference.projected
@@ -50,6 +53,22 @@ def headline(pair: PairMetrics) -> str:
                 else "allows for the worst"
             )
             sentences.append(f"For {counted(unlabelled, 'unlabelled change')}, that {how}.")
+    return " ".join(sentences)
+
+
+def fastest_sentence(found: Fastest) -> str:
+    label, sentences = found.arm.label, list[str]()
+    if found.has_gold:
+        sentences.append(f"{label} is the fastest arm that is not shown to be less accurate.")
+    else:
+        sentences.append(f"{label} is the fastest arm. With no gold, accuracy is not compared.")
+    if found.faster:
+        verb = "is" if len(found.faster) == 1 else "are"
+        sentences.append(f"{listed(found.faster)} {verb} faster, but less accurate.")
+    if (pair := found.against_next) and pair.speed.ratio:
+        sentences.append(speed_sentence(pair.label, pair.against_label, pair.speed))
+    if found.arm.failed:
+        sentences.append(f"{label} failed {found.arm.failed:,} of {found.arm.cases:,} cases.")
     return " ".join(sentences)
 
 
@@ -79,6 +98,25 @@ def faster_first(label: str, against_label: str, speedup: Speedup) -> tuple[str,
 
 
 def speed_sentence(label: str, against_label: str, speedup: Speedup) -> str:
+    """Give the ratio on first askings, and the one on all askings too if it differs."""
+    first = _ratio_sentence(label, against_label, speedup)
+    if not (every := differing_askings(speedup)):
+        return first
+    second = _ratio_sentence(label, against_label, every)
+    return f"On each message's first asking, {first} On all askings, {second}"
+
+
+def differing_askings(speedup: Speedup) -> Speedup | None:
+    """Return the speedup on all askings, unless first askings alone say the same."""
+    every = speedup.all_askings
+    if not (every and every.ratio):
+        return None
+    if not speedup.ratio or (every.interval and not speedup.interval):
+        return every
+    return every if abs(math.log(every.ratio / speedup.ratio)) > math.log(_SAME_RATIO) else None
+
+
+def _ratio_sentence(label: str, against_label: str, speedup: Speedup) -> str:
     label, against_label, speedup = faster_first(label, against_label, speedup)
     if not speedup.equal_work:
         return f"{label} and {against_label} were asked different questions, so there is no ratio."
@@ -157,14 +195,15 @@ def switch_reason(switch: Switch, baseline: str, levels: Mapping[str, Sequence[s
 def gains_and_losses(verdict: Verdict, pair: PairMetrics) -> list[str]:
     """Of leaving the pair's second arm for its first. Only what the intervals prove is named."""
     gains, losses = list[str](), list[str]()
-    speed, arms = pair.speed, {arm.label: arm for arm in verdict.arms}
+    speed = min(pair.speed.readings, key=lambda one: one.ratio or 0, default=pair.speed)
+    arms = {arm.label: arm for arm in verdict.arms}
     ours, theirs = arms[pair.label], arms[pair.against_label]
     low, high = speed.interval or (
         (speed.ratio or 1) / _PLAIN_RATIO,
         (speed.ratio or 1) * _PLAIN_RATIO,
     )
     if speed.ratio and not low <= 1 <= high:
-        saved = f", {number(abs(pair.saved_ms))} ms a case" if pair.saved_ms else ""
+        saved = f", {number(abs(speed.saved_ms))} ms a case" if speed.saved_ms else ""
         doubt = "" if speed.interval else ", with no interval"
         factor = times(max(speed.ratio, 1 / speed.ratio))
         (gains if speed.ratio > 1 else losses).append(f"speed ({factor}{saved}{doubt})")
@@ -239,11 +278,6 @@ def control_sentence(control: Control) -> str:
     )
 
 
-def listed(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
 def _between(difference: Difference) -> str:
     low, high = (100 * end for end in difference.interval)
     if high < 0:
@@ -255,20 +289,43 @@ def _between(difference: Difference) -> str:
 
 LOW_OPTION_MASS = 0.5
 WANTED_HALF_WIDTH = 0.05
+_TRY_LARGER = " Try a larger --model or clearer criteria."
 
 
-def advice(verdict: Verdict, commands: Commands) -> list[str]:
-    """A warning that holds for several arms is given once."""
+def constant_sentence(verdict: Verdict) -> str | None:
+    """Name the arms that a constant answer would match."""
+    arms = [arm for arm in verdict.arms if arm.is_no_better_than_constant]
+    if not arms:
+        return None
+    names = f"{listed([arm.label for arm in arms])} {'is' if len(arms) == 1 else 'are'}"
+    sentence = f"{names} no better than a constant answer."
+    if marked := [arm.gold for arm in arms if arm.gold]:
+        best = max(marked, key=lambda gold: gold.accuracy)
+        sentence += (
+            f" Always giving the commonest answer is right {percent(best.floor)} of the time, "
+            f"against {percent(best.accuracy)}{' at best' if len(arms) > 1 else ''}."
+        )
+    else:
+        sentence += " Each question always gets the same answer."
+    return sentence + (_TRY_LARGER if any(_is_prompted(verdict, arm) for arm in arms) else "")
+
+
+def _is_prompted(verdict: Verdict, arm: ArmMetrics) -> bool:
+    return verdict.headers[arm.label].method_kind != "unknown" and not arm.fitted_labels
+
+
+def advice(verdict: Verdict, commands: Commands, *, after_opening: bool = False) -> list[str]:
+    """A warning that holds for several arms is given once, and not if the opening has given it."""
     labels_by_warning = defaultdict(list)
     for arm in verdict.arms:
-        for warning in _about_arm(verdict, arm, commands):
+        for warning in _about_arm(verdict, arm, commands, after_opening):
             labels_by_warning[warning].append(arm.label)
     pairs = verdict.main_pairs
     return [
         *_unmatched(verdict),
         *(prefixed(f"{', '.join(them)}: ", warning) for warning, them in labels_by_warning.items()),
         *(warning for pair in pairs for warning in _collapsed_options(verdict, pair, commands)),
-        *_too_few_cases(verdict, commands),
+        *_too_few_cases(verdict),
     ]
 
 
@@ -296,7 +353,9 @@ def _unmatched(verdict: Verdict) -> Iterator[str]:
             yield f"{arm.label} shares no case with {verdict.reference}, so it stands apart."
 
 
-def _about_arm(verdict: Verdict, arm: ArmMetrics, commands: Commands) -> Iterator[str]:
+def _about_arm(
+    verdict: Verdict, arm: ArmMetrics, commands: Commands, after_opening: bool
+) -> Iterator[str]:
     if not arm.complete:
         yield advised("the run is incomplete.", "To finish it:", commands.resume(arm.run))
     if arm.failed:
@@ -305,12 +364,12 @@ def _about_arm(verdict: Verdict, arm: ArmMetrics, commands: Commands) -> Iterato
             f"the slowest. The commonest error: {arm.commonest_error}"
         )
     weak = [name for name, gold in arm.gold_by_question.items() if gold.accuracy <= gold.floor < 1]
-    is_prompted = verdict.headers[arm.label].method_kind != "unknown" and not arm.fitted_labels
-    overall = arm.gold is not None and arm.gold.accuracy <= arm.gold.floor < 1
-    if overall or weak:
+    is_prompted = _is_prompted(verdict, arm)
+    overall = arm.gold is not None and arm.is_no_better_than_constant
+    if (overall and not after_opening) or (weak and not overall):
         yield (
             f"no better than the commonest answer {'overall' if overall else 'on ' + listed(weak)}."
-            + (" Try a larger --model or clearer criteria." if is_prompted else "")
+            + (_TRY_LARGER if is_prompted else "")
         )
     if arm.constant_answers:
         constant = [
@@ -323,9 +382,10 @@ def _about_arm(verdict: Verdict, arm: ArmMetrics, commands: Commands) -> Iterato
         )
     if low := [name for name, mass in arm.option_mass.items() if mass < LOW_OPTION_MASS]:
         least = min(arm.option_mass.values())
+        template = "" if arm.method in RECORD_METHODS else " or a --template"
         yield advised(
             f"low option mass (down to {percent(least)}) on {listed(low)}: the model wanted to say "
-            "something else. Try other option names or a --template.",
+            f"something else. Try other option names{template}.",
             "To see the prompt:",
             commands.prompt(arm.run),
         )
@@ -366,7 +426,7 @@ def _collapsed_options(verdict: Verdict, pair: PairMetrics, commands: Commands) 
         )
 
 
-def _too_few_cases(verdict: Verdict, commands: Commands) -> Iterator[str]:
+def _too_few_cases(verdict: Verdict) -> Iterator[str]:
     pairs = verdict.main_pairs
     needed = max(map(_cases_for_narrow_agreement, pairs), default=0)
     if needed:
@@ -376,16 +436,13 @@ def _too_few_cases(verdict: Verdict, commands: Commands) -> Iterator[str]:
         )
     timed = (pair for pair in pairs if pair.speed.paired and pair.speed.ratio)
     if few := next((pair for pair in timed if pair.speed.blocks < MIN_PAIRED_BLOCKS), None):
-        settings, blocks = verdict.headers[few.label].settings, few.speed.blocks
-        repeat = settings.repeat * math.ceil(MIN_PAIRED_BLOCKS / blocks)
-        if settings.rate:
+        if verdict.headers[few.label].settings.rate:
             yield "Under --rate each arm is one block, so there is no interval on speed."
         else:
-            yield advised(
-                f"Too few blocks for an interval on speed: {blocks} of {MIN_PAIRED_BLOCKS}. "
-                f"--repeat {repeat} or more cases would give one.",
-                "That is:",
-                commands.run_again(few.run, repeat=repeat, deadline=None),
+            yield (
+                f"Too few blocks for an interval on speed: {few.speed.blocks} of "
+                f"{MIN_PAIRED_BLOCKS}. That takes {MIN_PAIRED_BLOCKS} different messages for each "
+                "case in flight. Add cases, or lower --parallel."
             )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from bench.analysis.sweep import ArmAtPoint, Leader, Sweep
 from bench.report.advice import Advice, Commands, advised, prefixed
+from bench.report.caveats import caveat_lines
 from bench.report.document import Grid, Notes, Section, Warnings, section
 from bench.report.sentences import fields_sentence, speed_sentence
 from bench.report.text import number, percent
@@ -101,8 +102,8 @@ def _lead(lead: Leader) -> str:
 def _warnings(sweep: Sweep, commands: Commands) -> list[str]:
     values: dict[str, list[int]] = {}
     for point in sweep.points:
-        found = [*(fault for arm in point.arms for fault in _faults(arm, commands)), *point.caveats]
-        for warning in dict.fromkeys(found):
+        faults = [fault for arm in point.arms for fault in _faults(arm, commands)]
+        for warning in dict.fromkeys([*faults, *caveat_lines(point.caveats)]):
             values.setdefault(warning, []).append(point.value)
     return [
         warning

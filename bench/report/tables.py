@@ -89,7 +89,15 @@ def generation(arms: _Arms) -> Grid | None:
         for arm in arms
         if (found := arm.generation)
     ]
-    return Grid(headers, rows).known()
+    written = ", ".join(
+        f"{percent(found.valid_output_share)} for {arm.label}"
+        for arm in arms
+        if (found := arm.generation) and found.refused and found.valid_output_share is not None
+    )
+    caption = (
+        f"A refusal counts as not valid. Of the outputs written, the valid share is {written}."
+    )
+    return Grid(headers, rows, caption=caption if written else "").known()
 
 
 def generation_if_notable(arms: _Arms) -> Grid | None:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 
 UNKNOWN = "–"
 FAILED = "(failed)"
@@ -40,6 +41,11 @@ def count(value: int | None) -> str:
 
 def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{('s' if amount != 1 else '')}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def percent(share: float | None, decimals: int = 0) -> str:

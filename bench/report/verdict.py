@@ -5,16 +5,21 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal
 
+from bench.analysis.fastest import fastest
 from bench.analysis.speed import QUANTILES, cases_to_carry
 from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.report import tables
 from bench.report.advice import Advice, Commands
+from bench.report.caveats import caveat_lines
 from bench.report.document import Details, Lead, Notes, Part, Section, Warnings, section
-from bench.report.fallback import cascade_arm, certificate_lead, fallback_parts, is_certified
+from bench.report.fallback import cascade_arm, certificate_lead, fallback_parts, wanted_fallback
 from bench.report.sentences import (
     advice,
+    constant_sentence,
     control_sentence,
+    differing_askings,
     faster_first,
+    fastest_sentence,
     gains_and_losses,
     headline,
     switch_sentence,
@@ -37,7 +42,7 @@ def verdict_document(
         tables.overview(verdict.arms),
         tables.generation_if_notable(verdict.arms),
         *(part for pair in verdict.main_pairs for part in fallback_parts(verdict, pair)),
-        Warnings([*doubts(verdict), *advice(verdict, commands)]),
+        warnings_part(verdict, commands),
         *by_question,
         "--verbose adds the figures by question and option, tokens and calibration.",
     )
@@ -46,7 +51,13 @@ def verdict_document(
 def verdict_json(verdict: Verdict, commands: Commands) -> dict[str, Any]:
     arms = [asdict(arm) for arm in verdict.arms]
     pairs = [_pair_fields(verdict, pair) for pair in verdict.pairs]
-    return {"pairs": pairs, "arms": arms, "warnings": advice(verdict, commands)}
+    found = fastest(verdict)
+    return {
+        "pairs": pairs,
+        "arms": arms,
+        "fastest": found and found.arm.label,
+        "warnings": advice(verdict, commands),
+    }
 
 
 def _pair_fields(verdict: Verdict, pair: PairMetrics) -> dict[str, Any]:
@@ -54,14 +65,20 @@ def _pair_fields(verdict: Verdict, pair: PairMetrics) -> dict[str, Any]:
     if pair.fallback:
         fields["fallback"]["arm"] = cascade_arm(verdict, pair.fallback)
     speed, overall = fields.pop("speed"), fields.pop("overall")
+    every = speed["all_askings"] or speed
     return {
         "summary": headline(pair),
         "speedup": speed["ratio"],
         "speedup_interval": speed["interval"],
+        "speedup_all_askings": every["ratio"],
+        "speedup_all_askings_interval": every["interval"],
+        "saved_ms": speed["saved_ms"],
         "paired": speed["paired"],
         "blocks": speed["blocks"],
         **overall,
         **fields,
+        "caveats": caveat_lines(pair.caveats),
+        "caveat_kinds": list(dict.fromkeys(caveat.kind for caveat in pair.caveats)),
     }
 
 
@@ -83,7 +100,7 @@ def verdict_sections(
     arms, pairs, on_page = verdict.arms, verdict.main_pairs, medium == "page"
     return [
         *section("Verdict", *opening(verdict)),
-        *section("Warnings", Warnings([*doubts(verdict), *advice(verdict, commands)])),
+        *section("Warnings", warnings_part(verdict, commands)),
         *section(FALLBACK, *(part for pair in pairs for part in fallback_parts(verdict, pair))),
         *section(
             SPEED,
@@ -122,21 +139,26 @@ def verdict_sections(
 
 
 def opening(verdict: Verdict) -> Iterator[Part]:
-    """For each pair: the answer to "may I switch?" if it was asked, and the headline figures."""
+    """Say what holds for the arms as a whole, and then give each pair's answer and figures."""
+    if len(verdict.arms) > 2 and (found := fastest(verdict)):
+        yield Lead(fastest_sentence(found))
+    if constant := constant_sentence(verdict):
+        yield Lead(constant, outcome="no")
     if not verdict.pairs:
         yield Lead(f"There is nothing to compare {verdict.reference} with.")
         yield "Measure it beside a second --backend, or name two runs."
         yield "`bench check` sets it against its own earlier runs."
     for pair in verdict.main_pairs:
-        switch = pair.switch
+        switch, cascade = pair.switch, wanted_fallback(verdict, pair)
+        is_certified = cascade is not None and cascade.threshold is not None
         # With no gold, a whole switch can seldom be settled, and the certificate is the answer.
         is_moot = switch and (switch.basis, switch.answer) == ("agreement", "not enough data")
-        if switch and not (verdict.drop_is_default and is_moot and is_certified(pair)):
+        if switch and not (verdict.drop_is_default and is_moot and is_certified):
             yield Lead(switch_sentence(pair, switch, verdict.levels), outcome=switch.answer)
             yield Notes(gains_and_losses(verdict, pair))
-        if pair.fallback and is_certified(pair):
-            yield certificate_lead(pair, pair.fallback)
-        yield Lead(headline(pair), _tiles(pair))
+        if cascade and is_certified:
+            yield certificate_lead(pair, cascade)
+        yield Lead(headline(pair), _tiles(verdict, pair))
         if pair.letters_control and pair.letters_control.outcome == "passed":
             yield control_sentence(pair.letters_control)
 
@@ -148,7 +170,11 @@ def doubts(verdict: Verdict) -> list[str]:
         control_sentence(control) for control in controls if control and control.outcome != "passed"
     ]
     caveats = (caveat for pair in verdict.main_pairs for caveat in pair.caveats)
-    return list(dict.fromkeys([*failed, *caveats]))
+    return [*dict.fromkeys(failed), *caveat_lines(caveats)]
+
+
+def warnings_part(verdict: Verdict, commands: Commands) -> Warnings:
+    return Warnings([*doubts(verdict), *advice(verdict, commands, after_opening=True)])
 
 
 def _by_question(
@@ -178,15 +204,24 @@ def _by_question(
         yield Advice(f"That is {len(shown)} of {len(ranked):,} questions. For another:", command)
 
 
-def _tiles(pair: PairMetrics) -> list[tuple[str, str]]:
+def _tiles(verdict: Verdict, pair: PairMetrics) -> list[tuple[str, str]]:
     faster, slower, speed = faster_first(pair.label, pair.against_label, pair.speed)
-    tiles = [
-        (times(speed.ratio), f"speed of {faster} against {slower}"),
-        (percent(pair.overall.agreement), "agreement"),
-    ]
+    caption = f"speed of {faster} against {slower}"
+    if (every := differing_askings(pair.speed)) and every.ratio:
+        ratio = every.ratio if faster == pair.label else 1 / every.ratio
+        caption += f" on first askings, and {times(ratio)} on all"
+    tiles = [(times(speed.ratio), caption)] if speed.ratio else []
+    arms = [arm for arm in verdict.arms if arm.label in (pair.label, pair.against_label)]
+    if constant := [arm for arm in arms if arm.is_no_better_than_constant]:
+        # To agree with such an arm, or to beat it, says little.
+        if gold := constant[0].gold:
+            tiles.append((percent(gold.accuracy), f"accuracy of {constant[0].label}"))
+            tiles.append((percent(gold.floor), "accuracy of a constant answer"))
+        return tiles
+    tiles.append((percent(pair.overall.agreement), "agreement"))
     if found := pair.accuracy_difference:
         tiles.append((f"{100 * found.difference:+.1f}", "points of accuracy"))
-    return tiles if pair.speed.ratio else tiles[1:]
+    return tiles
 
 
 def _uncarried(arms: list[ArmMetrics]) -> str | None:
@@ -203,8 +238,8 @@ def _shared_loading(arms: list[ArmMetrics]) -> str | None:
 
 
 def _saving(pair: PairMetrics) -> str | None:
-    if pair.saved_ms is None:
+    if (saved_ms := pair.speed.saved_ms) is None:
         return None
-    way = "less" if pair.saved_ms >= 0 else "more"
-    saved = number(abs(pair.saved_ms))
-    return f"{pair.label} takes {saved} ms {way} per case than {pair.against_label}, on average."
+    saved = f"{number(abs(saved_ms))} ms {'less' if saved_ms >= 0 else 'more'}"
+    per = "first asking" if pair.speed.all_askings else "case"
+    return f"{pair.label} takes {saved} per {per} than {pair.against_label}, on average."

@@ -23,6 +23,8 @@ _ROW_TYPES: dict[str, type[Row]] = {
     "run": rows.RunRow,
     "sent": rows.SentRow,
     "case": rows.CaseRow,
+    "retry": rows.RetryRow,
+    "shared_file": rows.SharedFileRow,
     "evidence": rows.EvidenceRow,
     "probe": rows.ProbeRow,
     "latency": rows.LatencyRow,

@@ -13,6 +13,9 @@ from bench.core.questions import FieldType, Gold
 
 FORMAT = 1
 
+Askings = Literal["first", "all"]
+"""Which calls are timed: the first for each message, or every one."""
+
 
 class Row(BaseModel):
     """Unknown is None, never 0. No row holds a state's text or a key."""
@@ -116,6 +119,8 @@ class RunRow(Identity):
     """A hash of the system prompt and examples that open the calls of the task, if it is a log."""
     levels: dict[str, list[str]] = {}
     """The names of each score's levels, where they are short and the same in every case."""
+    max_retries: int = 0
+    """How many of its failed cases may be asked again after the timing."""
 
     def option_name(self, question: str, option: str) -> str:
         return option_name(self.levels, question, option)
@@ -140,6 +145,8 @@ class CaseRow(Row):
     id: str
     case_hash: str
     """Of the state and questions, whatever the order of a choice's options."""
+    copy_hash: str | None = None
+    """The same, but alike for the copies of a state."""
     unit: str | None = None
     """Its unit of evidence, which it shares with its copies and its group."""
     arrived: float | None = None
@@ -189,6 +196,22 @@ class CaseRow(Row):
     free_ms: float | None = None
 
 
+class RetryRow(Row):
+    """A failed case was asked again after the timing. It is no sample of speed or accuracy."""
+
+    kind: Literal["retry"] = "retry"
+    id: str
+    repeat: int = 0
+    error: str | None = None
+
+
+class SharedFileRow(Row):
+    """The arm loaded a file that an arm of another checkout loaded too, which voids the run."""
+
+    kind: Literal["shared_file"] = "shared_file"
+    path: str
+
+
 class ProbeRow(Row):
     """The time of a fixed workload between two blocks, which shows how busy the machine was."""
 
@@ -207,6 +230,15 @@ class EvidenceRow(Row):
     option_mass: float | None = None
 
 
+class SpeedFigures(BaseModel):
+    """An arm's speed on its first askings, or on all."""
+
+    cases: int
+    p50_ms: float | None = None
+    p95_ms: float | None = None
+    questions_per_s: float | None = None
+
+
 class LatencyRow(Identity):
     """A run's summary. A resumed run gets a second one, and the later stands."""
 
@@ -217,6 +249,8 @@ class LatencyRow(Identity):
     cases: int
     questions: int
     failed: int
+    flaky: int = 0
+    """The failed cases that were answered when they were asked again."""
     unsent: int = 0
     units: int | None = None
     """How many of the cases are neither repeats nor copies, nor of one group."""
@@ -226,6 +260,8 @@ class LatencyRow(Identity):
     p95_ms: float | None = None
     questions_per_s: float | None = None
     cases_per_s: float | None = None
+    askings: dict[Askings, SpeedFigures] = {}
+    """The figures above are the worse of these. There is no `first` if no message was repeated."""
     compile_ms: float | None = None
     """The mean for one grammar, whether in the warm-up or on the clock."""
     ms_per_token: float | None = None
@@ -279,7 +315,15 @@ class Run:
     cases: list[CaseRow]
     evidence: list[EvidenceRow] = field(default_factory=list)
     probes_ms: list[float] = field(default_factory=list)
+    retries: dict[tuple[int, str], RetryRow] = field(default_factory=dict)
+    """By the repeat and id of the case that failed."""
+    shared_file: str | None = None
 
     @property
     def complete(self) -> bool:
-        return len(self.cases) >= self.header.planned_cases
+        return len(self.cases) >= self.header.planned_cases and not self.shared_file
+
+    def is_flaky(self, case: CaseRow) -> bool:
+        """Whether the case failed, and was answered when it was asked again."""
+        retry = self.retries.get((case.repeat, case.id))
+        return retry is not None and retry.error is None

@@ -18,9 +18,11 @@ from bench.results.rows import (
     Identity,
     LatencyRow,
     ProbeRow,
+    RetryRow,
     Row,
     Run,
     RunRow,
+    SharedFileRow,
 )
 from bench.results.select import runs_named
 
@@ -100,7 +102,8 @@ class Results:
         header: RunRow | None = None
         cases: dict[tuple[int, str], CaseRow] = {}
         evidence: dict[tuple[str, str], EvidenceRow] = {}
-        probes_ms = []
+        retries: dict[tuple[int, str], RetryRow] = {}
+        probes_ms, shared_file = [], None
         for row in self._read(path):
             if isinstance(row, ProbeRow):
                 probes_ms.append(row.ms)
@@ -108,6 +111,10 @@ class Results:
                 cases.setdefault((row.repeat, row.id), row)
             elif isinstance(row, EvidenceRow):
                 evidence[row.id, row.question] = row
+            elif isinstance(row, RetryRow):
+                retries.setdefault((row.repeat, row.id), row)
+            elif isinstance(row, SharedFileRow):
+                shared_file = row.path
             elif isinstance(row, RunRow):
                 header = header or row
         if header is None:
@@ -115,7 +122,9 @@ class Results:
                 f"The cases of run {run_id} are not in {path}. "
                 "Keep the runs/ folder beside its results file."
             )
-        return Run(header, list(cases.values()), list(evidence.values()), probes_ms)
+        return Run(
+            header, list(cases.values()), list(evidence.values()), probes_ms, retries, shared_file
+        )
 
     def select(self, names: Sequence[str] = ()) -> list[Run]:
         """By id, group id, label (its newest run) or id prefix. No name means the newest group."""

@@ -23,7 +23,7 @@ from bench.arms.contract import (
 )
 from bench.arms.plugin import replays
 from bench.arms.worker import Worker, open_arm
-from bench.core.errors import BenchError, CaseError
+from bench.core.errors import BenchError, CaseError, SchemaRefusedError
 from bench.core.questions import Case, Request
 from bench.core.redaction import failure
 
@@ -162,7 +162,9 @@ class Clients:
             ended = time.perf_counter()
             if isinstance(error, BenchError) and not isinstance(error, CaseError):
                 raise
-            return TimedCall(started, ended, Reply(answers={}), failure(error, request))
+            is_refusal = isinstance(error, SchemaRefusedError)
+            nothing = Reply(answers={}, validity="refused" if is_refusal else None)
+            return TimedCall(started, ended, nothing, failure(error, request))
         try:
             return TimedCall(started, ended, checked_reply(request, reply))
         except CaseError as error:

@@ -1,23 +1,25 @@
 """The arms of one `bench run`, from their loading to their closing."""
 
 import logging
+import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from bench.arms.contract import Diagnosing
-from bench.core.errors import BenchError
+from bench.core.errors import BenchError, SharedFileError
 from bench.core.progress import show_progress
 from bench.core.questions import Question, Regex, Request
 from bench.core.redaction import failure
 from bench.results.jsonl import Appender, encode
-from bench.results.rows import EvidenceRow, Run, RunRow
+from bench.results.rows import EvidenceRow, Run, RunRow, SharedFileRow
 from bench.results.starts import clear_starts, now
 from bench.results.store import Results, new_group_id
 from bench.runner.clients import Clients
-from bench.runner.loaded_arm import LoadedArm, warm_up_for, with_engine
+from bench.runner.loaded_arm import LoadedArm, check_own_code, warm_up_for, with_engine
 from bench.runner.plan import Plan, check_same_engine, check_same_plan
+from bench.runner.retries import pending_retries, retry
 from bench.runner.run_file import RunFile
 from bench.runner.schedule import Turns
 
@@ -37,6 +39,7 @@ class Group(ExitStack):
         self._files: dict[str, Appender] = {}
         self._elapsed_s = 0.0
         self._next_block = 0
+        self._measured_from = 0.0
         names = {"time": stored[0].time if stored else now(), "results_file": results.path.name}
         self.headers = [
             plan.header(arm, run=f"{self.id}-{number}", group=self.id, **names)
@@ -69,6 +72,7 @@ class Group(ExitStack):
     def measure(self, *, bar: bool) -> None:
         done = sum(len(run_file.finished) for _, run_file in self.arms)
         total = sum(header.planned_cases for header in self.headers)
+        self._measured_from = time.perf_counter()
         with show_progress(done, total, bar=bar) as tally:
             Turns(
                 arms=self.arms,
@@ -78,6 +82,19 @@ class Group(ExitStack):
                 first_block=self._next_block if self.plan.settings.rate else 0,
                 on_case=tally.count,
             ).measure(self.plan.task.cases)
+        try:
+            check_own_code([loaded for loaded, _ in self.arms])  # a case may have imported more
+        except SharedFileError as error:
+            for _, run_file in self.arms:
+                run_file.add(SharedFileRow(path=error.path))
+            raise
+
+    def retry_failures(self, runs: Sequence[Run]) -> None:
+        settings, cases = self.plan.settings, {case.id: case for case in self.plan.task.cases}
+        for (loaded, run_file), run in zip(self.arms, runs, strict=True):
+            if failed := pending_retries(run, runs):
+                start = time.perf_counter() if settings.rate else self._measured_from
+                retry(loaded, run_file, failed, cases, start + (settings.deadline or math.inf))
 
     @property
     def can_diagnose(self) -> bool:
@@ -120,6 +137,7 @@ class Group(ExitStack):
         loaded_arms = [LoadedArm(clients, clients.arm.parts_of(requests)) for clients in opened]
         for loaded in loaded_arms:
             loaded.describe([arm for arm in self.plan.arms if not arm.in_worker])
+        check_own_code(loaded_arms)
         return loaded_arms
 
     def _claim(self, run_id: str) -> Appender:
@@ -138,7 +156,10 @@ class Group(ExitStack):
         if header.run not in self._stored:
             file.write(encode(header))
             return run_file
-        for case in self._results.load(header.run).cases:
+        stored = self._results.load(header.run)
+        if stored.shared_file:
+            raise SharedFileError(f"The arms of {self.id}", stored.shared_file)
+        for case in stored.cases:
             run_file.finished.add((case.repeat, case.id))
             took_s = 0 if header.replayed else (case.latency_ms or 0) / 1000
             self._elapsed_s = max(self._elapsed_s, case.started_s + took_s)

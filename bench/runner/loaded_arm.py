@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
 
+from bench.arms.checkouts import rival_checkouts
 from bench.arms.contract import Arm, Description, TakingTurns
 from bench.arms.options import Role
 from bench.arms.plugin import plugin_of
 from bench.arms.provenance import loaded_code, versions
 from bench.arms.worker import Worker
-from bench.core.errors import BenchError, CaseError
+from bench.core.errors import BenchError, CaseError, SharedFileError
 from bench.core.hashing import hash_json
 from bench.core.questions import Request
 from bench.core.redaction import without_secrets
@@ -68,6 +71,12 @@ class LoadedArm:
             self.description = backend.describe()
             self.code, self.versions = backend.provenance()
 
+    def own_files(self, checkouts: Sequence[Path]) -> list[str]:
+        """List the user's files that it has loaded, its target first."""
+        backend = self.clients.backend
+        imported = backend.own_files(checkouts) if isinstance(backend, Worker) else []
+        return list(filter(None, [self.code.get("path"), *imported]))
+
     def begin_turn(self, *, afresh: bool) -> None:
         """Outside the clock. In a new repeat no state may be cached, and no arm may be cold."""
         self._revive()
@@ -95,6 +104,15 @@ class LoadedArm:
         except BenchError as error:
             log.warning("%s", error)
         self._revivable = not worker.crashed
+
+
+def check_own_code(arms: Sequence[LoadedArm]) -> None:
+    """Raise `SharedFileError` if arms of different checkouts loaded the same file."""
+    for one, other in combinations(arms, 2):
+        if checkouts := rival_checkouts(one.arm, other.arm):
+            theirs = set(other.own_files(checkouts))
+            if shared := [file for file in one.own_files(checkouts) if file in theirs]:
+                raise SharedFileError(f"{one.arm.label} and {other.arm.label}", shared[0])
 
 
 def with_engine(header: RunRow, loaded: LoadedArm, earlier: Sequence[LoadedArm]) -> RunRow:

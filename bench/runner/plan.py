@@ -24,6 +24,7 @@ from bench.core.questions import Closed, Request, Score
 from bench.core.redaction import HIDDEN, hide_url
 from bench.results.rows import ArmSettings, RunRow
 from bench.runner.loaded_arm import warm_up_for
+from bench.runner.retries import max_retries
 from bench.settings.model import Settings
 from bench.tasks import Task
 
@@ -99,6 +100,7 @@ class Plan:
             machine_hash=hash_json(computer),
             sweep=self.sweep,
             planned_cases=self.planned_cases(arm),
+            max_retries=0 if replays(arm) else max_retries(self.planned_cases(arm)),
             declined_questions=list(arm.declined),
             task_source=self._task_source(),
             skipped_questions=list(self.task.skipped_questions),

@@ -10,7 +10,7 @@ from bench.core.hashing import hash_value
 from bench.core.questions import Case
 from bench.core.redaction import without_secrets
 from bench.results.jsonl import Appender, encode
-from bench.results.rows import CaseRow, EvidenceRow, ProbeRow, RunRow, SentRow
+from bench.results.rows import CaseRow, EvidenceRow, ProbeRow, Row, RunRow, SentRow
 from bench.runner.clients import TimedCall
 from bench.schema import cached_schema
 
@@ -66,6 +66,9 @@ class RunFile:
         if self._transcript:
             self._transcript.write(self._transcribed(case, outcome.reply, error))
         return error
+
+    def add(self, row: Row) -> None:
+        self._file.write(encode(row))
 
     def add_probe(self, ms: float) -> None:
         self._file.write(encode(ProbeRow(ms=round(ms, 3))))

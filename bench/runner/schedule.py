@@ -15,11 +15,11 @@ from bench.runner.loaded_arm import LoadedArm
 from bench.runner.probe import MachineProbe
 from bench.runner.run_file import RunFile
 from bench.settings.model import LoadSettings, Settings
-from bench.tasks import case_hash
+from bench.tasks.task import case_hash, copy_hash
 
 _CASES_PER_CLIENT = 4
 _MIN_BLOCKS = 6
-"""An interval on a speed ratio needs as many."""
+"""An interval on a speed ratio needs as many, in the first pass alone."""
 
 
 def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> list[Sequence[Case]]:
@@ -27,7 +27,7 @@ def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> li
     if load.rate:
         return [cases]
     size = 1 if parallel == 1 else _CASES_PER_CLIENT * parallel
-    for_an_interval = min(math.ceil(_MIN_BLOCKS / load.repeat), len(cases) // parallel)
+    for_an_interval = min(_MIN_BLOCKS, len(cases) // parallel)
     count = max(1, round(len(cases) / size), for_an_interval)
     edges = (len(cases) * number // count for number in range(count + 1))
     return [cases[start:end] for start, end in pairwise(edges)]
@@ -52,6 +52,10 @@ def arrivals_s(rate: float, seed: int, repeat: int) -> Iterator[float]:
 _Names = dict[str, str]
 _Job = tuple[Case, _Names, float | None]
 """A case, the hashes that name it in its row, and its scheduled time if it has one."""
+
+
+def _names(case: Case, unit: str) -> _Names:
+    return {"case_hash": case_hash(case), "copy_hash": copy_hash(case), "unit": unit}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +91,7 @@ class Turns:
         last_repeat: dict[int, int] = {}
         for number in range(self.settings.repeat * len(blocks)):
             repeat, block = number // len(blocks), blocks[number % len(blocks)]
-            hashed = [
-                (case, {"case_hash": case_hash(case), "unit": units[case.id]}) for case in block
-            ]
+            hashed = [(case, _names(case, units[case.id])) for case in block]
             self._record(probe.time_ms())
             for index in turn_order(len(self.arms), number):
                 if time.perf_counter() >= deadline:

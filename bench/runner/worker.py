@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from pydantic import TypeAdapter
@@ -17,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from bench.arms.contract import Arm, Backend, Diagnosing, TakingTurns
 from bench.arms.parsing import parse_arms
 from bench.arms.plugin import open_backend
-from bench.arms.provenance import loaded_code, versions
+from bench.arms.provenance import loaded_code, own_modules, versions
 from bench.arms.spec import ArmSpec
 from bench.core.errors import BenchError, CaseError, RequestRefusedError
 from bench.core.questions import Request
@@ -33,6 +34,7 @@ class _Served:
     def __init__(self, replies: BinaryIO) -> None:
         self._replies = replies
         self._lock = threading.Lock()
+        self._preloaded = set(sys.modules)
 
     def serve(self, number: int, name: str, argument: Any) -> None:
         try:
@@ -65,6 +67,9 @@ class _Served:
                 return True
             case "provenance":
                 return loaded_code(self.arm), versions()
+            case "own_files":
+                names = [name for name in [*sys.modules] if name not in self._preloaded]
+                return list(own_modules(names, list(map(Path, argument))).values())
             case "describe" | "forget" | "close":
                 return getattr(self.backend, name)()
         return {}

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
+from fractions import Fraction
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -55,13 +57,23 @@ def _other_properties(validator: Any, schema: Any, instance: object, parent: Nod
             yield from validator.descend(value, {"not": {}} if schema is False else schema, key)
 
 
-# These three keywords would otherwise use `re`, which can't be given a time limit.
+def _multiple_of(validator: Any, step: float, instance: Any, _: Node) -> Iterator[Any]:
+    """By the decimals that were written: in binary, 19.99 is no multiple of 0.01."""
+    if not validator.is_type(instance, "number"):
+        return
+    is_finite = isinstance(instance, int) or math.isfinite(instance)
+    if not is_finite or Fraction(str(instance)) % Fraction(str(step)):
+        yield ValidationError("is not a multiple")
+
+
+# The first three keywords would otherwise use `re`, which can't be given a time limit.
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _other_properties,
+        "multipleOf": _multiple_of,
         "dependencies": Draft7Validator.VALIDATORS["dependencies"],
     },
 )

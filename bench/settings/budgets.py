@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from bench.analysis.speed import Percentile
 
 DEFAULT_TOLERANCE = "10%"
-DEFAULT_DISAGREEMENT = "1%"
 
 _NUMBER = r"\s*([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)\s*"
 _AMOUNT = re.compile(rf"{_NUMBER}(%?)\s*")
@@ -26,8 +25,10 @@ def parse_points(flag: str, text: str | float | None) -> float | None:
     return float(written[1])
 
 
-def parse_budget(text: str) -> float:
+def parse_budget(text: str | None) -> float | None:
     """A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
+    if text is None:
+        return None
     written = _AMOUNT.fullmatch(str(text))
     if not written or not written[2] or float(written[1]) > 100:
         raise BenchError(f"--disagreement-budget is a percentage such as 2%, not {text!r}.")

@@ -8,6 +8,7 @@ from typing import Any
 from bench.arms.options import Order
 from bench.chat import Turn
 from bench.chat.preamble import preamble_hash
+from bench.core.copies import copy_key
 from bench.core.errors import BenchError
 from bench.core.hashing import hash_json
 from bench.core.questions import Case, Choice, Question, Recorded, Regex
@@ -116,6 +117,12 @@ def case_hash(case: Case) -> str:
             questions[name]["criteria"] = dict(sorted(question.criteria.items()))
     whole = [] if case.request.json_schema is None else [case.request.json_schema]
     return hash_json([case.request.state, questions, *whole])
+
+
+def copy_hash(case: Case) -> str:
+    """Hash a case as `case_hash` does, but so that the copies of its state hash alike."""
+    request = case.request.model_copy(update={"state": copy_key(case.request.state)})
+    return case_hash(case.model_copy(update={"request": request}))
 
 
 def _defining(question: Question) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -37,6 +38,8 @@ from bench.workflows.queries import chosen, stored_summaries
 
 log = logging.getLogger(__name__)
 
+_MAX_SUMMARISED_AGAIN = 100
+
 
 def check_results(
     results: Results,
@@ -62,7 +65,8 @@ def check_results(
         max_latency_ms=parse_latencies_ms(max_latency),
     )
     # A run with no summary stands in as an incomplete one, or an older run would be judged for it.
-    rows = [*results.summaries(), *(latency_row(Run(row, [])) for row in results.unfinished())]
+    rows = _with_askings(results, results.summaries())
+    rows += (latency_row(Run(row, [])) for row in results.unfinished())
     if not rows:
         raise results.no_runs()
     each_arm = newest_of_each_arm(chosen(results, rows, names))
@@ -100,7 +104,8 @@ def check_results(
         matches = against_named(latest, rows, rebased(latest, named))
     elif os.path.isfile(baseline):  # noqa: PTH113  (Path.is_file raises on a very long name)
         stores.append(Results(baseline))
-        matches = against_named(each_arm, rows, rebased(each_arm, stored_summaries(stores[-1])))
+        pinned = _with_askings(stores[-1], stored_summaries(stores[-1]))
+        matches = against_named(each_arm, rows, rebased(each_arm, pinned))
     else:
         raise BenchError(
             f"--baseline {baseline!r} is not a file, nor a run, group or label in {results.path}. "
@@ -114,6 +119,16 @@ def check_results(
     checks = [check(match, gate, cases_of, sheet) for match in matches]
     by_label = not names or any(row.label in names for row in rows)
     return _after_failed_starts(checks, results, rows, any_arm=not names) if by_label else checks
+
+
+def _with_askings(results: Results, rows: list[LatencyRow]) -> list[LatencyRow]:
+    """Summarise again the newest runs whose summaries don't tell first askings from all."""
+    for index, row in [*enumerate(rows)][-_MAX_SUMMARISED_AGAIN:]:
+        if not row.askings and row.units != row.cases:
+            with suppress(BenchError):  # a summary may outlive its cases
+                if len((run := results.load(row.run)).cases) == row.cases:
+                    rows[index] = latency_row(run)
+    return rows
 
 
 def _after_failed_starts(

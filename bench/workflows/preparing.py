@@ -4,8 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from bench.arms.checkouts import placed
 from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD, Arm
 from bench.arms.plugin import Profile, family, plugin_of, profile_of
 from bench.core.copies import is_near_copy, near_copy_keys
@@ -31,7 +31,7 @@ def task_and_arms(
     task = whole_task(settings, cases, None if questions is None else given_questions(questions))
     asked = QuestionsFile({name: question for name, question in task.questions.items() if question})
     arms = [_prepared(arm, settings, task.shared) for arm in settings.arms(task.order)]
-    arms = _placed_alike(arms)
+    arms = placed(arms)
     arms = with_examples(arms, settings, task.shared if task.shared.questions else asked)
     examples = [shown for arm in arms for member in family(arm) for shown in member.shown_examples]
     labels = [frozenset(example.options.items()) for example in examples]
@@ -78,21 +78,6 @@ def _prepared(arm: Arm, settings: Settings, shared: QuestionsFile) -> Arm:
         return member
 
     return arm.map(prepare)
-
-
-def _placed_alike(arms: Sequence[Arm]) -> list[Arm]:
-    """If one arm of a backend is in a worker, so are its others: the trip counts as latency."""
-    backends = {arm.backend for arm in arms if arm.in_worker}
-    return [
-        replace(
-            arm,
-            keys={**arm.keys, "cwd": "."},
-            options=arm.common.model_copy(update={"cwd": Path()}),
-        )
-        if arm.backend in backends and not arm.in_worker and not callable(arm.keys.get("target"))
-        else arm
-        for arm in arms
-    ]
 
 
 def _without_refused(task: Task, arm: Arm, profile: Profile) -> Task:

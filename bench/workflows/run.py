@@ -13,12 +13,13 @@ from typing import Any
 from bench.analysis.history import earlier_baselines
 from bench.analysis.summary import agreement_row, disagreements, latency_row
 from bench.arms.contract import Arm
-from bench.core.errors import BenchError
+from bench.core.errors import BenchError, SharedFileError
 from bench.report.advice import Commands, advised
 from bench.results.rows import AgreementRow, LatencyRow, Run, RunRow
 from bench.results.store import Results
 from bench.runner.group import Group
 from bench.runner.plan import Plan
+from bench.runner.retries import pending_retries
 from bench.settings.model import Settings
 from bench.tasks import Task
 from bench.workflows.preparing import answerable, with_declined
@@ -74,7 +75,8 @@ def compare_arms(
     with redirect_stdout(sys.stderr), Group(plan, results, resume) as group:
         if {row.run for row in earlier if row.complete} >= {row.run for row in group.headers}:
             runs, stored = _load(group, results, earlier)
-            if all(run.complete for run in runs):  # or a file has lost cases since
+            # A file may have lost cases since, or the run was stopped after its timing.
+            if all(run.complete and not pending_retries(run, runs) for run in runs):
                 log.info("%s is already complete.", group.id)
                 return _summarise(runs, stored)
         group.open(transcript)
@@ -89,6 +91,11 @@ def _measure(
     try:
         group.measure(bar=progress)
         loaded = _load(group, results, earlier)
+        runs = loaded[0]
+        if all(run.complete for run in runs) and any(pending_retries(run, runs) for run in runs):
+            loaded = None  # so that what was asked before a Ctrl-C is in the summaries
+            group.retry_failures(runs)
+            loaded = _load(group, results, earlier)
         if evidence and group.can_diagnose and (disputed := _disputed(*loaded)):
             log.info(
                 "Gathering evidence on %d disputed questions", sum(map(len, disputed.values()))
@@ -103,6 +110,8 @@ def _measure(
         results.append([*measurement.summaries, *measurement.agreements])
     except BenchError as error:
         fatal = fatal or error
+    if isinstance(fatal, SharedFileError):
+        raise fatal
     if fatal:
         resume = Commands.of(results).resume(group.headers[0].run)
         raise BenchError(advised(str(fatal), "To finish the run:", resume)) from fatal

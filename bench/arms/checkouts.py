@@ -1,0 +1,83 @@
+"""Keep each arm to its own code: which arms need a process, and which must share no file."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bench.arms.contract import Arm
+from bench.arms.options import Role
+from bench.arms.plugin import family, plugin_of
+from bench.arms.provenance import own_modules
+
+
+def placed(arms: Sequence[Arm]) -> list[Arm]:
+    """Give a worker to each arm that might otherwise be handed another's modules.
+
+    If one arm of a backend is in a worker, so are its others, since the trip counts as latency.
+    """
+    members = [member for arm in arms for member in family(arm)]
+    folders = {member.backend: set[Path]() for member in members}
+    for member in members:
+        if target := _target(member):
+            folders[member.backend].add(target if target.is_dir() else target.parent)
+    backends = {member.backend for member in members if member.in_worker}
+    backends |= {
+        backend
+        for backend, some in folders.items()
+        if len(some) > 1 or any(map(_is_shadowed, some))
+    }
+
+    def place(arm: Arm) -> Arm:
+        if arm.backend not in backends or arm.in_worker or callable(_named_code(arm)):
+            return arm
+        options = arm.common.model_copy(update={"cwd": Path()})
+        return replace(arm, keys={**arm.keys, "cwd": "."}, options=options)
+
+    return [arm.map(place) for arm in arms]
+
+
+def rival_checkouts(arm: Arm, other: Arm) -> list[Path]:
+    """Return the two checkouts that the arms name, or nothing if they name only one.
+
+    That is two values of `cwd=`, or two files of one name in different folders.
+    """
+    ours, theirs = _target(arm), _target(other)
+    if not (ours and theirs):
+        return []
+    if _cwd(arm) != _cwd(other):
+        return [_cwd(arm), _cwd(other)]
+    are_namesakes = ours != theirs and ours.name == theirs.name and ours.suffix == ".py"
+    return [ours.parent, theirs.parent] if are_namesakes else []
+
+
+def _named_code(arm: Arm) -> object:
+    code = arm.options.values_with(Role.CODE) if arm.options else {}
+    return next(iter(code.values()), None)
+
+
+def _target(arm: Arm) -> Path | None:
+    """Return the target's file. A module's is its dotted name as a path, with no suffix."""
+    if not isinstance(_named_code(arm), str):
+        return None
+    key = plugin_of(arm).options_model.keys_with(Role.CODE)[0]
+    source = arm.keys[key].rpartition(":")[0]
+    path = Path(source).expanduser() if source.endswith(".py") else Path(*source.split("."))
+    return (_cwd(arm) / path).resolve()
+
+
+def _cwd(arm: Arm) -> Path:
+    return (arm.common.cwd or Path()).resolve()
+
+
+def _is_shadowed(folder: Path) -> bool:
+    """Whether this process holds another module by the name of one in `folder`.
+
+    `--questions FILE.py` may have imported it, or an earlier run of the same program.
+    """
+    return any(
+        not file.is_relative_to(folder)
+        and ((folder / f"{name}.py").is_file() or (folder / name / "__init__.py").is_file())
+        for name, file in own_modules([*sys.modules]).items()
+        if name.isidentifier()
+    )
