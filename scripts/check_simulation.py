@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
@@ -15,11 +16,14 @@ from bench.analysis.intervals import Floats
 from bench.analysis.regression import check
 from bench.analysis.slowdown import Verdict, paired_slowdown
 from bench.analysis.speed import PairedBlocks
-from bench.results.rows import LatencyRow
+from bench.analysis.summary import latency_row
+from bench.results.rows import CaseRow, LatencyRow, RetryRow, Run, RunRow
+from bench.runner.retries import max_retries, pending_retries
 
 DRIFT = 0.17
 CASE_SPREAD = 0.3
 PAIRS = 240
+FLAKES = 0.01
 OWN_SPREAD = (0.03, 0.08, 0.02)
 """How far a run's p50, p95 and throughput each stray from the drift that they share."""
 
@@ -73,6 +77,49 @@ def paired_verdicts(
     return verdicts
 
 
+def flaky_verdicts(
+    baseline_rate: float, candidate_rate: float, cases: int, trials: int, faults: int = 0
+) -> Counter[Verdict]:
+    """Each call fails by chance, at its arm's rate. The candidate always fails `faults` cases."""
+    random = np.random.default_rng(3)
+    verdicts: Counter[Verdict] = Counter()
+    for _ in range(trials):
+        rates = {"old": np.full(cases, baseline_rate), "new": np.full(cases, candidate_rate)}
+        rates["new"][:faults] = 1
+        runs = {label: _run(label, random.random(cases) < rates[label]) for label in rates}
+        for label, run in runs.items():
+            for case in pending_retries(run, list(runs.values())):
+                error = "timed out" if random.random() < rates[label][case.block] else None
+                run.retries[0, case.id] = RetryRow(id=case.id, error=error)
+        verdicts[_paired_verdict(runs)] += 1
+    return verdicts
+
+
+def _paired_verdict(runs: dict[str, Run]) -> Verdict:
+    match = Match(latency_row(runs["new"]), "paired", [latency_row(runs["old"])])
+    return check(match, Gate(), lambda row: runs[row.run]).verdict
+
+
+def _run(label: str, failed: Iterable[bool]) -> Run:
+    cases = [
+        CaseRow(
+            id=str(number),
+            case_hash=str(number),
+            block=number,
+            started_s=number,
+            latency_ms=100,
+            types={"q": "choice"},
+            gold={"q": "a"},
+            answers={} if fails else {"q": {"type": "choice", "choice": "a"}},
+            error="timed out" if fails else None,
+        )
+        for number, fails in enumerate(failed)
+    ]
+    names = dict.fromkeys(_NAMES, "") | {"run": label, "label": label}
+    sizes = {"planned_cases": len(cases), "max_retries": max_retries(len(cases))}
+    return Run(RunRow.model_validate(names | sizes), cases)
+
+
 def history_verdicts(
     slowdown: float,
     runs: int,
@@ -116,6 +163,8 @@ def main() -> None:
     trials = parser.parse_args().trials
     _print_paired(trials)
     print()
+    _print_flaky(trials)
+    print()
     _print_history(trials)
 
 
@@ -128,6 +177,15 @@ def _print_paired(trials: int) -> None:
         print_row(
             pairs, correlation, _share(same), _share(same, "pass"), *map(_share, (evenly, tail))
         )
+
+
+def _print_flaky(trials: int) -> None:
+    worse = "3% fail: regressed", "10% fail: regressed", "one case always fails: regressed"
+    print_row("cases", "unchanged: regressed", "unchanged: pass", *worse)
+    for cases in (60, 300, 600):
+        same, *more = (flaky_verdicts(FLAKES, rate, cases, trials) for rate in (FLAKES, 0.03, 0.1))
+        fault = flaky_verdicts(FLAKES, FLAKES, cases, trials, faults=1)
+        print_row(cases, _share(same), _share(same, "pass"), *map(_share, (*more, fault)))
 
 
 def _print_history(trials: int) -> None:

@@ -21,9 +21,12 @@ from bench.results.rows import CaseRow, Run, RunRow
 
 ALLOWED_DROP = 0.03
 TOLERANCE = 0.1
-FLAWS = ("loses accuracy", "loses a rare option", "fails", "is slower")
+ANSWER_FLAWS = ("loses accuracy", "loses a rare option", "fails")
+SPEED_FLAWS = ("is slower", "wears out", "is slower on a thread's later messages")
+FLAWS = (*ANSWER_FLAWS, *SPEED_FLAWS)
 _OPTIONS = ("common", "usual", "other", "rare")
 _JUST_OVER = 1.01
+_THREAD = 5
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,26 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
 
     copies = np.minimum(rng.zipf(2.5, states), 20) if rng.random() < 0.5 else np.ones(states, int)
     order = rng.permutation(np.repeat(np.arange(states), copies * (20 if states == 10 else 1)))
+    if flaw == "wears out":
+        order = np.tile(order, 4)
+    is_threaded = flaw == "is slower on a thread's later messages"
     drift = (
         np.exp(np.cumsum(rng.normal(0, 0.02, len(order)))) * rng.lognormal(4, 0.3, states)[order]
     )
     ours_ms, theirs_ms = drift * rng.lognormal(0, rng.choice([0.03, 0.15]), (2, len(order)))
-    ours_ms *= 1 + TOLERANCE * excess * (flaw == "is slower")
-    if rng.random() < 0.5:  # the candidate keeps its answers in a cache
-        ours_ms[np.setdiff1d(range(len(order)), np.unique(order, return_index=True)[1])] = 0.01
+    slower = 1 + TOLERANCE * excess
+    is_first = np.isin(range(len(order)), np.unique(order, return_index=True)[1])
+    if flaw == "is slower":
+        ours_ms *= slower
+    elif flaw == "wears out":  # as fast as the baseline for the first quarter of its calls
+        _slow_down(ours_ms, np.arange(len(order)) >= len(order) // 4, slower)
+    elif is_threaded:  # a thread opens with a long message, and the rest are short
+        is_short = ~np.isin(range(len(order)), np.unique(order // _THREAD, return_index=True)[1])
+        for latency_ms in (ours_ms, theirs_ms):
+            latency_ms[is_short] /= 5
+        _slow_down(ours_ms, is_short, slower)
+    if rng.random() < 0.5 and flaw not in SPEED_FLAWS[1:]:  # the candidate caches its answers
+        ours_ms[~is_first] = 0.01
 
     def run(label: str, picks: np.ndarray, failed: np.ndarray, latency_ms: np.ndarray) -> Run:
         names = [f"q{question}" for question in range(shape[1])]
@@ -84,6 +100,7 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
             CaseRow.model_construct(
                 id=str(number),
                 case_hash=f"s{state}",
+                unit=f"thread {state // _THREAD}" if is_threaded else None,
                 block=number,
                 started_s=100.0 * number,
                 latency_ms=float(latency_ms[number]),
@@ -111,6 +128,11 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
         run("candidate", ours, ours_failed, ours_ms),
         Labels(sheet, frozenset(["baseline", "candidate"])) if labelling == "sheet" else NO_LABELS,
     )
+
+
+def _slow_down(latency_ms: np.ndarray, affected: np.ndarray, overall: float) -> None:
+    """Slow the `affected` calls, so that all of the calls take `overall` times as long."""
+    latency_ms[affected] *= 1 + (overall - 1) * latency_ms.sum() / latency_ms[affected].sum()
 
 
 def verdicts(world: World) -> tuple[bool, bool]:
@@ -142,7 +164,7 @@ def main() -> None:
     worlds = [*((flaw, None) for flaw in FLAWS), (None, 400), (None, 1_500)]
     for flaw, states in worlds:
         yes, passed = rates(flaw, trials, states)
-        shown = "" if flaw == "is slower" else f"{yes:.1%}"
+        shown = "" if flaw in SPEED_FLAWS else f"{yes:.1%}"
         print_row(
             flaw or "is sound", f"{states:,}" if states else "10 to 400", shown, f"{passed:.1%}"
         )

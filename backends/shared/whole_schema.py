@@ -39,7 +39,7 @@ class WholeSchema:
     request: Request
     """With the user's schema, if there is one."""
     json_schema: Node
-    """For the engine: the user's once it is settled, or else that of a record with a key for each question."""
+    """For the engine: the user's, settled, or else a record with a key for each question."""
     max_tokens: int
 
     @classmethod

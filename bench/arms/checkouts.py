@@ -31,8 +31,7 @@ def placed(arms: Sequence[Arm]) -> list[Arm]:
     def place(arm: Arm) -> Arm:
         if arm.backend not in backends or arm.in_worker or callable(_named_code(arm)):
             return arm
-        options = arm.common.model_copy(update={"cwd": Path()})
-        return replace(arm, keys={**arm.keys, "cwd": "."}, options=options)
+        return replace(arm, keys={**arm.keys, "cwd": "."})
 
     return [arm.map(place) for arm in arms]
 

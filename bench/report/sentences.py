@@ -439,10 +439,10 @@ def _too_few_cases(verdict: Verdict) -> Iterator[str]:
         if verdict.headers[few.label].settings.rate:
             yield "Under --rate each arm is one block, so there is no interval on speed."
         else:
+            needed = MIN_PAIRED_BLOCKS * verdict.headers[few.label].parallel
             yield (
                 f"Too few blocks for an interval on speed: {few.speed.blocks} of "
-                f"{MIN_PAIRED_BLOCKS}. That takes {MIN_PAIRED_BLOCKS} different messages for each "
-                "case in flight. Add cases, or lower --parallel."
+                f"{MIN_PAIRED_BLOCKS}. At this load, that takes {needed:,} different messages."
             )
 
 

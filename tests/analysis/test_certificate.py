@@ -104,7 +104,8 @@ def test_a_request_that_falls_back_pays_for_both_arms():
 
 
 def test_a_log_with_no_gold_ends_in_the_certificate_unless_a_drop_was_named():
-    verdict = judge(pair_runs(priced_pair(gold=None), "guidance"), max_accuracy_drop=0.01)
+    runs = pair_runs(priced_pair(gold=None), "guidance")
+    verdict = judge(runs, disagreement_budget=0.01, max_accuracy_drop=0.01)
     assert "Not enough data" in to_markdown("", "", verdict_document(verdict, Commands()))
     verdict = replace(verdict, drop_is_default=True)
     text = to_markdown("", "", verdict_document(verdict, Commands()))
@@ -115,12 +116,23 @@ def test_a_log_with_no_gold_ends_in_the_certificate_unless_a_drop_was_named():
     )
 
 
+@pytest.mark.parametrize("is_log", [False, True])
+def test_with_no_budget_only_a_log_is_shown_a_threshold(is_log):
+    first, baseline = priced_pair()
+    baseline = replace(baseline, header=baseline.header.model_copy(update={"replayed": is_log}))
+    verdict = judge(pair_runs([first, baseline], "guidance"))
+    text = to_markdown("", "", verdict_document(verdict, Commands(), verbose=True))
+    assert ("threshold" in text) == ("requests alone" in text) == is_log
+    assert verdict_json(verdict, Commands())["pairs"][0]["fallback"]["threshold"] == 0.99
+
+
 def test_a_noisy_baseline_is_pointed_out():
     def twice(label, value, later):
         repeats = [case(n, later if n < 5 else value, repeat=1) for n in range(50)]
         return run(label, [*(case(n, value) for n in range(50)), *repeats])
 
-    verdict = judge(pair_runs([twice("decision", sure(0.9), sure(0.9)), twice("b", "x", "y")], "b"))
+    runs = pair_runs([twice("decision", sure(0.9), sure(0.9)), twice("b", "x", "y")], "b")
+    verdict = judge(runs, disagreement_budget=0.01)
     text = to_markdown("", "", verdict_document(verdict, Commands()))
     assert "b disagrees with itself on 10.0%" in text
 

@@ -4,11 +4,12 @@ from tracked_runs import tracked_run
 
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.matching import shared_cases
+from bench.report.caveats import caveat_lines
 
 
 def caveats_against(other):
     ours = answering("a", "xx")
-    return caveats(ours, other, shared_cases(ours, other))
+    return caveat_lines(caveats(ours, other, shared_cases(ours, other)))
 
 
 def test_an_equal_race_has_no_caveat():
@@ -56,7 +57,7 @@ def test_unequal_cases_are_named(cases, start):
 @pytest.mark.parametrize(("cpu_ms", "is_warned"), [(2, False), (20, True)])
 def test_a_client_that_was_the_limit_is_pointed_out(cpu_ms, is_warned):
     run = tracked_run(1, 100, parallel=4, case={"client_cpu_ms": cpu_ms})
-    assert ("HTTP client was busy for 80%" in str(engine_warnings(run))) == is_warned
+    assert ("HTTP client was busy for 80%" in str(caveat_lines(engine_warnings(run)))) == is_warned
 
 
 @pytest.mark.parametrize(
@@ -66,4 +67,4 @@ def test_a_client_that_was_the_limit_is_pointed_out(cpu_ms, is_warned):
 def test_only_an_arm_that_we_prompt_is_said_to_have_learned_nothing(kind, said):
     ours = answering("a", "xx", engine={"fitted_labels": 300})
     other = answering("b", "xx", method_kind=kind)
-    assert said in caveats(ours, other, shared_cases(ours, other))[0]
+    assert said in caveat_lines(caveats(ours, other, shared_cases(ours, other)))[0]

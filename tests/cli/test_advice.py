@@ -1,6 +1,7 @@
 """Every command that a message suggests is run as it was printed."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -83,15 +84,13 @@ def test_missing_cases_are_measured(command, killed):
     assert all(run.complete for run in results.select())
 
 
-@pytest.mark.parametrize(
-    "command", [["compare"], ["check", "--baseline", "old", "--tolerance", "9999%"]]
-)
-def test_too_few_blocks_are_made_enough(command, monkeypatch):
-    # On two states, one slow first call would pass for a cache.
-    monkeypatch.setattr("bench.analysis.replays._NOTICEABLE_MS", float("inf"))
-    bench("run", *TASK, *ARMS, "--limit", 2, "--repeat", 2)
-    paste(bench(*command).output, "bench run")
-    assert json.loads(bench("compare", "--json").stdout)["pairs"][0]["blocks"] >= 6
+def test_too_few_blocks_are_made_enough_to_prove_a_slowdown():
+    bench("run", *TASK, *ARMS, "--limit", 2)
+    results = Results(RESULTS)
+    path = results.run_path(results.summaries()[1].run)
+    path.write_text(re.sub(r'"latency_ms":[\d.e-]+', '"latency_ms":9000', path.read_text()))
+    paste(bench("check", "--baseline", "old").output, "bench run")
+    assert json.loads(bench("compare", "--json").stdout)["pairs"][0]["speedup_all_askings_interval"]
 
 
 def test_a_regression_is_accepted():

@@ -149,7 +149,9 @@ def test_a_cache_makes_no_arm_fast():
     assert pair()["speedup"] == pytest.approx(1 / 6)
     assert status("--baseline", "old") == 1
     assert status("new", "--max-latency", "p50=30ms") == 1
-    assert "as a cache would" in said("compare")
+    assert "first asking, old is 6.0× as fast as new (6.0–6.0). On all askings, new is" in said(
+        "compare"
+    )
 
 
 def test_a_real_cache_is_noticed():

@@ -30,11 +30,11 @@ def test_the_closing_table(closing):
 
 
 def test_what_was_unequal_stands_beside_the_ratio(closing):
-    other = answering("b", "xxx", ms=50, engine={"dtype": "q8_0", "warnings": ["No cache."]})
+    other = answering("b", "xxx", ms=50, engine={"dtype": "float16", "warnings": ["No cache."]})
     assert closing([answering("a", "xxx"), other])[-4:] == [
         "b is 2.0× as fast as a (no interval under 6 pairs of blocks).",
         "They agree on 100% of 3 questions.",
-        "! Precision differs: a has float32, b has q8_0. Give both the same dtype.",
+        "! Precision differs: a has float32, b has float16. Give both the same dtype.",
         "! b: No cache.",
     ]
 

@@ -24,7 +24,11 @@ LABEL = '_$x^$ </text><img src=x id="y"> 日本'
 def page_of(*runs, history=()):
     run_set = pair_runs(runs)
     return Report(
-        run_set, judge(run_set), explain_all(run_set, run_set.pairs), {}, Commands()
+        run_set,
+        judge(run_set, disagreement_budget=0.01),
+        explain_all(run_set, run_set.pairs),
+        {},
+        Commands(),
     ).html(history)
 
 

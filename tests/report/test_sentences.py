@@ -66,7 +66,8 @@ def test_the_suggested_number_of_cases_is_enough(theirs):
 
 
 def test_too_few_blocks():
-    assert "2 of 6. --repeat 3" in warnings(answering("a", "xy"), answering("b", "xy"))[-1]
+    said = warnings(answering("a", "xy"), answering("b", "xy"))[-1]
+    assert said.endswith("2 of 6. At this load, that takes 6 different messages.")
 
 
 def test_an_arm_that_shares_nothing_is_set_apart():
