@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.analysis.explanation import explain_all
-from bench.analysis.fit import FitMetrics
 from bench.analysis.gate import Check, exit_status
 from bench.analysis.matching import picks
 from bench.analysis.verdict import PairMetrics, RunSet, Verdict
@@ -14,6 +13,7 @@ from bench.core.answers import probabilities_of
 from bench.core.errors import BenchError
 from bench.core.questions import Case
 from bench.fitting.folder import heads_spec
+from bench.fitting.metrics import FitMetrics
 from bench.report import tables
 from bench.report.advice import Commands
 from bench.report.caveats import caveat_lines

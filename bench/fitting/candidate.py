@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.analysis.fit import HeldOut, score
 from bench.core.errors import BenchError, RequestRefusedError
 from bench.core.progress import show_progress
 from bench.core.questions import Choice, Content
@@ -26,6 +25,7 @@ from bench.fitting.features import (
 )
 from bench.fitting.heads import Dataset, Head, Mask, classifiers, held_out_scores
 from bench.fitting.labels import Labels
+from bench.fitting.metrics import HeldOut, score
 
 _AS_GOOD_LOSS = 0.01
 _TIMED_STATES = 15

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench.analysis.fit import lead
 from bench.fitting.calibration import calibration, decision_map, shared_correction
 from bench.fitting.candidate import Candidate, dataset, time_in_turns
 from bench.fitting.features import Features, Linear, SentenceEncoder
 from bench.fitting.heads import Dataset, Mask, classifiers
+from bench.fitting.metrics import lead
 from bench.fitting.race import fastest_of_the_best
 
 log = logging.getLogger(__name__)

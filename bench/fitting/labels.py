@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.analysis.fit import HeldOut
 from bench.core.answers import picked
 from bench.core.copies import copy_key, near_copy_groups, near_copy_keys
 from bench.core.errors import BenchError
@@ -17,6 +16,7 @@ from bench.core.validation import listed
 from bench.fitting.boilerplate import find_boilerplate, without_boilerplate
 from bench.fitting.features import UNLABELLED, Ints
 from bench.fitting.heads import FOLDS, Mask, Target
+from bench.fitting.metrics import HeldOut
 from bench.results.rows import Run
 from bench.settings.model import TaskSettings
 from bench.tasks import Task

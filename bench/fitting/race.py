@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bench.analysis.fit import lead
 from bench.arms.contract import Arm
 from bench.core.errors import BenchError
 from bench.core.questions import Choice
@@ -21,6 +20,7 @@ from bench.fitting.candidate import (
 )
 from bench.fitting.features import Features, Ints, SentenceEncoder, open_features, option_texts
 from bench.fitting.labels import Labels
+from bench.fitting.metrics import lead
 from bench.settings.model import FitSettings
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bench.analysis.fit import MIN_LABELS_AN_OPTION, FitMetrics, Metrics, RaceEntry
 from bench.core.validation import listed
+from bench.fitting.metrics import MIN_LABELS_AN_OPTION, FitMetrics, Metrics, RaceEntry
 from bench.report.document import Grid, Lead, Notes, Section, Warnings, section
 from bench.report.text import UNKNOWN, counted, number, percent, percent_range
 

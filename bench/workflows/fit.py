@@ -9,16 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.analysis.fit import (
-    FitMetrics,
-    Lead,
-    RaceEntry,
-    TimeSplit,
-    figures,
-    lead,
-    question_fit,
-    score,
-)
 from bench.arms.contract import Arm
 from bench.core.errors import BenchError
 from bench.fitting import folder as store
@@ -28,6 +18,16 @@ from bench.fitting.features import PROBES, Features, Floats, Ints, Linear
 from bench.fitting.finetuning import HELD_FOLD, finetune
 from bench.fitting.heads import Dataset, held_out_scores
 from bench.fitting.labels import Labels, gather
+from bench.fitting.metrics import (
+    FitMetrics,
+    Lead,
+    RaceEntry,
+    TimeSplit,
+    figures,
+    lead,
+    question_fit,
+    score,
+)
 from bench.fitting.race import Race
 from bench.results.rows import Run
 from bench.results.store import Results
