@@ -163,7 +163,7 @@ def main() -> None:
     trials = parser.parse_args().trials
     _print_paired(trials)
     print()
-    _print_flaky(trials)
+    _print_flaky(trials // 5)  # these trials are whole runs, and slow
     print()
     _print_history(trials)
 
@@ -182,7 +182,7 @@ def _print_paired(trials: int) -> None:
 def _print_flaky(trials: int) -> None:
     worse = "3% fail: regressed", "10% fail: regressed", "one case always fails: regressed"
     print_row("cases", "unchanged: regressed", "unchanged: pass", *worse)
-    for cases in (60, 300, 600):
+    for cases in (100, 600):
         same, *more = (flaky_verdicts(FLAKES, rate, cases, trials) for rate in (FLAKES, 0.03, 0.1))
         fault = flaky_verdicts(FLAKES, FLAKES, cases, trials, faults=1)
         print_row(cases, _share(same), _share(same, "pass"), *map(_share, (*more, fault)))

@@ -23,6 +23,7 @@ CaveatKind = Literal[
     "more labels", "labels against examples", "labels against unknown", "labels against none",
     "more examples", "shared cases", "skipped questions", "declined questions", "free fields",
     "copies", "templates", "gold", "disputes only", "failures", "less work", "first failure",
+    "shared file",
 ]
 # fmt: on
 
@@ -107,7 +108,7 @@ def engine_warnings(run: Run) -> list[Caveat]:
     found += [*_busy_client(run), *_own_queue(run)]
     if hits := sum(bool(case.cache_hit) for case in run.cases):
         found.append(Caveat("cache hits", arm=arm, hits=hits))
-    return found
+    return [*found, Caveat("shared file", path=run.shared_file)] if run.shared_file else found
 
 
 def _own_queue(run: Run) -> Iterator[Caveat]:

@@ -64,6 +64,7 @@ _SENTENCES: dict[CaveatKind, str] = {
     "failures": (
         "The speed ratio covers only the {answered:,} of {cases:,} cases that both answered."
     ),
+    "shared file": "Two checkouts loaded the same {path}, so this run does not compare them.",
     "less work": "{arm} does less work: it skips {names}.",
     "first failure": "{arm} first failed with: {error}",
 }

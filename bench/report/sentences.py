@@ -63,13 +63,17 @@ def fastest_sentence(found: Fastest) -> str:
     else:
         sentences.append(f"{label} is the fastest arm. With no gold, accuracy is not compared.")
     if found.faster:
-        verb = "is" if len(found.faster) == 1 else "are"
-        sentences.append(f"{listed(found.faster)} {verb} faster, but less accurate.")
+        sentences.append(f"{_arms_are(found.faster)} faster, but less accurate.")
     if (pair := found.against_next) and pair.speed.ratio:
         sentences.append(speed_sentence(pair.label, pair.against_label, pair.speed))
     if found.arm.failed:
         sentences.append(f"{label} failed {found.arm.failed:,} of {found.arm.cases:,} cases.")
     return " ".join(sentences)
+
+
+def _arms_are(labels: Sequence[str]) -> str:
+    *others, last = labels
+    return f"{', '.join(others)} and {last} are" if others else f"{last} is"
 
 
 def fields_sentence(coverage: FieldCoverage) -> str:
@@ -297,8 +301,7 @@ def constant_sentence(verdict: Verdict) -> str | None:
     arms = [arm for arm in verdict.arms if arm.is_no_better_than_constant]
     if not arms:
         return None
-    names = f"{listed([arm.label for arm in arms])} {'is' if len(arms) == 1 else 'are'}"
-    sentence = f"{names} no better than a constant answer."
+    sentence = f"{_arms_are([arm.label for arm in arms])} no better than a constant answer."
     if marked := [arm.gold for arm in arms if arm.gold]:
         best = max(marked, key=lambda gold: gold.accuracy)
         sentence += (
