@@ -97,7 +97,7 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
         names = [f"q{question}" for question in range(shape[1])]
         types = dict.fromkeys(names, "choice")
         cases = [
-            CaseRow.model_construct(
+            CaseRow(
                 id=str(number),
                 case_hash=f"s{state}",
                 unit=f"thread {state // _THREAD}" if is_threaded else None,
@@ -135,13 +135,13 @@ def _slow_down(latency_ms: np.ndarray, affected: np.ndarray, overall: float) -> 
     latency_ms[affected] *= 1 + (overall - 1) * latency_ms.sum() / latency_ms[affected].sum()
 
 
-def verdicts(world: World) -> tuple[bool, bool]:
+def verdicts(world: World, *, has_budget: bool) -> tuple[bool, bool]:
     """Whether `compare` says yes, and whether `check` passes."""
     runs = {"baseline": world.baseline, "candidate": world.candidate}
     pairs = list(answer_pairs(shared_cases(world.candidate, world.baseline)))
     switch = may_switch(with_labels(pairs, world.labels, *runs.values()), ALLOWED_DROP)
     match = Match(latency_row(world.candidate), "paired", [latency_row(world.baseline)])
-    gate = Gate(tolerance=TOLERANCE, max_accuracy_drop=100 * ALLOWED_DROP)
+    gate = Gate(tolerance=TOLERANCE, max_accuracy_drop=100 * ALLOWED_DROP if has_budget else None)
     found = check(match, gate, lambda row: runs[row.run], world.labels)
     return switch.answer == "yes", exit_status([found]) == 0
 
@@ -149,9 +149,10 @@ def verdicts(world: World) -> tuple[bool, bool]:
 def rates(flaw: str | None, trials: int, states: int | None = None) -> tuple[float, float]:
     """The shares of worlds with a yes, and with a pass."""
     rng, counts = np.random.default_rng(0), Counter[str]()
+    has_budget = flaw not in SPEED_FLAWS  # or a doubt about answers would hide a wrong pass
     for _ in range(trials):
-        yes, passed = verdicts(invent(rng, flaw, states))
-        assert yes or not passed, "check passed what compare would not"
+        yes, passed = verdicts(invent(rng, flaw, states), has_budget=has_budget)
+        assert yes or not (passed and has_budget), "check passed what compare would not"
         counts.update(yes=yes, passed=passed)
     return counts["yes"] / trials, counts["passed"] / trials
 
