@@ -64,7 +64,7 @@ class TreeAttention:
         self._keep = [self._index(self._slots[nodes]) for nodes in keep]
         self.kept: list[list[tuple[torch.Tensor, torch.Tensor]]] = [[] for _ in keep]
         """For each of `keep`, the keys and values of each layer that has its own."""
-        self._key_numbers = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self._key_numbers = WeakTensorKeyDictionary()
         self._keys_seen = 0
         self.read_rows = torch.as_tensor(np.searchsorted(tree.fresh, reads), device=shape.device)
 

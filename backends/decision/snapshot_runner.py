@@ -69,8 +69,9 @@ class SnapshotRunner:
             for length in query.keep
         ]
         case.run({*prefixes, *kept})
-        for prefix in prefixes if self._cache else ():
-            self._cache.keep(np.array(prefix), case.past(prefix, [len(prefix)]))
+        if self._cache:
+            for prefix in prefixes:
+                self._cache.keep(np.array(prefix), case.past(prefix, [len(prefix)]))
         pairs = list(zip(job, case.prompts, strict=True))
         return ForwardOutput(
             logprobs=[case.logprobs(prompt, query) for query, prompt in pairs],
@@ -144,7 +145,7 @@ class _Case:
     def _forward(self, start: Tokens, rows: list[Tokens]) -> Any:
         """Run rows of one length from a snapshot, make the reads on the way, and give the cache."""
         device, length = self._model.device, len(rows[0])
-        cache = copy_cache(self.snapshots[start]) if start else None
+        cache: Any = copy_cache(self.snapshots[start]) if start else None
         if start and len(rows) > 1:
             cache.reorder_cache(torch.zeros(len(rows), dtype=torch.int64, device=device))
         reads = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.arms.contract import SCHEMA_METHOD, Arm, Description, Exchange, Reply
+from bench.arms.contract import SCHEMA_METHOD, WHOLE_RECORD, Arm, Description, Exchange, Reply
 from bench.core.errors import CaseError, SchemaRefusedError
 from bench.core.hashing import hash_json, hash_token_ids
 from bench.core.questions import Question, Regex, Request
@@ -108,8 +108,6 @@ class Output:
 MAX_GRAMMARS = 1024
 """How many compiled grammars an arm keeps."""
 
-_RECORD = "record"
-
 
 class GenerationBackend(TurnTaking, ABC):
     libraries: tuple[str, ...] = ()
@@ -164,8 +162,8 @@ class GenerationBackend(TurnTaking, ABC):
         if self.arm.method == SCHEMA_METHOD:
             return self._write_schema(WholeSchema.of(self.arm, request), called_at)
         if self.arm.method == "json":
-            prompts = {_RECORD: self.renderer.record(request)}
-            constraints = {_RECORD: self._record_constraint(request, prompts[_RECORD])}
+            prompts = {WHOLE_RECORD: self.renderer.record(request)}
+            constraints = {WHOLE_RECORD: self._record_constraint(request, prompts[WHOLE_RECORD])}
         else:
             prompts = self.renderer.render(request)
             constraints = {
@@ -184,22 +182,21 @@ class GenerationBackend(TurnTaking, ABC):
         called_at: float,
     ) -> Reply:
         outputs, costs = self._generate_all(prompts, constraints, called_at)
-        ids = None
         try:
             texts = {
                 name: self.answer_in(output.text, output.constraint)
                 for name, output in outputs.items()
             }
             if self.arm.method == "json":
-                answers = self.renderer.wording.record(request).parse(texts[_RECORD])
+                answers = self.renderer.wording.record(request).parse(texts[WHOLE_RECORD])
             else:
-                ids = {name: output.ids for name, output in outputs.items()}
                 answers = {
                     name: read_generated(question, prompts[name].spellings, texts[name])
                     for name, question in request.questions.items()
                 }
         except CaseError as error:
             return self.invalid_output(error, costs)
+        ids = {name: output.ids for name, output in outputs.items()}
         return replace(costs, answers=answers, generated_ids=ids)
 
     def invalid_output(self, error: CaseError, costs: Reply) -> Reply:
@@ -210,15 +207,15 @@ class GenerationBackend(TurnTaking, ABC):
         prompt = self.renderer.record(whole.request)
         self.context.check_length(len(prompt.ids) + 1)
         limit, schema = self._fitted(prompt, whole.max_tokens), json.dumps(whole.json_schema)
-        prompts = {_RECORD: prompt}
-        constraints = {_RECORD: Constraint("", limit, is_record=True, json_schema=schema)}
+        prompts = {WHOLE_RECORD: prompt}
+        constraints = {WHOLE_RECORD: Constraint("", limit, is_record=True, json_schema=schema)}
 
         def write() -> Reply:
             try:
                 outputs, costs = self._generate_all(prompts, constraints, called_at)
             except SchemaRefusedError as error:
                 return refused(error, self._refused_field(schema))
-            output = outputs[_RECORD]
+            output = outputs[WHOLE_RECORD]
             try:
                 text = self.answer_in(output.text, output.constraint)
             except CaseError:  # it is not UTF-8, and so not JSON

@@ -123,7 +123,7 @@ def _sequence_chunks(tokens: int, device: torch.device) -> list[Chunk]:
 
 def _by_group(states: Tensor, groups: int) -> Tensor:
     """From [batch, token, head, channel] to a `Scan`'s layout, with each row's groups in turn."""
-    return states.float().transpose(1, 2).unflatten(1, (groups, -1)).flatten(0, 1)
+    return torch.unflatten(states.float().transpose(1, 2), 1, (groups, -1)).flatten(0, 1)
 
 
 def _by_token(states: Tensor, batch: int) -> Tensor:
@@ -188,7 +188,7 @@ def _gated_delta_rule(
     if tree_recurrence:
         return _by_token(tree_recurrence.scan(scan), batch).to(value.dtype), None
     output, state = _scan_sequence(scan, initial_state)
-    return _by_token(output, batch).to(value.dtype), state.unflatten(0, (batch, -1))
+    return _by_token(output, batch).to(value.dtype), torch.unflatten(state, 0, (batch, -1))
 
 
 def _mamba2_scan(
@@ -203,11 +203,11 @@ def _mamba2_scan(
 ) -> Tensor:
     """Return [batch, token, channel]. Mamba's B are the keys, and its C the queries."""
     batch, groups = len(hidden_states), module.n_groups
-    inputs = hidden_states.float().unflatten(2, (module.num_heads, -1))
+    inputs = torch.unflatten(hidden_states.float(), 2, (module.num_heads, -1))
     steps = nn.functional.softplus(dt + module.dt_bias).clamp(*module.time_step_limit).float()
     parts = (
-        queries.unflatten(2, (groups, -1)),
-        keys.unflatten(2, (groups, -1)),
+        torch.unflatten(queries, 2, (groups, -1)),
+        torch.unflatten(keys, 2, (groups, -1)),
         inputs * steps[..., None],
         (steps * -module.A_log.float().exp())[..., None],
     )
@@ -218,8 +218,9 @@ def _mamba2_scan(
         output, _ = _scan_sequence(scan, None)
     else:
         output, state = _scan_sequence(scan, cache.get_recurrent_state(module.layer_idx))
-        cache.update_recurrent_state(state.unflatten(0, (batch, -1)), module.layer_idx)
-    return (inputs * module.D[:, None]).add_(_by_token(output, batch)).flatten(2)
+        cache.update_recurrent_state(torch.unflatten(state, 0, (batch, -1)), module.layer_idx)
+    skipped: Tensor = inputs * module.D[:, None]
+    return skipped.add_(_by_token(output, batch)).flatten(2)
 
 
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
@@ -233,15 +234,17 @@ _REPLACEMENTS: dict[str, Callable[..., Any]] = {
 def replace_recurrence(model: nn.Module) -> None:
     """Make the model's recurrent layers call our functions."""
     for module in model.modules():
-        if _REPLACEMENTS.keys() & _functions_called_by(type(module)):
-            module.__class__ = _subclass_calling(type(module), **_REPLACEMENTS)
+        kind: Any = type(module)
+        if _REPLACEMENTS.keys() & _functions_called_by(kind):
+            module.__class__ = _subclass_calling(kind, **_REPLACEMENTS)
 
 
 def repair_mamba1(model: nn.Module) -> None:
     """Make Mamba-1 layers go on from their cache. transformers' own do so only for one token."""
     for module in model.modules():
-        if scan := _functions_called_by(type(module)).get("mamba_scan_forward"):
-            module.__class__ = _subclass_calling(type(module), mamba_scan_forward=_resuming(scan))
+        kind: Any = type(module)
+        if scan := _functions_called_by(kind).get("mamba_scan_forward"):
+            module.__class__ = _subclass_calling(kind, mamba_scan_forward=_resuming(scan))
 
 
 @cache

@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.arms.contract import Diagnosing
+from bench.arms.contract import RECORD_METHODS, Diagnosing
 from bench.core.errors import BenchError, SharedFileError
 from bench.core.progress import show_progress
-from bench.core.questions import Question, Regex, Request
+from bench.core.questions import Request
 from bench.core.redaction import failure
 from bench.results.jsonl import Appender, encode
 from bench.results.rows import EvidenceRow, Run, RunRow, SharedFileRow
@@ -105,18 +105,19 @@ class Group(ExitStack):
         for (loaded, run_file), run in zip(self.arms, runs, strict=True):
             known = {(row.id, row.question) for row in run.evidence}
             for case in self.plan.task.cases:
-                questions: dict[str, Question] = {
-                    name: question
-                    for name, question in case.request.questions.items()
-                    if name in disputed.get(case.id, ())
-                    and (case.id, name) not in known
-                    and not isinstance(question, Regex)
-                }
-                if not questions:
+                asked = (loaded.arm.part_of(case) or case).request.questions
+                names = [name for name, question in asked.items() if question.type != "regex"]
+                wanted = [name for name in names if name in disputed.get(case.id, ())]
+                is_record = loaded.arm.method in RECORD_METHODS
+                if wanted and is_record:  # a field is read after those before it
+                    wanted = names[: names.index(wanted[-1]) + 1]
+                wanted = [name for name in wanted if (case.id, name) not in known]
+                if not wanted:
                     continue
+                questions = {name: asked[name] for name in (names if is_record else wanted)}
                 request = Request(state=case.request.state, questions=questions)
                 try:
-                    rows = _evidence(loaded, case.id, request)
+                    rows = _evidence(loaded, case.id, request, wanted)
                 except Exception as error:  # the measurements stand without it
                     cause = failure(error, request)
                     log.warning("%s gives no more evidence: %s", loaded.arm.label, cause)
@@ -167,8 +168,11 @@ class Group(ExitStack):
         return run_file
 
 
-def _evidence(loaded: LoadedArm, case_id: str, request: Request) -> list[EvidenceRow]:
+def _evidence(
+    loaded: LoadedArm, case_id: str, request: Request, wanted: Collection[str]
+) -> list[EvidenceRow]:
     return [
         EvidenceRow(id=case_id, question=name, **vars(evidence))
         for name, evidence in loaded.clients.diagnose(request).items()
+        if name in wanted
     ]

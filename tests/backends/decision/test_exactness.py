@@ -50,7 +50,6 @@ KIN = {
 WITHOUT_A_TREE = {
     "bloom": {},  # ALiBi
     "diffllama": {},  # it attends twice to one layer's keys
-    "phimoe": {"sliding_window": 16, "num_local_experts": 2},  # only its mask shows its window
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},  # Mamba-1
 }
 
@@ -156,7 +155,14 @@ def test_other_attention_takes_the_tree(tmp_path, model_type):
     assert replies[2].computed_tokens < replies[0].computed_tokens / 2
 
 
-@pytest.fixture(scope="module", params=[*FAMILIES, *WITHOUT_A_TREE])
+ONE_OF_EACH_KIND = ("gemma3_text", "qwen3_5_text", "bloom")
+EVERY_FAMILY = [
+    pytest.param(name, marks=() if name in ONE_OF_EACH_KIND else pytest.mark.engines)
+    for name in FAMILIES | WITHOUT_A_TREE
+]
+
+
+@pytest.fixture(scope="module", params=EVERY_FAMILY)
 def family(request, tmp_path_factory):
     """A model's folder, and whether it takes the token tree."""
     config = (FAMILIES | WITHOUT_A_TREE)[request.param]
@@ -236,6 +242,14 @@ def test_a_records_prompt_is_computed_once(family):
     for reply, shares in zip(replies, expected * 4, strict=True):
         found = [p for answer in reply.answers.values() for p in probabilities_of(answer).values()]
         assert found == pytest.approx(shares, abs=1e-4)
+
+
+def test_the_check_at_loading_crosses_a_windows_edge(tmp_path):
+    """This model's window shows only in its mask, so a tree would be wrong on a long prompt."""
+    model = save_tiny_model(tmp_path, "phimoe", sliding_window=64, num_local_experts=2)
+    arm, backend = arm_for(model), open_backend(arm_for(model))
+    assert "can't run this model's layers as a token tree" in backend.describe().warnings[0]
+    assert_equal(backend.answer(TRAFFIC[3]), expected_answers(arm, TRAFFIC[3]), arm.method)
 
 
 def test_longrope_shares_work_only_below_the_length_that_changes_its_positions(tmp_path):

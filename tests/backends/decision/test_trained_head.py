@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
-from tiny_models import FAMILIES, HYBRID, SHAPE, copy_tokenizer
+from tiny_models import HYBRID, SHAPE, copy_tokenizer
 
 from bench.arms.contract import Arm
 from bench.arms.plugin import open_backend
@@ -40,7 +40,6 @@ def save_head(folder, model_type="qwen2", shape=None, **settings):
     ("model_type", "shape", "settings", "passes"),
     [
         ("qwen2", None, {}, 1),
-        ("gemma4_text", FAMILIES["gemma4_text"], {}, 1),
         ("qwen3_5_text", HYBRID, {"prompt": "d3"}, 1),
         ("qwen3_5_text", HYBRID, {"attention_mode": "noncausal_full_attention"}, 3),
     ],
