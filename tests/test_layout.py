@@ -46,12 +46,16 @@ def imports(folder):
         (".", {*ENGINES, "backends", "bench_backends"}),
         ("runner", {"bench.analysis", "bench.report"}),
         *((part, {"bench.cli", "typer"}) for part in ("api", "workflows", "report", "serve")),
-        *((part, {"bench.serve.app", "fastapi"}) for part in ("api", "workflows", "report")),
+        *(
+            (part, {"bench.serve.app", "bench.serve.gateway", "uvicorn"})
+            for part in ("api", "workflows", "report")
+        ),
         ("core", {f"bench.{room}" for room in ROOMS if room != "core"}),
         ("arms", {f"bench.{room}" for room in ROOMS if room not in ("arms", "core")}),
         ("results", {"bench.arms.plugin", "bench.arms.parsing", "bench.report"}),
         ("serve", {"bench.tasks", "bench.runner"}),
         ("chat", {"bench.tasks"}),
+        ("cascade", {"bench.tasks", "bench.serve", "bench.analysis"}),
         ("report", {"bench.results.jsonl", "bench.workflows"}),
         ("analysis", {*INPUT_AND_OUTPUT, "bench.runner", "bench.report", "bench.results.store"}),
     ],

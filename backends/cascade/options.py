@@ -6,21 +6,24 @@ from pydantic import Field
 
 from bench.arms.contract import ChildArm
 from bench.arms.options import FilePath, Options, Share
+from bench.cascade.audit import DEFAULT_SHARE
 
 
 class CascadeOptions(Options):
     first: ChildArm = Field(description="the arm that answers when it is sure")
     fallback: ChildArm = Field(description="the arm that answers the rest")
-    threshold: float = Field(
-        ge=0,
-        le=1,
-        description="the least probability of each pick, as `bench compare` certifies it",
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        None,
+        description="the least probability of each pick (default: the first arm's certificate)",
     )
-    budget: Annotated[Share, Field(gt=0, lt=1)] = Field(
-        0.01, description="the share of all requests whose answer may change (default 1%)"
+    budget: Annotated[Share, Field(gt=0, lt=1)] | None = Field(
+        None,
+        description="the share of all requests whose answer may change "
+        "(default: the certificate's, or 1%)",
     )
     audit: Share = Field(
-        0.02, description="the share of kept requests that the fallback also gets (default 2%)"
+        DEFAULT_SHARE,
+        description="the share of kept requests that the fallback also gets (default 2%)",
     )
     audit_file: FilePath = Field(
         None, description="where the audit outlasts a restart (default: in ~/.local/state/bench)"
@@ -31,5 +34,5 @@ class CascadeOptions(Options):
     preamble: str | None = Field(
         None,
         pattern="^[0-9a-f]{16}$",
-        description="the hash of the certified system prompt and examples, for `bench serve`",
+        description="with threshold=, a hash of the system prompt and examples that were measured",
     )

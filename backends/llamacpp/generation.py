@@ -13,7 +13,7 @@ from llama_cpp.llama_grammar import SchemaConverter
 from numpy.typing import NDArray
 
 from bench.arms.contract import Arm
-from bench.core.errors import CaseError, SchemaRefusedError
+from bench.core.errors import InvalidOutputError, SchemaRefusedError
 
 from ..local.context import Logits
 from ..local.generation import Constraint, GenerationBackend, Output, decode_greedily
@@ -94,7 +94,7 @@ class _Grammar:
             best = data[data["logit"].argmax()]
             if best["logit"] > -np.inf:
                 return int(best["id"])
-        raise CaseError("invalid output: no token of the model fits the grammar")
+        raise InvalidOutputError("invalid output: no token of the model fits the grammar")
 
 
 def _widening(logits: Logits) -> Iterator[NDArray[np.intp]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bench.arms.contract import SCHEMA_METHOD, WHOLE_RECORD, Arm, Description, Exchange, Reply
-from bench.core.errors import CaseError, SchemaRefusedError
+from bench.core.errors import CaseError, InvalidOutputError, SchemaRefusedError
 from bench.core.hashing import hash_json, hash_token_ids
 from bench.core.questions import Question, Regex, Request
 from bench.prompt import Prompt
@@ -67,7 +67,7 @@ class Output:
         try:
             return self.data.decode()
         except UnicodeDecodeError:
-            raise CaseError("invalid output: it was cut off inside a character") from None
+            raise InvalidOutputError("invalid output: it was cut off inside a character") from None
 
     @property
     def finished(self) -> bool:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import product
 from threading import Lock
 
-from bench.arms.cascading import Relayed
 from bench.arms.contract import SCHEMA_METHOD, Arm, Description, Exchange, Reply
+from bench.cascade.protocols import RawReply
 from bench.chat import token_usage
 from bench.core.answers import Answer
 from bench.core.errors import CaseError, RequestRefusedError
@@ -22,7 +22,14 @@ from bench.schema import find_schema
 
 from ..remote.client import Client, Response, UnreachableError, longest_wait_ms
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.opening import PROBE, PROBE_MESSAGE, ServedModel, choose_model, ignored_constraint
+from ..remote.opening import (
+    PROBE,
+    PROBE_MESSAGE,
+    ServedModel,
+    UnnamedModelError,
+    choose_model,
+    ignored_constraint,
+)
 from ..shared.scoring import closed_questions
 from ..shared.whole_schema import refused_by_server, with_costs
 from . import quirks
@@ -51,11 +58,13 @@ class ChatBackend:
         self._is_described = False
         self.forget()
         self._round_trip_ms: float | None = None
-        self._model = ServedModel(served_model(arm) or arm.model)
+        self._model = ServedModel(served_model(arm) or ("" if arm.may_be_down else arm.model))
         self._is_probed, self._probing = False, Lock()
         with self._client.starting():
             try:
                 self._start()
+            except UnnamedModelError:
+                pass  # a chat call names its own model, and any other request will say so
             except (UnreachableError, CaseError) as error:
                 if not arm.may_be_down:
                     raise
@@ -83,7 +92,7 @@ class ChatBackend:
         cold = self._arm.cache == "cold"
         replays = [] if self._cache_fields() else self._client.replay_warnings(cold)
         return Description(
-            model=self._client.redact(self._model.weights or self._model.name),
+            model=self._client.redact(self._model.weights or self._model.name) or None,
             url=self._client.endpoint.shown(),
             round_trip_ms=self._round_trip_ms,
             warnings=[*replays, *self._warnings],
@@ -123,12 +132,11 @@ class ChatBackend:
         )
         return with_costs(judged, reply) if judged else reply
 
-    def relay(self, body: Body, request: Request) -> Relayed:
+    def relay(self, route: str, body: Body, request: Request) -> RawReply:
         """Send a client's request as it is. Only `served_model=` overrules its model."""
         model = {"model": name} if (name := served_model(self._arm)) else {}
-        received = self._client.post(self._base + _ROUTE, body | model, request.state).received
-        assert received
-        return Relayed(received.content, received.headers.get("content-type", "application/json"))
+        received = self._client.relay(self._base + route, body | model)
+        return RawReply(received.status, received.headers.multi_items(), received.content)
 
     def forget(self) -> None:
         self._salt = secrets.token_hex(16)

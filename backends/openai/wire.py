@@ -10,7 +10,7 @@ from bench.arms.contract import SCHEMA_METHOD, Arm, Reply
 from bench.chat import final_output, is_conversation, reply_turns
 from bench.chat.output import check_finished
 from bench.core.answers import Answer, finite, from_option, from_probabilities
-from bench.core.errors import BenchError, CaseError, RequestRefusedError
+from bench.core.errors import BenchError, CaseError, InvalidOutputError, RequestRefusedError
 from bench.core.json_fields import dig, items, message_text
 from bench.core.questions import Closed, Request
 from bench.prompt import Message, Renderer, Wording
@@ -102,7 +102,7 @@ class RequestWriter:
             return self._wording.record(request).answers_in(record)
         if not isinstance(record, dict):
             if len(about.fields) > 1:
-                raise CaseError("invalid output: it is not a JSON object")
+                raise InvalidOutputError("invalid output: it is not a JSON object")
             return read_own_answers(request, dict.fromkeys(about.fields, record), schema)
         sent = dig(find_schema(self._constraint), "properties")
         # `schema=` may ask for other fields than the questions' schema, which then can't judge.
@@ -197,7 +197,7 @@ def output_of(reply: object, schema: Schema, tools: object = None) -> object:
     if is_lost_in_white_space(choice):
         raise CaseError("the record ran on in white space; have the server's grammar forbid that")
     if dig(choice, "finish_reason") == "length":
-        raise CaseError("the reply was cut off; raise its limit of tokens with body=")
+        raise InvalidOutputError("the reply was cut off; raise its limit of tokens with body=")
     check_finished(reply)
     output = final_output(reply_turns(reply), schema, tools=tools)
     if output is None:
@@ -233,4 +233,4 @@ def read_letters(question: Closed, letters: tuple[str, ...], reply: object) -> A
 
 def _check_not_refused(choice: object) -> None:
     if dig(choice, "message", "refusal") or dig(choice, "finish_reason") == "content_filter":
-        raise CaseError("the model refused to answer")
+        raise InvalidOutputError("the model refused to answer")

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from time import perf_counter, sleep, thread_time
 from urllib.request import getproxies
 
@@ -27,6 +28,7 @@ MAX_IN_FLIGHT = 256
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 8
+_KEY_RUN_IN_AN_ANSWER = 16
 _REFUSALS = (400, 413, 422)
 
 
@@ -47,7 +49,6 @@ class Response:
     """What this process spent on it."""
     wait_ms: float | None = None
     """For a free thread, if it was one of several."""
-    received: Received | None = None
 
 
 def longest_wait_ms(responses: Sequence[Response]) -> float | None:
@@ -75,11 +76,27 @@ class Client:
         return self._open_by_server[self.endpoint.server] > 1
 
     def post(self, path: str, body: object, state: object = "") -> Response:
-        """`state` is kept out of error messages, should the server repeat it.
-
-        The events of a streamed reply are left in `received`, unparsed.
-        """
+        """`state` is kept out of error messages, should the server repeat it."""
         started_cpu_s = thread_time()
+        received, status, reply, tries = self._send(path, body)
+        if status != 200:
+            raise self._status_error(path, status, received, state)
+        return Response(reply, tries, (thread_time() - started_cpu_s) * 1000)
+
+    def relay(self, path: str, body: object) -> Received:
+        """Return the server's reply whatever its status, with the key hidden in it."""
+        received = self._send(path, body)[0]
+        # An error may quote a part of the key. In an answer, so short a run may be a plain word.
+        hide = partial(without_keys, keys=self._secrets, run=_KEY_RUN_IN_AN_ANSWER)
+        hide_in_body = hide if received.status == 200 else self.without_keys
+        headers = httpx.Headers(
+            [(name, hide(value)) for name, value in received.headers.multi_items()]
+        )
+        text = hide_in_body(received.content.decode(errors="surrogateescape"))
+        return Received(received.status, headers, text.encode(errors="surrogateescape"))
+
+    def _send(self, path: str, body: object) -> tuple[Received, int, object, int]:
+        """Return the last try's reply, its true status, its JSON, and the number of tries."""
         content = json.dumps(body, separators=(",", ":")).encode()
         tries = 0
         while True:
@@ -92,20 +109,18 @@ class Client:
                 if not may_retry:
                     raise self._transport_error(error) from None
             else:
-                status = received.status
+                status, reply = received.status, None
                 if status == 200:
                     is_stream = dig(body, "stream") and received.content.lstrip()[:1] != b"{"
                     reply = None if is_stream else _parsed(received.content)
                     status = _status_within(reply)
                 if status == 200:
                     self._served_paths.add(path)
-                    cpu_ms = (thread_time() - started_cpu_s) * 1000
-                    return Response(reply, tries, cpu_ms, received=received)
                 asked_s = retry_after_s(received.headers)
                 wait_s = wait_s if asked_s is None else asked_s
                 worth_waiting = (asked_s or 0) <= self.endpoint.timeout_s
                 if not (may_retry and worth_waiting and _is_passing(status)):
-                    raise self._status_error(path, status, received, state)
+                    return received, status, reply, tries
             sleep(wait_s)
 
     def post_together(self, path: str, bodies: Sequence[object], state: object) -> list[Response]:

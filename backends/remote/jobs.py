@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.arms.contract import Arm
 from bench.core.answers import Answer, finite, from_probabilities
-from bench.core.errors import CaseError
+from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.questions import Question, Regex, Request
 from bench.prompt import Prompt, Renderer
 
@@ -197,5 +197,5 @@ def _read_generated(
     # Reaching its own limit is a proper end for a free field.
     at_limit = isinstance(question, Regex) and outcome.generated_tokens == question.max_tokens
     if outcome.cut_off and not at_limit:
-        raise CaseError("invalid output: it was cut off before its end")
+        raise InvalidOutputError("invalid output: it was cut off before its end")
     return {name: read_generated(question, prompt.spellings, outcome.text)}

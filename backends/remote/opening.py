@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from bench.arms.contract import Arm
+from bench.arms.contract import DEFAULT_MODEL, Arm
 from bench.core.errors import BenchError
 from bench.core.json_fields import dig, items
 from bench.core.questions import Choice, Request
 
 from .client import Client
 from .endpoint import Endpoint, served_model
+
+
+class UnnamedModelError(BenchError):
+    """A served fallback has no model but our default, whose name means nothing to a provider."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ def choose_model(client: Client, models_path: str, arm: Arm) -> ServedModel:
     if not served_model(arm) and len(listed) == 1:
         return listed[0]
     name = served_model(arm) or arm.model
+    if arm.may_be_down and name == DEFAULT_MODEL and name not in (model.name for model in listed):
+        raise UnnamedModelError(f"{arm.label} names no model of its provider. Give served_model=.")
     cards = (model for model in listed if model.name in (name, f"{name}:latest"))  # as Ollama lists
     return replace(next(cards, ServedModel(name)), name=name)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from bench.core.answers import Answer, from_option
-from bench.core.errors import CaseError
+from bench.core.errors import InvalidOutputError
 from bench.core.questions import Question, Regex
 from bench.prompt.record import Record, to_json
 
@@ -33,7 +33,7 @@ def read_generated(question: Question, spellings: tuple[str, ...], text: str) ->
     if isinstance(question, Regex):
         return from_option(question, text)
     if text not in spellings:
-        raise CaseError("invalid output: it is not one of the options")
+        raise InvalidOutputError("invalid output: it is not one of the options")
     return from_option(question, question.options[spellings.index(text)])
 
 

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from bench.core.answers import ROUNDING, Answer, checked_answers, finite, from_option
-from bench.core.errors import CaseError
+from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.json_fields import count, dig
 from bench.core.questions import Noul, Question, Request, Score
 from bench.schema import Schema
@@ -56,7 +56,7 @@ def _level_text(question: Question, given: object) -> object:
     if not is_numbered or tuple(question.criteria) == question.options:
         return given
     if f"{number:g}" not in question.criteria:
-        raise CaseError(f"invalid output: its levels are {shown(question.criteria)}")
+        raise InvalidOutputError(f"invalid output: its levels are {shown(question.criteria)}")
     return f"{number:g}"
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerFast
 
 from bench.arms.contract import Arm
-from bench.core.errors import CaseError, SchemaRefusedError
+from bench.core.errors import InvalidOutputError, SchemaRefusedError
 from bench.prompt import Tokenizer
 
 from ..local.generation import Constraint, GenerationBackend, Output
@@ -57,7 +57,7 @@ class XGrammarBackend(GenerationBackend):
             logits = self.context.logits(prompt + output.ids)[: len(allowed)]
             token = int(np.where(allowed[: len(logits)], logits, -np.inf).argmax())
             if not matcher.accept_token(token):
-                raise CaseError("invalid output: no token of the model fits the grammar")
+                raise InvalidOutputError("invalid output: no token of the model fits the grammar")
             if token == end:
                 break
             output.add(token)

@@ -5,8 +5,9 @@ an answer that the baseline would not have given. Thresholds are fixed beforehan
 the strictest down, until one fails. Such a fixed sequence needs no correction for their number.
 """
 
+import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from bench.core.confidence import is_sure
 
 CONFIDENCE = 0.95
 MAX_UNITS_TO_SUGGEST = 200_000
+_MIN_REPEATS = 20
+"""With fewer states asked twice, the baseline's own noise can't be told."""
 
 THRESHOLDS = (
     *(round(1 - step / 10**digits, digits) for digits in (8, 7, 6, 5, 4) for step in range(1, 10)),
@@ -35,11 +38,15 @@ class Observation(NamedTuple):
     agrees: bool | None
     """On every question. None if the baseline failed, so that nobody knows."""
     unit: int
-    """Copies of a request share it."""
+    """Copies of a request share it, and so do the turns of a conversation."""
+    time: float | None = None
+
+    def is_changed_at(self, threshold: float) -> bool:
+        return is_sure(self.confidence, threshold) and not self.agrees
 
 
 @dataclass(frozen=True)
-class Certificate:
+class CertifiedThreshold:
     budget: float
     threshold: float
     share: float
@@ -54,21 +61,22 @@ class Evidence:
     """What a sample of requests says of each of `THRESHOLDS`."""
 
     def __init__(self, observations: Sequence[Observation]) -> None:
+        self._observations = observations
         # A request is kept from one place in the sequence onwards, so each count is a running sum.
         places = [_first_keeping(request.confidence) for request in observations]
         changed: dict[int, int] = {}
         kept: dict[int, int] = {}
         never = len(THRESHOLDS)
-        for place, (_, agrees, unit) in zip(places, observations, strict=True):
+        for place, (_, agrees, unit, _) in zip(places, observations, strict=True):
             kept[unit] = min(place, kept.get(unit, never))
             if not agrees:
                 changed[unit] = min(place, changed.get(unit, never))
         observed = {request.unit for request in observations if request.agrees is not None}
         self.units = len(observed)
-        self._shares = _running_count(places) / len(observations)
+        self._shares = _running_count(places) / max(1, len(observations))
         self._disagreements = _running_count(
             place for place, request in zip(places, observations, strict=True) if not request.agrees
-        ) / len(observations)
+        ) / max(1, len(observations))
         # Where the baseline failed, a unit joins the sample only to count against the first arm.
         self._trials = self.units + _running_count(
             place for unit, place in kept.items() if unit not in observed
@@ -79,7 +87,7 @@ class Evidence:
         )
         self._bounds = upper_bound(self._changes, self._trials)
 
-    def certify(self, budget: float) -> Certificate | None:
+    def certify(self, budget: float) -> CertifiedThreshold | None:
         """None if no threshold that keeps any request is proven to hold the budget."""
         passed = int(np.logical_and.accumulate(self._bounds <= budget).sum())
         if not passed or not self._shares[passed - 1]:
@@ -87,7 +95,19 @@ class Evidence:
         # Of those that keep the same requests, the strictest leaves the most room for drift.
         place = int(np.searchsorted(self._shares, self._shares[passed - 1]))
         figures = self._shares[place], self._disagreements[place], self._bounds[place]
-        return Certificate(budget, THRESHOLDS[place], *map(float, figures))
+        return CertifiedThreshold(budget, THRESHOLDS[place], *map(float, figures))
+
+    def newest_over_budget(self, certified: CertifiedThreshold) -> float | None:
+        """Return the changed share of the newest fifth, if that is proven to break the budget.
+
+        A certificate holds for traffic like its sample's, and the next is most like the newest.
+        """
+        times = np.array([request.time for request in self._observations], float)
+        if np.isnan(times).all():
+            return None
+        changed = np.array([one.is_changed_at(certified.threshold) for one in self._observations])
+        newest = changed[times > np.nanquantile(times, 0.8)].tolist()
+        return float(np.mean(newest)) if is_over_budget(newest, certified.budget) else None
 
     def units_needed(self, budget: float) -> int | None:
         """How many distinct requests like these would certify the first that the arm keeps."""
@@ -102,6 +122,27 @@ class Evidence:
         sizes = range(self.units + 1, MAX_UNITS_TO_SUGGEST)
         index = bisect_left(sizes, True, key=suffices)
         return sizes[index] if index < len(sizes) else None
+
+
+def min_units(budget: float) -> int:
+    """Return how many distinct requests it takes to certify a budget if no answer changes."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - budget))
+
+
+def is_over_budget(changed: Sequence[bool], budget: float) -> bool:
+    """Whether the share of changed answers is proven to be above the budget."""
+    unchanged = len(changed) - sum(changed)
+    return bool(1 - upper_bound(np.array(unchanged), np.array(len(changed))) > budget)
+
+
+def self_disagreement(answers: Iterable[tuple[Hashable, object]]) -> float | None:
+    """From pairs of a state and its answer, return how often a repeat got another answer."""
+    last: dict[Hashable, object] = {}
+    differs = []
+    for state, answer in answers:
+        differs += [last[state] != answer] if state in last else []
+        last[state] = answer
+    return float(np.mean(differs)) if len(differs) >= _MIN_REPEATS else None
 
 
 def upper_bound(events: Floats, trials: Floats) -> Floats:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.analysis.certificate import Evidence, Observation, upper_bound
+from bench.analysis.certificate import Evidence, Observation, self_disagreement
 from bench.analysis.matching import AnswerPair, grouped
 from bench.analysis.speed import QUANTILES, Percentile, case_cost, cases_to_carry
 from bench.core.answers import picked, probabilities_of
@@ -30,8 +30,6 @@ CURVE_BUDGETS = (
     0.075,
     0.1,
 )
-_MIN_REPEATS = 20
-"""With fewer states asked twice, the baseline's own noise can't be told."""
 
 _Request = Sequence[AnswerPair]
 """The answers to one case, with the first arm's on the side of `case`."""
@@ -100,8 +98,7 @@ def fallback(run: Run, against: Run, pairs: Sequence[AnswerPair], budget: float)
     if (certificate := certificates[budget]) is None:
         return replace(found, cases_needed=evidence.units_needed(budget))
     kept = [is_sure(request.confidence, certificate.threshold) for request in observations]
-    changed = [keep and not seen.agrees for keep, seen in zip(kept, observations, strict=True)]
-    if drifted := _newest_over_budget(requests, changed, budget):
+    if drifted := evidence.newest_over_budget(certificate):
         return replace(found, newest_disagreement=drifted, curve=[])
     return replace(
         found,
@@ -112,18 +109,6 @@ def fallback(run: Run, against: Run, pairs: Sequence[AnswerPair], budget: float)
         cascade=_service(run, against, requests, kept),
         baseline_alone=_service(None, against, requests, [False] * len(requests)),
     )
-
-
-def _newest_over_budget(
-    requests: Sequence[_Request], changed: Sequence[bool], budget: float
-) -> float | None:
-    """A certificate holds for traffic like its sample's, and the next is most like the newest."""
-    times = np.array([request[0].case.arrived for request in requests], float)
-    if np.isnan(times).all():
-        return None
-    newest = np.array(changed)[times > np.nanquantile(times, 0.8)]
-    least = 1 - upper_bound(np.array((~newest).sum()), np.array(len(newest)))
-    return float(newest.mean()) if least > budget else None
 
 
 def _is_graded(run: Run) -> bool:
@@ -148,17 +133,16 @@ def _swapped(pair: AnswerPair) -> AnswerPair:
 def _observation(request: _Request) -> Observation:
     is_observed = all(pair.against_option is not None for pair in request)
     agrees = all(pair.agrees for pair in request) if is_observed else None
-    return Observation(request_confidence(request[0].case.answers), agrees, request[0].unit)
+    case = request[0].case
+    return Observation(request_confidence(case.answers), agrees, request[0].unit, case.arrived)
 
 
 def _self_disagreement(cases: Sequence[CaseRow]) -> float | None:
-    fresh = (case for case in cases if case.error is None and not case.cache_hit)
-    differs = [
-        any(picked(answer) != picked(later.answers[name]) for name, answer in first.answers.items())
-        for first, *rest in grouped(fresh, lambda case: case.case_hash).values()
-        for later in rest
-    ]
-    return fmean(differs) if len(differs) >= _MIN_REPEATS else None
+    return self_disagreement(
+        (case.case_hash, {name: picked(answer) for name, answer in case.answers.items()})
+        for case in cases
+        if case.error is None and not case.cache_hit
+    )
 
 
 def _service(

@@ -11,7 +11,7 @@ from pydantic import InstanceOf
 
 from bench.arms.options import AnswerForm, CacheMode, CommonOptions, Options, Order, Role
 from bench.core.answers import Answer, checked_answers
-from bench.core.errors import CaseError, RequestRefusedError
+from bench.core.errors import CaseError, InvalidOutputError, RequestRefusedError
 from bench.core.questions import Case, Content, Request
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -289,7 +289,7 @@ class Replaying(Protocol):
 def checked_reply(request: Request, reply: object) -> Reply:
     """What `run`, `serve`, `ask` and the Python API all require of whatever `answer` returned."""
     if not isinstance(reply, Reply) or not isinstance(reply.answers, dict):
-        raise CaseError("invalid output: not a bench.Reply")
+        raise InvalidOutputError("invalid output: not a bench.Reply")
     if reply.error:
         raise (RequestRefusedError if reply.validity == "refused" else CaseError)(reply.error)
     if request.json_schema is not None:  # a valid record may leave out an optional field

@@ -27,7 +27,7 @@ from pydantic import TypeAdapter, ValidationError
 from bench.arms.contract import Arm, Backend, Description, Evidence, Reply
 from bench.arms.options import CommonOptions, anchor_keys
 from bench.arms.plugin import find_plugin, open_backend, plugin_of
-from bench.core.errors import BenchError, CaseError, RequestRefusedError
+from bench.core.errors import BenchError, CaseError, InvalidOutputError, RequestRefusedError
 from bench.core.questions import Request
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Worker:
             # The answers stay as they came: a noul of 1 is not a noul of 1.0.
             return replace(_REPLY.validate_python(sent | {"answers": {}}), answers=sent["answers"])
         except (TypeError, KeyError, ValidationError):
-            raise CaseError("invalid output: not a bench.Reply") from None
+            raise InvalidOutputError("invalid output: not a bench.Reply") from None
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
         """Empty if the backend behind it has no evidence to give."""

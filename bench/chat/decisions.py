@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bench.core.answers import Answer, finite
-from bench.core.errors import CaseError, RequestRefusedError
+from bench.core.errors import CaseError, InvalidOutputError, RequestRefusedError
 from bench.core.json_fields import dig, items
 from bench.core.questions import Choice, Content, Noul, Question, Score, as_text
 from bench.core.validation import Location, invalid
@@ -104,7 +104,7 @@ def answers_from_wire(questions: Mapping[str, Question], reply: object) -> dict[
     answers = {}
     for (name, question), wire in zip(questions.items(), given, strict=True):
         if dig(wire, "type") == "refusal":
-            raise CaseError(f"the model refused to answer {name!r}")
+            raise InvalidOutputError(f"the model refused to answer {name!r}")
         if dig(wire, "name") not in (None, name):
             raise CaseError("invalid reply: its answers are not in the order of the questions")
         answer = {key: dig(wire, key) for key in ("x_novel", "x_generated")}

@@ -9,7 +9,7 @@ from typing import Any
 from bench.chat import shapes
 from bench.chat.messages import ToolCall, Turn, turns_of
 from bench.chat.paths import from_json
-from bench.core.errors import CaseError
+from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.json_fields import dig
 from bench.schema import Schema, find_schema
 from bench.schema.locating import tool_name
@@ -39,9 +39,9 @@ def check_finished(response: object) -> None:
     last = response[-1] if isinstance(response, list) and response else response
     reason = str(shapes.FINISH_REASON.first(last)).lower()
     if reason in shapes.CUT_OFF:
-        raise CaseError("the reply was cut off at its limit of tokens")
+        raise InvalidOutputError("the reply was cut off at its limit of tokens")
     if reason in shapes.REFUSED or dig(response, "choices", 0, "message", "refusal"):
-        raise CaseError("the model refused to answer")
+        raise InvalidOutputError("the model refused to answer")
 
 
 def after_last_user(turns: list[Turn]) -> list[Turn]:
@@ -74,7 +74,7 @@ def final_output(
         answers = [call for call in turn.calls if _is_answer(call, schema, names)]
         records = [from_json(call.arguments) for call in answers]
         if any(record != records[0] for record in records):
-            raise CaseError("invalid output: it holds several answers that differ")
+            raise InvalidOutputError("invalid output: it holds several answers that differ")
         if records:
             return records[0]
     if not last.calls:
@@ -89,7 +89,7 @@ def options_of(output: object, schema: Schema) -> dict[str, str]:
     if isinstance(output, dict):
         return schema.options_in(output)
     if len(schema.fields) > 1:
-        raise CaseError("invalid output: it is not a JSON object")
+        raise InvalidOutputError("invalid output: it is not a JSON object")
     return {name: field.option_in({name: output}) for name, field in schema.fields.items()}
 
 

@@ -7,6 +7,7 @@ from bench.core.errors import CaseError
 from bench.core.json_fields import dig, items
 
 _DONE = "[DONE]"
+_LAST_EVENTS = ("response.completed", "response.incomplete")
 
 
 def as_events(completion: dict[str, Any], *, with_usage: bool) -> str:
@@ -27,12 +28,15 @@ def as_events(completion: dict[str, Any], *, with_usage: bool) -> str:
 
 
 def completion_in(content: bytes) -> object:
-    """The completion that a reply holds, whether it was streamed or not."""
+    """Return the completion or the response that a reply holds, whether it was streamed or not."""
     try:
         if content.lstrip().startswith(b"{"):
             return json.loads(content)
         lines = [line[5:].strip() for line in content.splitlines() if line.startswith(b"data:")]
-        return _assembled([json.loads(line) for line in lines if line != _DONE.encode()])
+        chunks = [json.loads(line) for line in lines if line != _DONE.encode()]
+        if chunks and dig(chunks[-1], "type") in _LAST_EVENTS:
+            return chunks[-1].get("response")
+        return _assembled(chunks)
     except (ValueError, TypeError, RecursionError):
         raise CaseError("invalid reply: it is neither JSON nor a stream of it") from None
 
@@ -53,6 +57,8 @@ def _assembled(chunks: list[Any]) -> dict[str, Any]:
             )
         finish_reason = dig(chunk, "choices", 0, "finish_reason") or finish_reason
         usage = dig(chunk, "usage") or usage
+    if not finish_reason:
+        raise CaseError("invalid reply: its stream ended before it did")
     if functions:
         message["tool_calls"] = [
             {"type": "function", "function": part} for part in functions.values()

@@ -23,6 +23,14 @@ _Labels = Annotated[
 _HoldOut = Annotated[
     str | None, Option(metavar="N%", help="Keep this share of the cases back, for `bench run`.")
 ]
+_Certify = Annotated[
+    str | None,
+    Option(
+        metavar="BUDGET",
+        help="Learn from a log's earlier calls, and prove on the later ones that at most this "
+        "share of answers would change, such as 2%. `bench serve --fitted` needs it.",
+    ),
+]
 _Features = Annotated[
     FeatureKind | None,
     Option(
@@ -43,6 +51,7 @@ def fit(
     output: _Output = Path("fitted"),
     labels: _Labels = None,
     hold_out: _HoldOut = None,
+    certify: _Certify = None,
     features: _Features = None,
     encoder: _Encoder = None,
     finetune: _Finetune = False,
@@ -66,6 +75,11 @@ def fit(
     share = parse_hold_out(hold_out)
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     fitting = FitSettings.of(**given, features=features, encoder=encoder, finetune=finetune)
+    if certify is not None:
+        from bench.cli.certify import fit_certified
+
+        fit_certified(fitting, output, certify, labels or (), share, as_json=as_json)
+        return
     found = fit_heads(fitting, output, Results(results), labels=labels or (), hold_out=share)
     if as_json:
         print(json.dumps({"output": str(output), **asdict(found)}, indent=2))

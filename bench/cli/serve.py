@@ -1,13 +1,16 @@
 """`bench serve`."""
 
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from bench.cli import options
 from bench.cli.messages import show
-from bench.settings.model import Settings
+from bench.core.errors import BenchError
+from bench.settings.model import Settings, flag_of
 
 _LISTENING = "Listening"
 _LIMITS = "Limits"
@@ -15,7 +18,24 @@ _LIMITS = "Limits"
 
 @options.with_settings(*options.ARMS, "questions", one_arm=True)
 def serve(
+    context: Context,
     settings: Settings,
+    upstream: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="The provider's base URL. Every request is forwarded there, unless certified "
+            "heads are sure of it.",
+        ),
+    ] = None,
+    fitted: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DIR",
+            help="With --upstream: the --output of `bench fit --certify`, which need not exist "
+            "yet. Repeatable.",
+        ),
+    ] = None,
     fill: Annotated[
         list[str] | None,
         Option(
@@ -77,7 +97,12 @@ def serve(
     ] = 256,
     max_body_bytes: Annotated[
         int,
-        Option(metavar="N", min=1, help="A larger body gets 413.", rich_help_panel=_LIMITS),
+        Option(
+            metavar="N",
+            min=1,
+            help="A larger body gets 413, or is forwarded unread.",
+            rich_help_panel=_LIMITS,
+        ),
     ] = 4 * 2**20,
     allow_regex: Annotated[
         bool,
@@ -88,51 +113,41 @@ def serve(
         ),
     ] = False,
 ) -> None:
-    """Serve an arm at /v1/chat/completions, /v1/decisions and /v1/systemone."""
-    from contextlib import ExitStack, closing
-
+    """Stand in front of a provider, or serve an arm through OpenAI's and System One's APIs."""
+    from bench.cli.apps import prepare_arm, prepare_gateway
     from bench.serve.access import read_key
-    from bench.serve.app import create_app
     from bench.serve.call_log import CallLog
-    from bench.serve.inference import open_to_answer
     from bench.serve.records import parse_fills
     from bench.serve.server import listen, serve_until_signalled, url_of
     from bench.serve.service import Service
-    from bench.workflows.preparing import arm_to_answer
-    from bench.workflows.serving import measured_preamble, record_writer
 
-    arm, usual = arm_to_answer(settings.changed(parallel=max_running))
-    fills = parse_fills(fill or ())
-    records = record_writer(arm, fills)
-    key = read_key(key_env)
+    service = Service(
+        max_running=max_running,
+        max_waiting=max_waiting,
+        max_fallbacks=max_fallbacks,
+        max_body_bytes=max_body_bytes,
+        allow_regex=allow_regex,
+        fills=parse_fills(fill or ()),
+        key=read_key(key_env),
+        any_host=allow_no_key,
+    )
+    if upstream is not None:
+        typed = options.typed_settings(context, settings).keys()
+        if unfit := typed - {"device", "threads", "trust_remote_code"}:
+            raise BenchError(
+                f"{flag_of(min(unfit)).name} is for serving an arm. With --upstream, the "
+                "certificate of each --fitted says what is answered."
+            )
+        open_app = prepare_gateway(settings, upstream, fitted or [])
+    elif fitted:
+        raise BenchError("--fitted needs --upstream URL, which gets the calls that heads don't.")
+    else:
+        open_app = prepare_arm(settings.changed(parallel=max_running), service.fills)
     with ExitStack() as stack:
         # Listening comes first, so that a taken port is found before a large model has loaded.
-        listener = stack.enter_context(
-            listen(host, port, allow_remote=key is not None or allow_no_key)
-        )
+        allow_remote = service.key is not None or allow_no_key
+        listener = stack.enter_context(listen(host, port, allow_remote=allow_remote))
         call_log = stack.enter_context(closing(CallLog(log))) if log else None
-        opened, name = open_to_answer(arm)
-        stack.callback(opened.close)
-        service = Service(
-            model=name,
-            description=f"{arm.backend}:{arm.method}",
-            max_running=max_running,
-            max_waiting=max_waiting,
-            # A CPU gains nothing from batching long states. A GPU or a server does.
-            max_long=1 if opened.describe().device == "cpu" else max(1, max_running // 2),
-            max_fallbacks=max_fallbacks,
-            max_body_bytes=max_body_bytes,
-            allow_regex=allow_regex,
-            usual_questions=records.questions if records else usual,
-            records=records,
-            fills=fills,
-            preamble=measured_preamble(arm, opened, settings),
-            log=call_log,
-            key=key,
-            any_host=allow_no_key,
-        )
-        ready = (
-            f"Serving {name} ({service.description}) at {url_of(listener)} "
-            f"with {'a' if key else 'no'} key"
-        )
-        serve_until_signalled(create_app(opened, service), listener, lambda: show(ready))
+        app, name = open_app(replace(service, log=call_log), stack)
+        ready = f"Serving {name} at {url_of(listener)} with {'a' if service.key else 'no'} key"
+        serve_until_signalled(app, listener, lambda: show(ready))

@@ -8,7 +8,7 @@ from typing import Any, Required, cast
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
-from bench.core.errors import CaseError
+from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.questions import Choice, Closed, FieldType, Noul, Question, Regex, Request, Score
 
 ROUNDING = 0.005
@@ -84,10 +84,10 @@ def from_option(question: Question, option: str) -> Answer:
     """A generated answer, checked to be one of `question.options` or to match its pattern."""
     if isinstance(question, Regex):
         if not question.matches(option):
-            raise CaseError("invalid output: it does not match the question's pattern")
+            raise InvalidOutputError("invalid output: it does not match the question's pattern")
         return {"type": "regex", "regex": option}
     if option not in question.options:
-        raise CaseError("invalid output: it is not one of the options")
+        raise InvalidOutputError("invalid output: it is not one of the options")
     if isinstance(question, Noul):
         return {"type": "noul", "noul": int(option == "true")}
     if isinstance(question, Choice):
@@ -146,7 +146,7 @@ def checked_answers(request: Request, answers: Mapping[str, object]) -> dict[str
         try:
             checked[name] = _checked(question, answers.get(name))
         except _InvalidAnswerError as problem:
-            raise CaseError(f"invalid output: the answer to {name!r} {problem}") from None
+            raise InvalidOutputError(f"invalid output: the answer to {name!r} {problem}") from None
     return checked
 
 

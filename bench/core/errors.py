@@ -24,6 +24,10 @@ class CaseError(BenchError):
     """One request could not be answered. A run records it and goes on."""
 
 
+class InvalidOutputError(CaseError):
+    """The model replied, but with no answer: it refused, was cut off, or broke the schema."""
+
+
 class RateLimitedError(CaseError):
     """A server answered 429. Clients slow down on that status alone, so it is passed on."""
 

@@ -167,9 +167,11 @@ class Case(_Shape):
     """Whether its questions are the closed fields of its task's schema, which arms are given."""
     recorded: Recorded | None = None
     group: str | None = None
-    """Shared by cases that say the same, such as a text's translations."""
+    """Shared by cases that are not independent, such as the turns of a conversation."""
     time: float | None = None
     """When it arrived, in seconds since 1970."""
+    is_sampled: bool = True
+    """False for a call of a served log that is outside its fair sample of the router's replies."""
 
     @property
     def gold_options(self) -> dict[str, str]:

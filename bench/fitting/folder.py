@@ -18,7 +18,10 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 from safetensors import SafetensorError
 
+from bench.arms.contract import Arm, Backend
 from bench.arms.spec import ArmSpec
+from bench.arms.worker import open_arm
+from bench.cascade.certificate import Certificate
 from bench.core.errors import BenchError
 from bench.core.locking import locked
 from bench.core.questions import Choice, Closed, Question, as_text
@@ -62,6 +65,7 @@ class Manifest(_Versioned):
     """The hashes of the sentences and fields that are left out of every state."""
     states: list[str]
     """The `near_copy_keys` of the states on which the heads may not be scored."""
+    certificate: Certificate | None = None
 
     @computed_field
     def options(self) -> dict[str, tuple[str, ...]]:
@@ -142,6 +146,18 @@ def read_manifest(folder: Path) -> Manifest:
         raise _damaged(file, ": ".join(map(str, [*problem["loc"], problem["msg"]]))) from None
 
 
+def open_certified(arm: Arm) -> tuple[Backend, Certificate | None]:
+    """Open an arm, with the certificate of the very heads that it loads, if they have one."""
+    if "fitted" not in arm.keys:
+        return open_arm(arm), None
+    folder = Path(arm.keys["fitted"]).expanduser()
+    manifest, backend = read_manifest(folder), open_arm(arm)
+    if read_manifest(folder) != manifest:
+        backend.close()
+        raise BenchError(f"The heads in {folder} were replaced as they loaded. Try again.")
+    return backend, manifest.certificate
+
+
 def checked_file(folder: Path, name: str | None) -> Path:
     """A file that the manifest names, once its content is known to match."""
     if name is None:
@@ -173,8 +189,13 @@ def _damaged(file: Path, cause: str) -> BenchError:
     return BenchError(f"{file} is damaged ({cause}). Restore the folder, or fit again.")
 
 
-def check_writable(folder: Path, questions: Collection[str] | None = None) -> None:
-    """Earlier heads may be replaced by heads for the same `questions`, and nothing else may."""
+def check_writable(
+    folder: Path, questions: Collection[str] | None = None, *, certified: bool = False
+) -> None:
+    """Refuse a folder in which writing would lose anything but heads for the same `questions`.
+
+    Certified heads give way only to certified ones, which may follow a schema that lost a field.
+    """
     try:
         names = [file.name for file in folder.iterdir()] if folder.exists() else []
     except OSError as error:
@@ -184,7 +205,14 @@ def check_writable(folder: Path, questions: Collection[str] | None = None) -> No
     others = [name for name in names if not re.fullmatch(rf"\..*|{_HASHED}", name)]
     if others == [MANIFEST] and any(re.fullmatch(_HASHED, name) for name in names):
         others = []
-        if questions is not None and (lost := _questions_in(folder) - set(questions)):
+        old = _stored(folder)
+        if old.get("certificate") and not certified:
+            raise BenchError(
+                f"{folder} holds certified heads, which a server may be using. "
+                "Add --certify to replace them, or give --output another folder."
+            )
+        lost = set() if questions is None else set(old.get("questions", ())) - set(questions)
+        if lost and not (certified and len(lost) < len(old["questions"])):
             raise BenchError(
                 f"{folder} holds heads for {listed(sorted(lost))}, which this fit would delete. "
                 "Give --output another folder, or remove that one."
@@ -199,12 +227,13 @@ def check_writable(folder: Path, questions: Collection[str] | None = None) -> No
         raise BenchError(f"Cannot write in {nearest}. Choose another --output.")
 
 
-def _questions_in(folder: Path) -> set[str]:
+def _stored(folder: Path) -> dict[str, Any]:
     """Empty if the manifest is damaged, since its heads are then lost already."""
     try:
-        return set(json.loads((folder / MANIFEST).read_bytes())["questions"])
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        return {"questions": [*stored["questions"]], "certificate": stored.get("certificate")}
     except (OSError, ValueError, KeyError, TypeError):
-        return set()
+        return {}
 
 
 def write(folder: Path, files: Mapping[str, bytes], **facts: Any) -> None:
@@ -215,12 +244,22 @@ def write(folder: Path, files: Mapping[str, bytes], **facts: Any) -> None:
     }
     others = {name.partition(".")[0]: hashed for name, hashed in names.items() if name != WEIGHTS}
     manifest = Manifest(format=FORMAT, weights=names[WEIGHTS], files=others, **facts)
-    contents = {names[name]: content for name, content in files.items()}
+    _store(folder, manifest, {names[name]: content for name, content in files.items()})
+
+
+def copy_certified(source: Path, folder: Path, certificate: Certificate) -> None:
+    """Put the heads of `source` in force in `folder`, together with their certificate."""
+    manifest = read_manifest(source).model_copy(update={"certificate": certificate})
+    names = [manifest.weights, *manifest.files.values()]
+    _store(folder, manifest, {name: (source / name).read_bytes() for name in names})
+
+
+def _store(folder: Path, manifest: Manifest, contents: dict[str, bytes]) -> None:
     contents[MANIFEST] = manifest.model_dump_json(indent=1).encode() + b"\n"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder.resolve()):
-            check_writable(folder, manifest.questions)
+            check_writable(folder, manifest.questions, certified=bool(manifest.certificate))
             _replace(folder, contents)
     except OSError as error:
         raise BenchError(f"Cannot write in {folder}: {error.strerror}.") from None

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bench.core.answers import Answer, from_option
-from bench.core.errors import CaseError
+from bench.core.errors import InvalidOutputError
 from bench.core.questions import Choice, Content, Noul, Question, Regex, Score, as_text
 from bench.schema import Field, Schema, Value, plain_values
 
@@ -68,17 +68,17 @@ class Record:
         try:
             record = json.loads(text)
         except (ValueError, RecursionError):
-            raise CaseError("invalid output: it is not JSON, or was cut off") from None
+            raise InvalidOutputError("invalid output: it is not JSON, or was cut off") from None
         return self.answers_in(record)
 
     def answers_in(self, record: object) -> dict[str, Answer]:
         if not isinstance(record, dict):
-            raise CaseError("invalid output: it is not a JSON object")
+            raise InvalidOutputError("invalid output: it is not a JSON object")
         answers = {}
         for name, question in self.questions.items():
             option = self._field(name).option_for(record[name]) if name in record else None
             if option is None:
-                raise CaseError(f"invalid output: it has no valid answer for {name!r}")
+                raise InvalidOutputError(f"invalid output: it has no valid answer for {name!r}")
             answers[name] = from_option(question, option)
         return answers
 

@@ -35,9 +35,9 @@ def certificate_lead(pair: PairMetrics, found: Fallback) -> Lead:
     asked = f", leaving out {listed(pair.left_out)}" if pair.left_out else ""
     return Lead(
         f"{found.first} can answer {percent(found.share)} of requests alone. With 95% confidence, "
-        f"at most {_budget(found.budget)} of all requests then get an answer that "
+        f"at most {as_budget(found.budget)} of all requests then get an answer that "
         f"{found.baseline} would not have given{asked}.",
-        [(percent(found.share), "answered alone"), (_budget(found.budget), "changed, at most")],
+        [(percent(found.share), "answered alone"), (as_budget(found.budget), "changed, at most")],
     )
 
 
@@ -73,7 +73,7 @@ def fallback_parts(verdict: Verdict, pair: PairMetrics) -> Iterator[Part | None]
             [
                 f"{found.baseline} disagrees with itself on {percent(found.self_disagreement, 1)} "
                 f"of the requests that it got again, which is over the budget of "
-                f"{_budget(found.budget)}. That noise counts against {found.first}. Lower its "
+                f"{as_budget(found.budget)}. That noise counts against {found.first}. Lower its "
                 "temperature, or raise --disagreement-budget."
             ]
         )
@@ -83,7 +83,7 @@ def cascade_arm(verdict: Verdict, found: Fallback) -> str | None:
     if found.threshold is None:
         return None
     first, baseline = verdict.headers[found.first], verdict.headers[found.baseline]
-    keys = {"threshold": str(found.threshold), "budget": _budget(found.budget)}
+    keys = {"threshold": str(found.threshold), "budget": as_budget(found.budget)}
     children = {"first": spec_of(first), "fallback": spec_of(baseline)}
     shared = {name: str(first.flags[name]) for name in _SHAPE_ANSWERS if first.flags.get(name)}
     if first.settings.order != "state-first":
@@ -101,7 +101,7 @@ def _why_not(found: Fallback) -> str:
             "Fit on newer cases, and certify on the newest."
         )
     sentence = (
-        f"No threshold lets {found.first} answer alone within a budget of {_budget(found.budget)} "
+        f"No threshold lets {found.first} answer alone within a budget of {as_budget(found.budget)} "
         f"of requests changed from {found.baseline}."
     )
     if found.cases_needed:
@@ -109,9 +109,7 @@ def _why_not(found: Fallback) -> str:
             f" That takes {found.cases_needed:,} distinct cases, and there are {found.units:,}."
         )
     if wider := next((point for point in found.curve if point[1]), None):
-        sentence += (
-            f" With --disagreement-budget {_budget(wider[0])} it answers {percent(wider[1])} alone."
-        )
+        sentence += f" With --disagreement-budget {as_budget(wider[0])} it answers {percent(wider[1])} alone."
     return sentence
 
 
@@ -133,5 +131,5 @@ def _blend(found: Fallback) -> Grid | None:
     return Grid(headers, rows, caption=caption).known()
 
 
-def _budget(share: float) -> str:
+def as_budget(share: float) -> str:
     return f"{100 * share:g}%"

@@ -10,7 +10,7 @@ from typing import get_args
 
 from pydantic import ValidationError
 
-from bench.core.errors import CaseError
+from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.json_fields import items
 from bench.core.questions import MAX_LEVELS, MAX_OPTIONS, Choice, Noul, Question, Regex, Score
 from bench.schema.normalize import RECURSIVE, Node, alternatives, is_null
@@ -90,9 +90,9 @@ def invalid_output(path: tuple[str, ...], value: object) -> CaseError:
     """The words before a semicolon are part of a log's hash, and must not change."""
     name = repr(".".join(path))
     if value is ABSENT:
-        return CaseError(f"invalid output: it has no {name}")
+        return InvalidOutputError(f"invalid output: it has no {name}")
     subject = f"its {name}" if path else "it"
-    return CaseError(f"invalid output: {subject} breaks the schema; it is {shown(value)}")
+    return InvalidOutputError(f"invalid output: {subject} breaks the schema; it is {shown(value)}")
 
 
 def shown(value: object) -> str:

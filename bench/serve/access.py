@@ -42,7 +42,7 @@ def check_access(headers: Mapping[str, str], key: bytes | None, *, any_host: boo
     elif "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
         message = f"A server with no key answers no web page. Set {DEFAULT_KEY_ENV} to give it one."
         raise HttpError(403, "permission_error", message)
-    elif not any_host and not _is_loopback(headers.get("host", "localhost")):
+    elif not any_host and not is_loopback(headers.get("host", "localhost")):
         message = (
             "A server with no key answers only to a loopback address or localhost. Behind a "
             f"proxy, set {DEFAULT_KEY_ENV} or pass --allow-no-key."
@@ -56,7 +56,7 @@ def require_json(headers: Mapping[str, str]) -> None:
         raise HttpError(415, "unsupported_media_type", "Send `Content-Type: application/json`.")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name == "localhost" or ipaddress.ip_address(name).is_loopback

@@ -1,27 +1,30 @@
-"""The routes. The event loop only moves bytes, so that `/health` answers whatever the load."""
+"""An arm's routes. The event loop only moves bytes, so that `/health` answers under any load."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
 
-from bench.arms.cascading import Cascading
 from bench.arms.contract import Backend
+from bench.cascade.audit import NEVER_DRAWN
+from bench.cascade.policy import Decision
+from bench.cascade.protocols import Cascading
 from bench.core.errors import BenchError
-from bench.core.questions import as_text
 from bench.core.redaction import without_state
-from bench.core.validation import InvalidInputError
+from bench.core.reminders import Reminders
+from bench.core.validation import InvalidInputError, invalid, listed
 from bench.serve import chat, decisions, systemone
 from bench.serve.access import check_access, require_json
-from bench.serve.answering import ANSWERED_BY, Answerer, Pending
+from bench.serve.answering import Answerer, Routed, route
 from bench.serve.errors import (
     ErrorWriter,
     HttpError,
@@ -29,10 +32,15 @@ from bench.serve.errors import (
     json_response,
     openai_error_response,
 )
-from bench.serve.inference import parse_json
-from bench.serve.limits import CLIENT_GONE, LONG_STATE_CHARS, Body, Dispatcher, receive_body
-from bench.serve.metrics import CONTENT_TYPE, Metrics
+from bench.serve.fallbacks import ArmFallback
+from bench.serve.inference import live_reply, parse_json
+from bench.serve.limits import CLIENT_GONE, Body, Dispatcher, is_long, receive_body
+from bench.serve.metrics import Metrics
+from bench.serve.relaying import while_connected
+from bench.serve.server import application
 from bench.serve.service import Call, Service
+
+_OTHER_PROMPT = "The prompt, tools or questions of a request are not those that were measured"
 
 
 class WireFormat(NamedTuple):
@@ -46,23 +54,25 @@ WIRE_FORMATS = (
     # Its clients include a plain `curl -d`.
     WireFormat("/v1/systemone", systemone.read_call, error_response, needs_content_type=False),
     WireFormat("/v1/chat/completions", chat.read_call, openai_error_response),
+    WireFormat("/v1/responses", partial(chat.read_call, field="input"), openai_error_response),
     WireFormat("/v1/decisions", decisions.read_call, openai_error_response),
 )
 
 
 class _Endpoints:
     def __init__(self, backend: Backend, service: Service) -> None:
-        self._service = service
+        self._backend, self._service = backend, service
         self._started = datetime.now(UTC)
         self._queue = Dispatcher(service.max_running, service.max_waiting, service.max_long)
-        # With threads and a queue of its own, a fallback that stalls holds up no sure answer.
-        self._fallback_queue = Dispatcher(service.max_fallbacks, service.max_waiting)
-        queues, audit = {"first": self._queue}, None
-        if isinstance(backend, Cascading):
-            queues["fallback"], audit = self._fallback_queue, backend.audit_status
-        self._audit = audit
-        self._metrics = Metrics(queues, audit, service.log)
-        self._answerer = Answerer(backend, service, self._metrics)
+        self._queues, audits = {"first": self._queue}, None
+        self._cascade = cascade = backend if isinstance(backend, Cascading) else None
+        self._fallback = ArmFallback(cascade.fallback, service) if cascade else None
+        if cascade and self._fallback:
+            self._queues["fallback"] = self._fallback.queue
+            audits = lambda: {"": cascade.policy.audit.status()}  # noqa: E731
+        self.metrics = Metrics(service, self._queues, audits)
+        self._answerer = Answerer(self.metrics, service.log)
+        self._reminders = Reminders()
 
     async def post(self, wire: WireFormat, request: Request) -> Response:
         started = time.perf_counter()
@@ -76,11 +86,9 @@ class _Endpoints:
         except (HttpError, InvalidInputError) as error:
             response = wire.write_error(error)
         else:
-            response = await _while_connected(request, self._dispatch(wire, body))
-        seconds = time.perf_counter() - started
-        self._metrics.count(
-            wire.route, response.status_code, response.headers.get(ANSWERED_BY), seconds
-        )
+            answer = await while_connected(request.receive, self._dispatch(wire, body))
+            response = answer or Response(status_code=CLIENT_GONE)
+        self.metrics.count(wire.route, response, started)
         return response
 
     async def models(self, request: Request) -> Response:
@@ -96,44 +104,49 @@ class _Endpoints:
         listing = {"models": [model], "object": "list", "data": [card]}
         return self._refusal(request) or json_response(listing)
 
-    async def metrics(self, request: Request) -> Response:
-        return self._refusal(request) or Response(
-            self._metrics.exposition(), media_type=CONTENT_TYPE
-        )
-
     async def health(self, _: Request) -> Response:
         load: dict[str, object] = {"running": self._queue.running, "waiting": self._queue.waiting}
-        if self._audit:
-            load["budget_broken"] = self._audit().is_broken
+        if self._cascade:
+            load["budget_broken"] = self._cascade.policy.audit.is_broken
         return json_response({"status": "ok", **load})
 
-    def close(self) -> None:
-        self._queue.close()
-        self._fallback_queue.close()
+    async def close(self) -> None:
+        await self._answerer.close()
+        for queue in self._queues.values():
+            queue.close()
 
     async def _dispatch(self, wire: WireFormat, body: Body) -> Response:
         def read() -> Call:
-            return wire.read_call(parse_json(body.plain()), self._service)
+            return replace(wire.read_call(parse_json(body.plain()), self._service), path=wire.route)
 
-        def begin_if_short() -> Response | Pending | None:
+        def route_if_short() -> Routed | None:
             call = read()
-            return (
-                None if len(as_text(call.request.state)) > LONG_STATE_CHARS else self._begin(call)
-            )
+            return None if is_long(call.request) else self._route(call)
 
-        step = await self._queue.run(begin_if_short, on_error=wire.write_error)
-        if step is None:
+        routed = await self._queue.run(route_if_short, on_error=wire.write_error)
+        if routed is None:
             # Parsed again, so that it waits as it was sent, which may be far smaller.
-            step = await self._queue.run(
-                lambda: self._begin(read()), long=True, on_error=wire.write_error
+            routed = await self._queue.run(
+                lambda: self._route(read()), long=True, on_error=wire.write_error
             )
-        if isinstance(step, Response):
-            return step
-        return await self._fallback_queue.run(step, on_error=wire.write_error)
+        if isinstance(routed, Response):
+            return routed
+        fallback = self._fallback and partial(self._fallback.ask, routed.call, wire.write_error)
+        return await self._answerer.answer(routed, fallback)
 
-    def _begin(self, call: Call) -> Response | Pending:
+    def _route(self, call: Call) -> Routed:
+        if call.veto == "prompt" and (call.chat or self._cascade):
+            who = "so the fallback answers" if self._cascade else "yet the arm answers as usual"
+            self._reminders.warn("prompt", f"{_OTHER_PROMPT}, {who}.")
+        if self._cascade:
+            usual, asked = self._service.usual_questions, call.request.questions
+            if usual and any(usual.get(name) != question for name, question in asked.items()):
+                # Or anyone could put any question to the fallback, on the server's key.
+                raise invalid(("questions",), f"this server answers only its own {listed(usual)}")
+            return route(call, self._cascade.first, self._cascade.policy)
         try:
-            return self._answerer.begin(call)
+            reply = live_reply(self._backend, call.request)
+            return Routed(call, Decision(None, reply, NEVER_DRAWN), call.respond(reply))
         except BenchError as error:
             error.args = (without_state(str(error), call.request.state),)  # it may be logged
             raise
@@ -146,41 +159,24 @@ class _Endpoints:
         return None
 
 
-def create_app(backend: Backend, service: Service) -> FastAPI:
+def create_app(backend: Backend, service: Service) -> Starlette:
     endpoints = _Endpoints(backend, service)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        endpoints.close()
-
-    app = FastAPI(
-        lifespan=lifespan,
-        openapi_url=None,
-        redirect_slashes=False,
-        exception_handlers={HTTPException: _no_such_route},
-    )
-    for wire in WIRE_FORMATS:
-        app.add_route(wire.route, partial(endpoints.post, wire), methods=["POST"])
-    app.add_route("/v1/models", endpoints.models)
-    app.add_route("/metrics", endpoints.metrics)
-    app.add_route("/health", endpoints.health)
+    routes = [
+        *(
+            Route(wire.route, partial(endpoints.post, wire), methods=["POST"])
+            for wire in WIRE_FORMATS
+        ),
+        Route("/v1/models", endpoints.models),
+        Route("/metrics", endpoints.metrics.respond),
+        Route("/health", endpoints.health),
+    ]
+    app = application(routes, endpoints.close)
+    app.add_exception_handler(HTTPException, _no_such_route)
     return app
 
 
-async def _while_connected(request: Request, work: Coroutine[None, None, Response]) -> Response:
-    reply = asyncio.create_task(work)
-    # Once the body is read, the only message left to receive is the disconnect.
-    disconnect = asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([reply, disconnect], return_when=asyncio.FIRST_COMPLETED)
-        return reply.result() if reply.done() else Response(status_code=CLIENT_GONE)
-    finally:
-        reply.cancel()
-        disconnect.cancel()
-
-
-async def _no_such_route(_: Request, error: HTTPException) -> Response:
+async def _no_such_route(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
     status = HTTPStatus(error.status_code)
     posted = ", ".join(wire.route for wire in WIRE_FORMATS)
     message = f"The routes are POST {posted}, and GET /v1/models, /metrics and /health."

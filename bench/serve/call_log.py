@@ -1,59 +1,143 @@
-"""`--log`: the served calls, as a log that `bench run` and `bench fit` read."""
+"""`bench serve --log`: each call as a line that `bench fit` and `bench run` read."""
 
 import json
 import logging
-from collections.abc import Mapping
+import os
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bench.cascade.policy import Decision
 from bench.chat import is_conversation, shapes
+from bench.core.answers import picked
+from bench.core.confidence import request_confidence
 from bench.core.errors import BenchError
-from bench.core.questions import Content, as_text
+from bench.core.questions import as_text
+from bench.core.redaction import HIDDEN
 from bench.results.jsonl import Appender
+from bench.serve.relaying import Outcome
+
+if TYPE_CHECKING:
+    from bench.serve.service import Call
 
 log = logging.getLogger(__name__)
 
-_OF_A_CHAT_CALL = ("model", "messages", "response_format", "tools", "tool_choice")
+_RETRY_EVERY_S = 1
+_MIN_SECRET_CHARS = 12
+"""A shorter one, such as the "none" that a local server takes, may be a word of a message."""
+_SECRET_ENDINGS = ("api_key", "apikey", "_token", "secret", "password", "authorization", "headers")
 
 
 class CallLog:
     """Only a fallback's reply is a line's `response`, so no arm learns from its own answers."""
 
     def __init__(self, path: Path) -> None:
-        with suppress(OSError):  # the appender names the cause
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(mode=0o600)  # it holds users' messages
-        self._file = Appender(path, wait=False)
-        self.has_stopped = False
+        self._path = path
+        self._open()
+        self._retry_s: float | None = None
+        self.lost_calls = 0
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._retry_s is not None
 
     def write(
         self,
-        state: Content,
-        chat: Mapping[str, Any] | None,
-        served: dict[str, object],
-        outcome: Mapping[str, object],
+        call: "Call",
+        decision: Decision,
+        outcome: Outcome | None = None,
+        latency_ms: float = 0,
     ) -> None:
-        """`served` says who answered and why, and `outcome` is that of any call of the fallback."""
-        if self.has_stopped:
-            return
-        request: dict[str, object]
-        if chat:
-            request = {key: chat[key] for key in _OF_A_CHAT_CALL if key in chat}
-        elif is_conversation(state):
-            request = {"messages": state}
-        else:
-            request = {"messages": [{"role": "user", "content": as_text(state)}]}
-            served = served if isinstance(state, str) else served | {"state": state}
-        served = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **served}
-        line = json.dumps({"request": request, **outcome, shapes.SERVED: served})
-        try:
-            self._file.write(f"{line}\n".encode())
-        except BenchError as error:
-            self.has_stopped = True
-            log.error("The log has stopped, and the server goes on. %s", error)
+        """`outcome` is that of the fallback, if it was asked."""
+        fields: dict[str, object] = {"request": _request(call)}
+        if outcome:
+            fields |= {"error": outcome.error} if outcome.error else {"response": outcome.response}
+            fields["latency_ms"] = round(latency_ms, 3)
+        line = json.dumps(fields | {shapes.SERVED: _served(call, decision)})
+        for secret in (word for value in call.secrets for word in value.split()):
+            if len(secret) >= _MIN_SECRET_CHARS:
+                line = line.replace(secret, HIDDEN)
+        self._append(f"{line}\n".encode())
 
     def close(self) -> None:
         with suppress(BenchError):  # a full disk has been reported
             self._file.close()
+
+    def _append(self, line: bytes) -> None:
+        if self._retry_s is not None and time.monotonic() < self._retry_s:
+            self.lost_calls += 1
+            return
+        try:
+            if self.has_stopped or self._identity != _identity(self._path):  # it was rotated
+                self.close()
+                self._open()
+            self._file.write(line)
+        except BenchError as error:
+            if not self.has_stopped:
+                log.error("The log has stopped until it can be written. Calls go on. %s", error)
+            self._retry_s = time.monotonic() + _RETRY_EVERY_S
+            self.lost_calls += 1
+        else:
+            self._retry_s = None
+
+    def _open(self) -> None:
+        with suppress(OSError):  # the appender names the cause
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(mode=0o600)  # it holds users' messages
+        self._file = Appender(self._path, wait=False)
+        self._identity = _identity(self._path)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = os.stat(path)  # noqa: PTH116 (once a call, so the quicker)
+        return found.st_dev, found.st_ino
+    return None
+
+
+def _request(call: "Call") -> object:
+    if call.chat:
+        request = _without_keys(call.chat)
+        if isinstance(tools := request.get("tools"), list):  # a remote tool has its own credentials
+            request["tools"] = list(map(_without_keys, tools))
+        return request
+    state = call.request.state
+    messages = state if is_conversation(state) else [{"role": "user", "content": as_text(state)}]
+    return {"messages": messages}
+
+
+def _without_keys(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    return {
+        name: HIDDEN if name.lower().endswith(_SECRET_ENDINGS) else value
+        for name, value in fields.items()
+    }
+
+
+def _served(call: "Call", decision: Decision) -> dict[str, object]:
+    """Return who answered and why, and whether the call is in the fair sample."""
+    answers = decision.reply.answers if decision.reply else {}
+    options = {name: picked(answer) for name, answer in answers.items()}
+    served: dict[str, object] = {
+        "time": datetime.fromtimestamp(call.arrived_s, UTC).isoformat(timespec="milliseconds"),
+        "path": call.path,
+        "answered_by": "fallback" if decision.reason else "first",
+        "reason": decision.reason,
+        "draw": decision.sample.draw,
+        "sample_rate": decision.sample.rate,
+        # As the client's schema spells them, so that they can be set beside the fallback's.
+        "first_answers": (call.schema.record_of(options) if call.schema else options)
+        if options
+        else None,
+        "confidence": request_confidence(answers) if answers else None,
+    }
+    if (
+        not call.chat
+        and not isinstance(state := call.request.state, str)
+        and not is_conversation(state)
+    ):
+        served["state"] = state
+    return served

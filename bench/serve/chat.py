@@ -1,18 +1,16 @@
-"""`POST /v1/chat/completions`, for the one schema that the server answers."""
+"""Chat completions and responses, for the one schema that a served arm answers."""
 
 import json
-import secrets
-import time
 from functools import lru_cache
 from typing import Any
 
-from fastapi import Response
+from starlette.responses import Response
 
 from bench import chat
-from bench.arms.cascading import Reason
 from bench.arms.contract import Reply
-from bench.chat.messages import system_prompt
-from bench.chat.streams import as_events
+from bench.cascade.coverage import Reading, is_plain_text
+from bench.cascade.reasons import Reason
+from bench.chat.calls import UNSUPPORTED, ChatCall
 from bench.core.errors import BenchError
 from bench.core.json_fields import dig, items
 from bench.core.questions import Request
@@ -20,54 +18,105 @@ from bench.core.requests import parse_state
 from bench.core.validation import InvalidInputError, invalid, listed
 from bench.schema import Schema, find_schema
 from bench.schema.locating import tool_name
-from bench.serve.errors import json_response
 from bench.serve.records import RecordWriter
+from bench.serve.replies import as_asked, chat_reply
 from bench.serve.service import Call, Service
 
 _MAX_SCHEMA_CHARS = 200_000
 
 
-def read_call(body: object, service: Service) -> Call:
-    if not isinstance(body, dict) or not isinstance(body.get("messages"), list):
-        raise invalid(("messages",), "must be a list of messages")
+def read_call(body: object, service: Service, field: str = "messages") -> Call:
+    """`field` holds the turns: `messages` in a chat completion, and `input` in a response."""
+    if not isinstance(body, dict) or body.keys() & {"messages", "input"} != {field}:
+        raise invalid((field,), "must be a list of messages")
+    call = ChatCall.read(body)
+    if not call.turns or any(turn.role == "unknown" for turn in call.turns):
+        raise invalid((field,), "must be a list of messages, each with a known role")
+    if service.can_relay and _is_near_ours(body, service):
+        if UNSUPPORTED in call.settings:
+            return Call.forwarded(body, veto="field")
+        is_ours = all(_writer_for(source, service) for source in _schemas_in(body))
+        if not (is_ours or _is_certified(call, service)):
+            return Call.forwarded(body, veto="prompt")
     if body.get("n") not in (None, 1):
         raise invalid(("n",), "this server gives one choice")
-    turns = chat.turns_of(body["messages"])
-    if not turns or any(turn.role == "unknown" for turn in turns):
-        raise invalid(("messages",), "must each have a known role")
     records, tool = _asked_for(body, service)
     is_named = records is not None
     if (records := records or service.records) is None:
         raise _another_schema("response_format", service)
-    spoken = chat.spoken_turns(turns, records.schema)
-    if not spoken and any(turn.role == "user" for turn in turns):
-        spoken = [chat.Turn("user")]
-    if not spoken:
-        raise invalid(("messages",), "must hold a message of the user's")
-    examples = service.preamble.examples_in(system_prompt(None, turns), spoken)
+    request, veto = _request(call, records, service, field)
     # Some routers spell their schema out in the prompt, which then stands for it.
-    if not is_named and (examples is None or not service.preamble.is_known):
+    knows_prompt = service.certificate or service.preamble.is_known
+    if not is_named and (veto == "prompt" or not knows_prompt):
         raise _another_schema("response_format", service)
-
-    veto: Reason | None = "prompt" if examples is None else None
-    # A prefilled reply, or a look-up's result, is no part of the state.
-    is_continued = turns[-1].role in ("assistant", "tool")
-    if is_continued or any(turn.has_media and turn.role == "user" for turn in turns):
+    if not is_plain_text(call.turns):
+        if not service.can_relay:
+            message = "images, look-ups and a prefilled reply need a chat API as the fallback"
+            raise invalid((field,), message)
         veto = "input"
-    state = parse_state(chat.state_of(spoken, records.schema, examples or ()))
-    request = Request(state=state, questions=records.questions)
+    if len(_schemas_in(body)) > 1 and not _is_certified(call, service):
+        veto = veto or "prompt"  # the router might have called the other tool
 
     def respond(reply: Reply) -> Response:
         record = json.dumps(records.write(reply.answers), ensure_ascii=False)
-        completion = _completion(record, tool, reply, service.model)
-        if not body.get("stream"):
-            return json_response(completion)
-        with_usage = bool(dig(body, "stream_options", "include_usage"))
-        return Response(
-            as_events(completion, with_usage=with_usage), media_type="text/event-stream"
-        )
+        return as_asked(body, chat_reply(body, record, tool, reply, service.model))
 
     return Call(request, respond, veto, body, records.schema)
+
+
+def _request(
+    call: ChatCall, records: RecordWriter, service: Service, field: str
+) -> tuple[Request, Reason | None]:
+    """Return what the arm is asked, and why a cascade's threshold does not hold for the call."""
+    spoken = chat.spoken_turns(call.turns, records.schema)
+    if not spoken and any(turn.role == "user" for turn in call.turns):
+        spoken = [chat.Turn("user")]
+    if not spoken:
+        raise invalid((field,), "must hold a message of the user's")
+    examples = service.preamble.examples_in(call.system, spoken)
+    state = chat.state_of(spoken, records.schema, examples or ())
+    veto: Reason | None = "prompt" if examples is None else None
+    if service.certificate:
+        coverage = service.certificate.coverage
+        reading = coverage.certified(call, records.schema)
+        if coverage.has_whole_request and not _is_certified(call, service):
+            reading = "prompt"
+        state, veto = (reading.state, None) if isinstance(reading, Reading) else (state, reading)
+    return Request(state=parse_state(state), questions=records.questions), veto
+
+
+def _is_certified(call: ChatCall, service: Service) -> bool:
+    """Whether a certificate has the call's model, tools and other settings."""
+    return bool(service.certificate and service.certificate.coverage.settings == call.settings)
+
+
+def _reply_format(body: dict[str, Any]) -> object:
+    given = dig(body, "text", "format")
+    is_schema = dig(given, "type") == "json_schema"
+    return given if is_schema else dig(body, "response_format", "json_schema")
+
+
+def _schemas_in(body: dict[str, Any]) -> list[object]:
+    """Return the schema of the reply's format, and that of each tool that may be called."""
+    tools = [] if body.get("tool_choice") == "none" else items(body, "tools")
+    reply_format = _reply_format(body)
+    return [
+        *([] if reply_format is None else [dig(reply_format, "schema")]),
+        *map(_parameters, tools),
+    ]
+
+
+def _parameters(tool: object) -> object:
+    return dig(tool, "function", "parameters") or dig(tool, "parameters")
+
+
+def _is_near_ours(body: dict[str, Any], service: Service) -> bool:
+    """Whether the call asks some of the served questions, in any wording.
+
+    Other calls are not relayed, or the server would lend its key to anyone for anything.
+    """
+    schemas = filter(None, map(_schema_of, _schemas_in(body)))
+    return any(schema.questions.keys() & (service.usual_questions or {}) for schema in schemas)
 
 
 def _asked_for(body: dict[str, Any], service: Service) -> tuple[RecordWriter | None, str | None]:
@@ -75,9 +124,8 @@ def _asked_for(body: dict[str, Any], service: Service) -> tuple[RecordWriter | N
     choice = body.get("tool_choice")
     forced = tool_name(choice)
     tools = [] if choice == "none" else items(body, "tools")
-    response_format = dig(body, "response_format", "json_schema")
-    if response_format is not None and not forced and choice != "required":
-        if records := _writer_for(dig(response_format, "schema"), service):
+    if (reply_format := _reply_format(body)) is not None and not forced and choice != "required":
+        if records := _writer_for(dig(reply_format, "schema"), service):
             return records, None
         raise _another_schema("response_format", service)
     served_tool = service.records and service.records.schema.tool
@@ -85,7 +133,7 @@ def _asked_for(body: dict[str, Any], service: Service) -> tuple[RecordWriter | N
         name = tool_name(tool)
         if not isinstance(name, str) or forced not in (None, name):
             continue
-        if records := _writer_for(dig(tool, "function", "parameters"), service):
+        if records := _writer_for(_parameters(tool), service):
             return records, name
     if tools or forced or body.get("functions"):
         raise _another_schema("tools", service)
@@ -94,9 +142,7 @@ def _asked_for(body: dict[str, Any], service: Service) -> tuple[RecordWriter | N
 
 def _writer_for(source: object, service: Service) -> RecordWriter | None:
     """None unless the schema asks the served questions. Clients close it in their own ways."""
-    text = json.dumps(source)
-    schema = _read_schema(text) if len(text) <= _MAX_SCHEMA_CHARS else None
-    if schema is None:
+    if (schema := _schema_of(source)) is None:
         return None
     if service.records:
         return service.records if _outline(schema) == _outline(service.records.schema) else None
@@ -107,6 +153,11 @@ def _writer_for(source: object, service: Service) -> RecordWriter | None:
         return RecordWriter(schema, usual, service.fills)
     except BenchError as error:
         raise invalid(("response_format",), str(error)) from None
+
+
+def _schema_of(source: object) -> Schema | None:
+    text = json.dumps(source)
+    return _read_schema(text) if len(text) <= _MAX_SCHEMA_CHARS else None
 
 
 @lru_cache(maxsize=16)
@@ -131,27 +182,3 @@ def _another_schema(field: str, service: Service) -> InvalidInputError:
         "this server answers one schema, with the same options and descriptions as were measured, "
         f"and the request does not ask for it. Its questions are {listed(service.usual_questions)}",
     )
-
-
-def _completion(record: str, tool: str | None, reply: Reply, model: str) -> dict[str, Any]:
-    message: dict[str, Any] = {"role": "assistant", "content": record, "refusal": None}
-    if tool:
-        function = {"name": tool, "arguments": record}
-        call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
-        message |= {"content": None, "tool_calls": [call]}
-    finish_reason = "tool_calls" if tool else "stop"
-    tokens_in, tokens_out = reply.prompt_tokens or 0, reply.generated_tokens or 0
-    return {
-        "id": f"chatcmpl-{secrets.token_hex(12)}",
-        "object": "chat.completion",
-        "created": int(time.time()),
-        "model": model,
-        "choices": [
-            {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason}
-        ],
-        "usage": {
-            "prompt_tokens": tokens_in,
-            "completion_tokens": tokens_out,
-            "total_tokens": tokens_in + tokens_out,
-        },
-    }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fastapi import Response
+from starlette.responses import Response
 
 from bench.arms.contract import Reply
 from bench.chat.decisions import answer_to_wire, content_of, question_from_wire, question_to_wire

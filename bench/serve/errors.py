@@ -5,7 +5,7 @@ import logging
 import traceback
 from collections.abc import Callable, Mapping
 
-from fastapi import Response
+from starlette.responses import Response
 
 from bench.core.errors import BenchError, CaseError, RequestRefusedError
 from bench.core.validation import FieldError, InvalidInputError

@@ -10,9 +10,11 @@ from itertools import accumulate
 from typing import TypeVar
 
 import zstandard
-from fastapi import Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from bench.arms.contract import abandoned
+from bench.core import questions
 from bench.core.validation import invalid
 from bench.serve.errors import ErrorWriter, HttpError, error_response
 from bench.serve.inference import NO_IMAGES
@@ -80,7 +82,12 @@ CLIENT_GONE = 499
 _RETRY_AFTER_S = 1
 
 
-LONG_STATE_CHARS = 4_000
+_LONG_STATE_CHARS = 4_000
+
+
+def is_long(request: questions.Request) -> bool:
+    return len(questions.as_text(request.state)) > _LONG_STATE_CHARS
+
 
 _Result = TypeVar("_Result")
 

@@ -23,15 +23,29 @@ def parse_fills(flags: Sequence[str]) -> dict[str, str]:
     return {name: value for name, _, value in (flag.partition("=") for flag in flags)}
 
 
+def required_fields(schema: Schema) -> list[str]:
+    """Return the free-text fields that have no default and allow no null."""
+    return [".".join(path) for path, blank in schema.blanks.items() if blank is REQUIRED]
+
+
 class RecordWriter:
     """A field that is not `asked` gets its fill, or else its default, or else null."""
 
-    def __init__(self, schema: Schema, asked: Collection[str], fills: Mapping[str, str]) -> None:
-        self.schema = schema
+    def __init__(
+        self,
+        schema: Schema,
+        asked: Collection[str],
+        fills: Mapping[str, str],
+        constants: Mapping[str, str] | None = None,
+    ) -> None:
+        """`constants` are certified options for questions that are not asked."""
+        self.schema, constants = schema, constants or {}
         self.questions: dict[str, Question] = {
             name: question for name, question in schema.questions.items() if name in asked
         }
-        unasked = {name: field for name, field in schema.fields.items() if name not in asked}
+        unasked = {
+            name: field for name, field in schema.fields.items() if name not in {*asked, *constants}
+        }
         paths = {".".join(path): path for path in schema.blanks}
         self.unwritten = [*paths, *unasked]
         """The names of the fields that hold the same in every record."""
@@ -43,6 +57,7 @@ class RecordWriter:
                 f"--fill: {problem or unknown_name('field to fill', name, self.unwritten)}"
             )
         self._options = {name: _option(field, fills.get(name)) for name, field in unasked.items()}
+        self._options |= constants
         self._values = dict(schema.blanks)
         blank = self._options | {name: self._values[path] for name, path in paths.items()}
         if needed := [name for name in blank if blank[name] is REQUIRED and name not in fills]:

@@ -8,12 +8,13 @@ import platform
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import h11
 import uvicorn
-from fastapi import FastAPI
+from starlette.applications import Starlette
+from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bench.core.errors import BenchError
@@ -104,7 +105,18 @@ def _most_connections() -> int:
     return min(MAX_CONNECTIONS, limit // 2) if limit > 0 else MAX_CONNECTIONS
 
 
-def create_server(app: FastAPI) -> uvicorn.Server:
+def application(routes: Sequence[Route], close: Callable[[], Awaitable[None]]) -> Starlette:
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        yield
+        await close()
+
+    app = Starlette(routes=routes, lifespan=lifespan)
+    app.router.redirect_slashes = False
+    return app
+
+
+def create_server(app: Starlette) -> uvicorn.Server:
     most = _most_connections()
     config = uvicorn.Config(
         app,
@@ -113,6 +125,8 @@ def create_server(app: FastAPI) -> uvicorn.Server:
         log_level="warning",
         access_log=False,
         proxy_headers=False,
+        server_header=False,  # a forwarded reply has its own, and its own date
+        date_header=False,
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_S,
     )
@@ -120,7 +134,7 @@ def create_server(app: FastAPI) -> uvicorn.Server:
 
 
 def serve_until_signalled(
-    app: FastAPI, listener: socket.socket, announce: Callable[[], None]
+    app: Starlette, listener: socket.socket, announce: Callable[[], None]
 ) -> None:
     server = create_server(app)
     # After draining, uvicorn raises the signal again, which by default would kill the process

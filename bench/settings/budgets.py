@@ -26,12 +26,14 @@ def parse_points(flag: str, text: str | float | None) -> float | None:
 
 
 def parse_budget(text: str | None) -> float | None:
-    """A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
-    if text is None:
-        return None
+    return None if text is None else parse_percentage("--disagreement-budget", text)
+
+
+def parse_percentage(flag: str, text: str) -> float:
+    """Return it as a share. A bare 0.05 could mean 5% or 0.05%, so the sign is required."""
     written = _AMOUNT.fullmatch(str(text))
     if not written or not written[2] or float(written[1]) > 100:
-        raise BenchError(f"--disagreement-budget is a percentage such as 2%, not {text!r}.")
+        raise BenchError(f"{flag} is a percentage such as 2%, not {text!r}.")
     return float(written[1]) / 100
 
 

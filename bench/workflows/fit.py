@@ -32,6 +32,7 @@ from bench.fitting.race import Race
 from bench.results.rows import Run
 from bench.results.store import Results
 from bench.settings.model import FIT_MODEL_SETTINGS, FitSettings, TaskSettings
+from bench.tasks import Task
 from bench.tasks.loading import shuffled, whole_task
 from bench.tasks.readers.questions_file import given_questions
 from bench.workflows.label_sheet import labels_for_task
@@ -55,7 +56,7 @@ def fit_heads(
 ) -> FitMetrics:
     """`labels` may name a stored run to learn from, and sheets of corrections.
 
-    With a run and no task, the task is that run's own.
+    With a run and no task, the task is that run's own. `cases` may be a `Task` that has been read.
     """
     store.check_writable(output)
     taught = _labels(settings, results, labels, hold_out, cases, questions)
@@ -159,7 +160,8 @@ def _labels(
             stored | {"limit": settings.limit, "seed": settings.seed}
         )
         questions = stored.get("schema")
-    task = whole_task(source, cases, None if questions is None else given_questions(questions))
+    shared = None if questions is None else given_questions(questions)
+    task = cases if isinstance(cases, Task) else whole_task(source, cases, shared)
     for note in task.notes:
         log.info("%s", note)
     corrections = {

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bench.arms.checkouts import placed
 from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD, Arm
-from bench.arms.plugin import Profile, family, plugin_of, profile_of
+from bench.arms.plugin import Profile, family, plugin_of, profile_of, replays
 from bench.core.copies import is_near_copy, near_copy_keys
 from bench.core.errors import BenchError
 from bench.core.questions import Case, Question
@@ -43,7 +43,22 @@ def task_and_arms(
         task = _without_refused(task, arm, profile)
         fix = "Run it on other cases, or keep some back with `bench fit --hold-out 20%`."
         task = _without_states(task, profile.learned, f"were used to fit {arm.label}", fix)
+    if any(map(replays, arms)):
+        task = _fair_sample(task)
     return chosen(task, settings), arms
+
+
+def _fair_sample(task: Task) -> Task:
+    """A served log has the router's reply to every hard call, and to only a few of the others."""
+    kept = [case for case in task.cases if case.is_sampled]
+    if len(kept) == len(task.cases):
+        return task
+    if not kept:
+        raise BenchError(f"The server has not yet sampled any call of {task.name}. Log more calls.")
+    note = (
+        f"Only the server's random sample is compared: {len(kept):,} of {len(task.cases):,} calls."
+    )
+    return replace(task, cases=kept, notes=(*task.notes, note))
 
 
 def arm_to_answer(settings: Settings, questions: object = None) -> tuple[Arm, dict[str, Question]]:

@@ -15,6 +15,7 @@ import httpx
 from bench.serve.app import create_app
 from bench.serve.server import create_server, listen, url_of
 from bench.serve.service import Service
+from bench.workflows.serving import with_cascade
 
 BENCH = Path(sys.executable).with_name("bench")
 PATIENCE_S = 60
@@ -55,7 +56,13 @@ def wait_until(condition):
 def serving(backend, **settings):
     """Yields a client of the server."""
     service = Service(model="under-test", description="a test", **LIMITS | settings)
-    server = create_server(create_app(backend, service))
+    with running(create_app(backend, with_cascade(service, backend))) as client:
+        yield client
+
+
+@contextmanager
+def running(app):
+    server = create_server(app)
     listener = listen("127.0.0.1", 0, allow_remote=False)
     url = url_of(listener)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -38,10 +38,11 @@ class RawCase:
     time: float | None = None
     schema: object = None
     """The case's own JSON Schema, in place of questions."""
+    is_sampled: bool = True
 
 
 _Marks = dict[str, Gold | Undecided]
-_Draft = tuple[str, Request, _Marks, Recorded | None, object, float | None, dict[str, Any] | None]
+_Draft = tuple[str, Request, _Marks, RawCase, dict[str, Any] | None]
 
 
 class CaseMaker:
@@ -75,11 +76,12 @@ class CaseMaker:
                 gold=self._settled(request, marks),
                 gold_record=record,
                 asks_shared_schema=self._is_shared_schema(request),
-                recorded=recorded,
-                group=None if group in (None, "") else str(group),
-                time=time,
+                recorded=row.recorded,
+                group=None if row.group in (None, "") else str(row.group),
+                time=row.time,
+                is_sampled=row.is_sampled,
             )
-            for case_id, request, marks, recorded, group, time, record in drafts
+            for case_id, request, marks, row, record in drafts
         ]
 
     def _is_shared_schema(self, request: Request) -> bool:
@@ -116,7 +118,7 @@ class CaseMaker:
         whole = schema.source if schema and (row.schema is not None or not questions) else None
         request = Request(state=state, questions=questions, json_schema=whole)
         record = gold_record(row.gold) if schema and row.gold else None
-        return case_id, request, marks, row.recorded, row.group, row.time, record
+        return case_id, request, marks, row, record
 
     def _id(self, row: RawCase, number: int) -> str:
         """By default the case's number, which a title or a blank line doesn't change."""

@@ -24,8 +24,10 @@ from bench.schema import Schema, find_schema
 from bench.schema.locating import tool_holding
 from bench.settings.model import TaskSettings
 from bench.tasks.readers.cases import RawCase
+from bench.tasks.readers.conversations import conversation_id, find_conversations
 from bench.tasks.readers.path_hints import path_hints, reply_paths
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
+from bench.tasks.readers.served import fair_sample
 
 _ID_KEYS = ("id", "case_id", "custom_id", "request_id")
 _TIME_NAMES = ("latency", "duration", "elapsed", "response_time")
@@ -47,10 +49,7 @@ _NOTES = {
     "retries": "calls end in a retry after a validation error, which is no part of the state.",
     "unchained": "calls continue a response that is not in the log, so earlier turns are missing.",
     "bad time": "calls give a latency that is no number, and have none.",
-    "own answers": (
-        "calls were answered by a served arm alone. Its answers are no labels, so the rest are no "
-        "fair sample: to certify, use a log from shadow=true."
-    ),
+    "own answers": "calls were answered by a served arm alone, and its answers are no labels.",
     "media": "calls hold more than text, such as an image. Only the text is the state.",
     "cache hits": "calls were answered from a cache, and count in no latency.",
     "no unit": "calls give a time with no unit. To have it read, name its key latency_ms.",
@@ -118,6 +117,8 @@ class Calls:
         self._pointed_keys = re.findall(r"(?m)^(?:from_json\()*\W?(\w+)", "\n".join(paths))
         self._opening: dict[Turn, Turn] = {}
         self._chains: dict[str, list[Turn]] = {}
+        self._context: dict[str, tuple[list[str], str | None, object]] = {}
+        """By place: the user's messages, the conversation's id, and what `bench serve` noted."""
 
     def row(self, place: str, fields: dict[str, Any]) -> RawCase:
         key, request, turns = find_request(fields)
@@ -137,6 +138,8 @@ class Calls:
         if state is None:
             state = self._spoken(turns)
         self._note_system_prompt(request, fields, turns)
+        messages = [turn.text for turn in turns if turn.role == "user"]
+        self._context[place] = messages, conversation_id(fields, request), served
         row = RawCase(place, state)
         try:
             row.recorded = self._recorded(fields, request, after_last_user(turns))
@@ -166,11 +169,27 @@ class Calls:
             row.state = chat.state_of(turns, self._schema, self.examples)
             self._counts["retries"] += count_retries(turns[len(self.examples) :], self._schema) > 0
             self._counts["conversations"] += isinstance(row.state, list)
+        self._mark_conversations_and_sample(rows)
         self._refuse_same_states(rows)
         if self._counts["failed"] == self._counts["replies"]:
             self._refuse_missed_replies()
         self._write_notes(len(rows), odd)
         return rows
+
+    def _mark_conversations_and_sample(self, rows: list[RawCase]) -> None:
+        ordered = sorted(rows, key=lambda row: row.time or 0)
+        context = [self._context[row.place] for row in ordered]
+        examples = [turn.text for turn in self.examples if turn.role == "user"]
+        own = [
+            texts[len(examples) :] if texts[: len(examples)] == examples else texts
+            for texts, _, _ in context
+        ]
+        groups = find_conversations(own, [name for _, name, _ in context])
+        replied = [row.recorded is not None for row in ordered]
+        sample = fair_sample([note for _, _, note in context], replied)
+        for row, group, is_sampled in zip(ordered, groups, sample, strict=True):
+            row.group = row.group or (group and f"{self.errors.file_name}: {group}")
+            row.is_sampled = is_sampled
 
     def _chained(self, request: object, fields: object, turns: list[Turn]) -> list[Turn]:
         """Put back the turns that a call of the Responses API names by `previous_response_id`."""

@@ -26,6 +26,8 @@ class Detector:
     ratios: list[float] = field(default_factory=lambda: [0.0] * len(_RISES))
     """For each rise: the weighted likelihood ratios of its having begun at any sample so far."""
     is_broken: bool = False
+    is_blind: bool = False
+    """Whether the alarm is for audits that were lost, and not for a proven rise."""
 
     def observe(self, changed: bool) -> None:
         if self.is_broken:

@@ -1,0 +1,1 @@
+"""Who answers a call: what a certificate covers, the decision, and the audit that checks it."""

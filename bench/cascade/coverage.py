@@ -1,0 +1,116 @@
+"""The calls that a certificate holds for, and the state that the heads are given of each."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from bench import chat
+from bench.cascade.reasons import Reason
+from bench.cascade.template import Template, mask_dates
+from bench.chat.calls import UNSUPPORTED, ChatCall, hash_turns
+from bench.chat.state import count_retries
+from bench.core.hashing import hash_json
+from bench.core.questions import Content
+from bench.schema import Schema
+
+_MAX_CHOICE_WORDS = 8
+"""The start of a long choice is enough to tell it, and all of it would drown the message."""
+
+
+class Reading(NamedTuple):
+    """A call as the heads see it."""
+
+    state: Content
+    choices: list[tuple[int, str]]
+    """For each slot that is a choice: its place, and the hash of its value."""
+
+
+class Coverage(BaseModel):
+    """One kind of call."""
+
+    settings: dict[str, Any]
+    """The model, schema, tools, and every other field that can change an answer."""
+    system: Template
+    example_turns: int
+    examples: str
+    """A hash of the turns that open every call."""
+    message_start: str = ""
+    message_end: str = ""
+    """What the application puts around the user's message."""
+    has_conversations: bool
+
+    @cached_property
+    def settings_hash(self) -> str:
+        return hash_json(self.settings)
+
+    @property
+    def has_whole_request(self) -> bool:
+        """False if its log held only the messages. A gateway then can't tell its calls."""
+        return "model" in self.settings or "deployment" in self.settings
+
+    @property
+    def reads_the_prompt(self) -> bool:
+        """Whether a part of the system prompt belongs to the state."""
+        return any(slot.kind != "name" for slot in self.system.slots)
+
+    def slot_values(self, call: ChatCall) -> list[str] | None:
+        """Return what the call has in each slot, or None if its prompt is another."""
+        examples, rest = call.turns[: self.example_turns], call.turns[self.example_turns :]
+        if not rest or hash_turns(examples) != self.examples:
+            return None
+        if not self.has_conversations and is_conversation(rest):
+            return None
+        if self.message_start or self.message_end:
+            message = mask_dates(last_message(rest))
+            if not (message.startswith(self.message_start) and message.endswith(self.message_end)):
+                return None
+        return self.system.match(call.system)
+
+    def read(self, call: ChatCall, schema: Schema) -> Reading | Reason:
+        """Return the state of a call that has these settings, or why the heads can't be asked."""
+        if UNSUPPORTED in call.settings:
+            return "field"
+        if (values := self.slot_values(call)) is None:
+            return "prompt"
+        turns = call.turns[self.example_turns :]
+        spoken = chat.spoken_turns(turns, schema)
+        if not is_plain_text(turns) or not spoken or count_retries(spoken, schema):
+            return "input"
+        state, slots = chat.state_of(spoken, schema), self.system.slots
+        if parts := list(self._parts_of_the_state(values)):
+            state = {"prompt": "; ".join(parts), "message": state}
+        places = [place for place, slot in enumerate(slots) if slot.kind == "choice"]
+        return Reading(state, [(place, hash_json(values[place])) for place in places])
+
+    def certified(self, call: ChatCall, schema: Schema) -> Reading | Reason:
+        """As `read`, but a choice in the prompt must also have one of its certified values."""
+        found = self.read(call, schema)
+        return "prompt" if isinstance(found, Reading) and not self.knows(found.choices) else found
+
+    def knows(self, choices: Sequence[tuple[int, str]]) -> bool:
+        return all(value in self.system.slots[place].choices for place, value in choices)
+
+    def _parts_of_the_state(self, values: Sequence[str]) -> Iterator[str]:
+        for slot, value in zip(self.system.slots, values, strict=True):
+            if slot.kind != "name":
+                yield value if slot.kind == "text" else " ".join(value.split()[:_MAX_CHOICE_WORDS])
+
+
+def is_plain_text(turns: Sequence[chat.Turn]) -> bool:
+    """False with an image, or where a look-up's result or a prefill follows the user's message."""
+    has_more = any(turn.has_media or turn.role == "unknown" for turn in turns)
+    return bool(turns) and turns[-1].role == "user" and not has_more
+
+
+def is_conversation(turns: Sequence[chat.Turn]) -> bool:
+    """Whether anything but the user's own words comes before their last message."""
+    roles = [turn.role for turn in turns]
+    while roles and roles[-1] != "user":
+        roles.pop()
+    return any(role != "user" for role in roles)
+
+
+def last_message(turns: Sequence[chat.Turn]) -> str:
+    return next((turn.text for turn in reversed(turns) if turn.role == "user"), "")
