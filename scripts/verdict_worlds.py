@@ -17,6 +17,7 @@ from bench.analysis.matching import answer_pairs, shared_cases
 from bench.analysis.regression import check
 from bench.analysis.summary import latency_row
 from bench.analysis.switch import may_switch
+from bench.core.questions import FieldType
 from bench.results.rows import CaseRow, Run, RunRow
 
 ALLOWED_DROP = 0.03
@@ -95,7 +96,7 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
 
     def run(label: str, picks: np.ndarray, failed: np.ndarray, latency_ms: np.ndarray) -> Run:
         names = [f"q{question}" for question in range(shape[1])]
-        types = dict.fromkeys(names, "choice")
+        types: dict[str, FieldType] = dict.fromkeys(names, "choice")
         cases = [
             CaseRow(
                 id=str(number),

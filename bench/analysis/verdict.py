@@ -165,8 +165,8 @@ class ArmMetrics:
 
     @property
     def is_no_better_than_constant(self) -> bool:
-        if self.gold:
-            return self.gold.accuracy <= self.gold.floor < 1 and self.failed < self.cases
+        if gold := self.gold_on_all or self.gold:
+            return gold.accuracy <= gold.floor < 1 and self.failed < self.cases
         return bool(self.asked) and len(self.constant_answers) == len(self.asked)
 
 

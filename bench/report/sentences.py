@@ -302,7 +302,7 @@ def constant_sentence(verdict: Verdict) -> str | None:
     if not arms:
         return None
     sentence = f"{_arms_are([arm.label for arm in arms])} no better than a constant answer."
-    if marked := [arm.gold for arm in arms if arm.gold]:
+    if marked := [gold for arm in arms if (gold := arm.gold_on_all or arm.gold)]:
         best = max(marked, key=lambda gold: gold.accuracy)
         sentence += (
             f" Always giving the commonest answer is right {percent(best.floor)} of the time, "

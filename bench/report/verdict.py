@@ -214,7 +214,7 @@ def _tiles(verdict: Verdict, pair: PairMetrics) -> list[tuple[str, str]]:
     arms = [arm for arm in verdict.arms if arm.label in (pair.label, pair.against_label)]
     if constant := [arm for arm in arms if arm.is_no_better_than_constant]:
         # To agree with such an arm, or to beat it, says little.
-        if gold := constant[0].gold:
+        if gold := constant[0].gold_on_all or constant[0].gold:
             tiles.append((percent(gold.accuracy), f"accuracy of {constant[0].label}"))
             tiles.append((percent(gold.floor), "accuracy of a constant answer"))
         return tiles

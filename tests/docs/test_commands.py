@@ -68,6 +68,7 @@ def project(tmp_path, monkeypatch, tiny_model):
         public, "upstream_files", lambda recipe: {"snips": snips}[recipe.parent.name]
     )
     (tmp_path / "main").mkdir()
+    shutil.copy(ROOT / "examples" / "keyword_router.py", tmp_path / "main")
     tickets = (ROOT / "datasets/tickets/cases.jsonl").read_text("utf-8").splitlines()[:6]
     with Path("tickets.csv").open("w", newline="", encoding="utf-8") as file:
         rows = [{"text": case["state"], **case["gold"]} for case in map(json.loads, tickets)]
