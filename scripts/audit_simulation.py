@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 import numpy as np
 from harness import print_row
 
-from bench_backends.cascade.audit import Audit
+from bench.cascade.audit import Audit
 
 BUDGET, SHARE, KEPT = 0.01, 0.02, 0.7
 
@@ -15,7 +15,7 @@ def feed(audit: Audit, rate: float, requests: int, chance: np.random.Generator) 
     """Send requests of which `rate` are kept and changed. Gives those sent and those audited."""
     audits = 0
     for sent, draw in enumerate(chance.random(requests).tolist(), 1):
-        if (ticket := audit.draw(kept=draw < KEPT)) is not None:
+        if audit.draw().is_drawn and (ticket := audit.enter(kept=draw < KEPT)) is not None:
             audits += 1
             audit.settle(ticket, draw < rate)
             if audit.is_broken:

@@ -9,10 +9,10 @@ from serving import wait_until
 from typer.testing import CliRunner
 
 import bench
+from bench.cascade.audit import Audit
+from bench.cascade.detector import Detector
 from bench.cli import app
 from bench.results.store import Results
-from bench_backends.cascade.audit import Audit
-from bench_backends.cascade.detector import Detector
 
 
 def measured(tmp_path, arm, states):
@@ -107,8 +107,8 @@ def test_the_detector_lets_the_budget_be_and_catches_a_late_rise():
 def test_the_budget_is_on_all_requests_and_lost_audits_count_for_nothing():
     audit = Audit("cascade", 1, 0.01)
     for changed in (True, None):
-        assert [audit.draw(kept=False) for _ in range(199)] == [None] * 199
-        audit.settle(audit.draw(kept=True), changed)
+        assert [audit.enter(kept=False) for _ in range(199)] == [None] * 199
+        audit.settle(audit.enter(kept=True), changed)
     status = audit.status()
     assert (status.sampled, status.changed, status.lost) == (200, 1, 1)
 
