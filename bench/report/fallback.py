@@ -31,14 +31,20 @@ def wanted_fallback(verdict: Verdict, pair: PairMetrics) -> Fallback | None:
     return found if is_log or not verdict.budget_is_default else None
 
 
-def certificate_lead(pair: PairMetrics, found: Fallback) -> Lead:
+def certificate_lead(verdict: Verdict, pair: PairMetrics, found: Fallback) -> Lead:
+    # A run leaves out the messages that heads have learned, however common they are.
+    requests = "requests with new messages" if _has_learned(verdict, found) else "requests"
     asked = f", leaving out {listed(pair.left_out)}" if pair.left_out else ""
     return Lead(
-        f"{found.first} can answer {percent(found.share)} of requests alone. With 95% confidence, "
-        f"at most {as_budget(found.budget)} of all requests then get an answer that "
+        f"{found.first} can answer {percent(found.share)} of {requests} alone. With 95% "
+        f"confidence, at most {as_budget(found.budget)} of all {requests} then get an answer that "
         f"{found.baseline} would not have given{asked}.",
         [(percent(found.share), "answered alone"), (as_budget(found.budget), "changed, at most")],
     )
+
+
+def _has_learned(verdict: Verdict, found: Fallback) -> bool:
+    return bool(verdict.headers[found.first].engine.fitted_labels)
 
 
 def fallback_parts(verdict: Verdict, pair: PairMetrics) -> Iterator[Part | None]:
@@ -54,10 +60,15 @@ def fallback_parts(verdict: Verdict, pair: PairMetrics) -> Iterator[Part | None]
         yield _blend(found)
         lead = "The arm for that:"
         if verdict.headers[found.baseline].replayed:
-            lead = "The arm for that (to serve it, make your live router its fallback):"
+            lead = "The arm that measures that on the log:"
         elif HIDDEN in spec:
             lead = f"The arm for that (put back what {HIDDEN} hides):"
         yield Advice(lead, shlex.join(["--backend", spec]))
+        if _has_learned(verdict, found) and verdict.headers[found.baseline].replayed:
+            yield (
+                "To serve these heads, certify them on all of the log's later calls with "
+                f"`bench fit --certify {as_budget(found.budget)}`."
+            )
     else:
         yield _why_not(found)
     if found.unobserved:
@@ -101,15 +112,16 @@ def _why_not(found: Fallback) -> str:
             "Fit on newer cases, and certify on the newest."
         )
     sentence = (
-        f"No threshold lets {found.first} answer alone within a budget of {as_budget(found.budget)} "
-        f"of requests changed from {found.baseline}."
+        f"No threshold lets {found.first} answer alone within a budget of "
+        f"{as_budget(found.budget)} of requests changed from {found.baseline}."
     )
     if found.cases_needed:
         sentence += (
             f" That takes {found.cases_needed:,} distinct cases, and there are {found.units:,}."
         )
     if wider := next((point for point in found.curve if point[1]), None):
-        sentence += f" With --disagreement-budget {as_budget(wider[0])} it answers {percent(wider[1])} alone."
+        budget, share = as_budget(wider[0]), percent(wider[1])
+        sentence += f" With --disagreement-budget {budget} it answers {share} alone."
     return sentence
 
 

@@ -157,7 +157,7 @@ def opening(verdict: Verdict) -> Iterator[Part]:
             yield Lead(switch_sentence(pair, switch, verdict.levels), outcome=switch.answer)
             yield Notes(gains_and_losses(verdict, pair))
         if cascade and is_certified:
-            yield certificate_lead(pair, cascade)
+            yield certificate_lead(verdict, pair, cascade)
         yield Lead(headline(pair), _tiles(verdict, pair))
         if pair.letters_control and pair.letters_control.outcome == "passed":
             yield control_sentence(pair.letters_control)

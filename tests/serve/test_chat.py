@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
 import openai
 import pytest
@@ -199,19 +200,65 @@ def test_a_field_that_nothing_writes_stops_the_start(fills, message):
 def test_a_fallback_that_fails_is_an_error_without_its_key(upstream):
     with served(cascade(fallback=upstream.arm)) as (client, _):
         upstream.respond = lambda _: Raw(503, {"error": {"message": f"overloaded for {KEY}"}})
-        with pytest.raises(openai.InternalServerError, match="HTTP 503: overloaded") as caught:
+        with pytest.raises(openai.InternalServerError, match="overloaded") as caught:
             parse(client, "unsure")
-    assert caught.value.status_code == 502
+    assert caught.value.status_code == 503
     assert KEY not in str(caught.value)
 
 
 def test_a_fallbacks_rate_limit_reaches_the_client_as_one(upstream):
     with served(cascade(fallback=upstream.arm)) as (client, _):
-        upstream.respond = lambda _: Raw(429, {"error": f"slow {KEY}"}, headers={"Retry-After": 7})
-        with pytest.raises(openai.RateLimitError, match="HTTP 429: slow") as caught:
+        error = {"error": {"message": f"slow {KEY}", "code": "insufficient_quota"}}
+        upstream.respond = lambda _: Raw(429, error, headers={"Retry-After": 7, "X-Key": KEY})
+        with pytest.raises(openai.RateLimitError, match="slow") as caught:
             parse(client, "unsure")
-    assert caught.value.response.headers["Retry-After"] == "7"
-    assert KEY not in str(caught.value)
+    response = caught.value.response
+    assert (response.headers["Retry-After"], caught.value.code) == ("7", "insufficient_quota")
+    assert KEY not in response.text + str(response.headers.items())
+
+
+def test_the_key_is_hidden_in_an_answer_too(upstream):
+    with served(cascade(fallback=upstream.arm)) as (client, _):
+        upstream.respond = lambda _: COMPLETION | {"debug": KEY}
+        assert json.loads(parse(client, "unsure")[0].content)["debug"] == "***"
+
+
+def test_our_default_models_name_never_reaches_a_provider(upstream):
+    with served(cascade(fallback=upstream.arm)) as (client, http):
+        assert parse(client, "unsure")[1] == "unsure"
+        refused = http.post("/v1/systemone", json={"state": "unsure"})
+    assert "Give served_model=" in refused.text
+    assert [call.body["model"] for call in upstream.posts] == ["big"]
+
+
+def test_a_second_tool_a_new_value_or_an_unknown_field_falls_back(upstream):
+    class Lookup(BaseModel):
+        order: str
+
+    class NewRoute(Route):
+        queue: Literal["billing", "tech", "sales"]
+
+    route, lookup = (openai.pydantic_function_tool(model) for model in (Route, Lookup))
+    with served(cascade(fallback=upstream.arm)) as (client, _):
+        reasons = [
+            client.chat.completions.with_raw_response.create(
+                **asking("plain"), **fields
+            ).headers.get("x-bench-fallback-reason")
+            for fields in (
+                {"tools": [route]},
+                {"tools": [route, lookup]},
+                {"tools": [openai.pydantic_function_tool(NewRoute)]},
+                {"tools": [route], "logprobs": True},
+            )
+        ]
+    assert reasons == [None, "prompt", "prompt", "field"]
+
+
+def test_the_responses_api_is_answered_too():
+    with served(cascade()) as (client, _):
+        asked = {"model": "big", "instructions": "Route it.", "text_format": Route}
+        for state, record in (("plain", FIRSTS), ("unsure", FALLBACKS | {"reason": "routed"})):
+            assert client.responses.parse(input=state, **asked).output_parsed == Route(**record)
 
 
 def test_a_stalled_fallback_holds_up_no_sure_answer(upstream):
@@ -233,7 +280,7 @@ def test_a_stalled_fallback_holds_up_no_sure_answer(upstream):
 @pytest.mark.parametrize("shadow", ["false", "true"])
 def test_the_log_is_read_back_with_only_the_fallbacks_answers(upstream, tmp_path, shadow):
     path = tmp_path / "calls.jsonl"
-    arm = cascade(fallback=upstream.arm, audit="0%", shadow=shadow)
+    arm = cascade(fallback=f"{upstream.arm},served_model=big", audit="0%", shadow=shadow)
     with closing(CallLog(path)) as log, served(arm, log=log) as (client, http):
         parse(client, "plain")
         with client.chat.completions.stream(**asking("unsure"), response_format=Route) as stream:

@@ -4,12 +4,16 @@ import json
 import random
 
 import pytest
+from certified import calls, write_log
 from routers import FALLBACK, FALLBACKS, FILE, FIRST, FIRSTS, Route, cascade
 from serving import wait_until
+from stub_server import opened
 from typer.testing import CliRunner
 
 import bench
+from bench.arms.spec import ArmSpec
 from bench.cascade.audit import Audit
+from bench.cascade.audit_file import AuditFile
 from bench.cascade.detector import Detector
 from bench.cli import app
 from bench.results.store import Results
@@ -87,6 +91,40 @@ def test_a_broken_budget_outlasts_a_restart_but_not_a_new_threshold(caplog):
     assert answered_by("agree", threshold="0.95") == "first"
 
 
+def test_a_threshold_by_hand_is_uncertified_and_none_needs_a_certificate():
+    with opened(cascade()) as backend:
+        assert "it is uncertified" in backend.describe().warnings[0]
+    with pytest.raises(bench.BenchError, match="has no certificate"):
+        bench.load(str(ArmSpec("cascade", keys={"first": FIRST, "fallback": FALLBACK})))
+
+
+def test_a_refit_or_another_threshold_by_hand_clears_no_alarm(tmp_path):
+    def fit(seed):
+        log = write_log(tmp_path / "calls.jsonl", calls(60, seed=seed))
+        return bench.fit(str(log), output=tmp_path / "heads", features="tfidf").backend
+
+    with opened(cascade(fit(0)), live=True) as backend:
+        for _ in range(10):
+            backend.policy.audit.settle(0, changed=True)
+    with opened(cascade(fit(1), threshold="0.5"), live=True) as backend:
+        assert backend.policy.audit.is_broken
+
+
+def test_two_cascades_in_one_file_keep_their_own_alarms_and_so_does_an_old_file(tmp_path):
+    path = tmp_path / "audit.json"
+    old = {"subject": "one", "budget": 0.01, "sampled": 9, "changed": 9, "is_broken": True}
+    path.write_text(json.dumps(old | {"ratios": [0.1, 0.2, 0.3, 400.0]}))
+
+    def audit(subject):
+        return Audit("cascade", 1, 0.01, AuditFile(subject, path=path))
+
+    other = audit("other")
+    other.settle(5, changed=False)
+    other.close()
+    assert (audit("one").status().sampled, audit("one").is_broken) == (9, True)
+    assert (audit("other").status().sampled, audit("other").is_broken) == (6, False)
+
+
 def test_an_audit_file_that_holds_something_else_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(bench.BenchError, match="holds no audit"):
@@ -104,7 +142,7 @@ def test_the_detector_lets_the_budget_be_and_catches_a_late_rise():
     assert detector.is_broken
 
 
-def test_the_budget_is_on_all_requests_and_lost_audits_count_for_nothing():
+def test_the_budget_is_on_all_requests_and_a_lost_audit_is_not_judged():
     audit = Audit("cascade", 1, 0.01)
     for changed in (True, None):
         assert [audit.enter(kept=False) for _ in range(199)] == [None] * 199
