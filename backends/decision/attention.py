@@ -31,16 +31,12 @@ class Shape:
     """What attention must know of a model."""
 
     layers: int
-    heads_per_key: int
     dtype: torch.dtype
     device: torch.device
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        config = model.config.get_text_config()
-        layers, heads = config.num_hidden_layers, config.num_attention_heads
-        key_heads = getattr(config, "num_key_value_heads", None) or heads
-        return cls(layers, heads // key_heads, model.dtype, model.device)
+        return cls(model.config.get_text_config().num_hidden_layers, model.dtype, model.device)
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ class TreeAttention:
                 softcap,
                 sinks,
             )
-            for block in self._blocks(self.is_last(layer), window)
+            for block in self._blocks(self.is_last(layer), window, query.shape[1] // key.shape[1])
         ]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
@@ -114,20 +110,20 @@ class TreeAttention:
                 kept.append((_take(key, slots).clone(), _take(value, slots).clone()))
         return key, value
 
-    def _blocks(self, reads_only: bool, window: int | None) -> list[Block]:
+    def _blocks(self, reads_only: bool, window: int | None, heads_per_key: int) -> list[Block]:
         window = min(window or self._longest, self._longest)
         if (reads_only, window) not in self._plans:
-            runs = self._cut(self._reads if reads_only else self._tree.fresh)
+            runs = self._cut(self._reads if reads_only else self._tree.fresh, heads_per_key)
             self._plans[reads_only, window] = [self._block(nodes, window) for nodes in runs]
         return self._plans[reads_only, window]
 
-    def _cut(self, nodes: Ints) -> list[Ints]:
+    def _cut(self, nodes: Ints, heads_per_key: int) -> list[Ints]:
         """Never across cases, so that they don't pay for attention to each other."""
         blocks = []
         for run in np.split(nodes, np.flatnonzero(np.diff(self._tree.owners[nodes])) + 1):
             # A larger block runs more efficiently, but wastes more on keys that it masks.
             ancestors = self._tree.positions[run].mean()
-            long = max(128, _FLASH_ROWS // self._shape.heads_per_key)
+            long = max(128, _FLASH_ROWS // heads_per_key)
             size = 1024 if self._shape.device.type == "cuda" else long if ancestors > 256 else 64
             blocks += np.array_split(run, max(1, len(run) // size))
         return blocks

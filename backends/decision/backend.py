@@ -71,6 +71,7 @@ class Decision:
         cache_bytes = options.cache_mb * 2**20 if arm.cache == "shared" else None
         dtype = weights.description.dtype
         self._runner = weights.run(lambda: choose_runner(model, dtype, cache_bytes))
+        self._cache = getattr(self._runner, "cache", None)
         self._takes_tree = isinstance(self._runner, TreeRunner)
         if warning := _SLOW_PATH_WARNINGS.get(type(self._runner)):
             self._warnings.append(warning)
@@ -89,7 +90,7 @@ class Decision:
         return replace(
             description,
             temperature=self._temperature,
-            warnings=description.warnings + self._warnings,
+            warnings=description.warnings + self._warnings + self._cache_warnings(),
         )
 
     def answer(self, request: Request) -> Reply:
@@ -142,6 +143,14 @@ class Decision:
 
     def close(self) -> None:
         self.forget()
+
+    def _cache_warnings(self) -> list[str]:
+        if not (self._cache and self._cache.is_too_small and self._options.cache_mb):
+            return []
+        return [
+            f"the prompts share more than cache_mb={self._options.cache_mb} can hold, so a part "
+            "is computed again for each case. Raise it before you judge the speed."
+        ]
 
     def _should_prune(self) -> bool:
         """Forks are much of the work only on a CPU, and when the options' list is cached."""

@@ -13,5 +13,5 @@ class DecisionOptions(ReadoutOptions):
         True, description="false computes every fork of a long list of options, however unlikely"
     )
     cache_mb: int = Field(
-        512, ge=0, lt=10**9, description="memory for prefixes that cases share (512)"
+        2048, ge=0, lt=10**9, description="memory for prefixes that cases share (2048)"
     )

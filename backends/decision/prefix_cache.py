@@ -1,7 +1,7 @@
 """What the model has computed of the prefixes that cases share, within a memory bound."""
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,12 +18,14 @@ _REMEMBERED_PROMPTS = 512
 class PrefixCache:
     """A prefix is kept once a second case starts with it, so one-off states cost no memory."""
 
-    def __init__(self, max_bytes: int, entry_bytes: Callable[[int], int], *, cuts: bool) -> None:
-        """`entry_bytes` gives the size of a prefix from its length.
+    def __init__(self, max_bytes: int, state_bytes: int, token_bytes: int, *, cuts: bool) -> None:
+        """An entry takes `state_bytes`, and `token_bytes` for each of its tokens.
 
         `cuts` says that a part of an entry is of use. With recurrent states, only all of it is.
         """
-        self._max_bytes, self._entry_bytes = max_bytes, entry_bytes
+        self._max_bytes, self._state_bytes, self._token_bytes = max_bytes, state_bytes, token_bytes
+        self.is_too_small = False
+        """Whether cases have shared more than it can hold."""
         self._match = _longest_match if cuts else _longest_whole_match
         self._cuts = cuts
         self._entries: OrderedDict[bytes, tuple[Past, int]] = OrderedDict()
@@ -43,14 +45,16 @@ class PrefixCache:
 
     def worth_keeping(self, prompts: Sequence[Ints]) -> list[tuple[int, int]]:
         """Return which of a case's prompts start as earlier cases did, and for how many tokens."""
-        wanted, planned, room = [], list(self._entries), self._max_bytes
+        wanted, planned, room = [], list(self._entries), self._max_bytes - self._hold(prompts)
         for number, ids in enumerate(prompts):
             _, cached = self._match(ids, planned)
-            for length in self._shared_lengths(ids[:-1], cached):
-                if _earns_an_entry(length, cached) and self._entry_bytes(length) <= room:
+            for shared in self._shared_lengths(ids[:-1], cached):
+                length = min(shared, (room - self._state_bytes) // max(1, self._token_bytes))
+                self.is_too_small |= length < shared and shared - cached >= _SURE_GAIN_TOKENS
+                if _earns_an_entry(length, cached):
                     wanted.append((number, length))
                     planned.append(ids[:length].tobytes())
-                    room -= self._entry_bytes(length)
+                    room -= self._state_bytes + length * self._token_bytes
                     cached = length
         self._recent.extend(ids.tobytes() for ids in prompts)
         return wanted
@@ -67,6 +71,17 @@ class PrefixCache:
     def clear(self) -> None:
         self._entries.clear()
         self._recent.clear()
+
+    def _hold(self, prompts: Sequence[Ints]) -> int:
+        """Keep the entries that a case starts with from making room for it. Return their size.
+
+        Its questions come round again in the next case, so evicting one for another never pays.
+        """
+        starts = (ids.tobytes().startswith for ids in prompts)
+        used = {key for starts_with in starts for key in filter(starts_with, self._entries)}
+        for key in used:
+            self._entries.move_to_end(key)
+        return sum(self._entries[key][1] for key in used)
 
     def _shared_lengths(self, ids: Ints, cached: int) -> list[int]:
         """Where recent prompts part from this one, in rising order.

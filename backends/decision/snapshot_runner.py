@@ -32,12 +32,11 @@ class SnapshotRunner:
     def __init__(self, model: Any, cache_bytes: int | None, *, batches: bool) -> None:
         """With no `cache_bytes`, cases share nothing."""
         self._model, self._batches = model, batches
-        self._cache = None
+        self.cache = None
         if cache_bytes is not None:
-            case = _Case(model, [], batches)
-            case.take_snapshot((101,))
-            least_bytes = size_bytes(case.snapshots)  # the cache measures each entry as it comes
-            self._cache = PrefixCache(cache_bytes, lambda length: least_bytes, cuts=False)
+            one, nine = (_snapshot_bytes(model, length) for length in (1, 9))
+            token_bytes = (nine - one) // 8
+            self.cache = PrefixCache(cache_bytes, one - token_bytes, token_bytes, cuts=False)
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         return [self._read(job) for job in jobs]
@@ -46,22 +45,22 @@ class SnapshotRunner:
         return math.inf
 
     def forget(self) -> None:
-        if self._cache:
-            self._cache.clear()
+        if self.cache:
+            self.cache.clear()
 
     def _read(self, job: Job) -> ForwardOutput:
         case = _Case(self._model, job, self._batches)
         cached = []
         for query, prompt in zip(job, case.prompts, strict=True):
             past = (
-                self._cache.find(query.ids) if self._cache and not query.past.length else query.past
+                self.cache.find(query.ids) if self.cache and not query.past.length else query.past
             )
             case.snapshots[prompt[: past.length]] = past.state
             cached.append(past.length)
         prefixes = []
         # A case's second pass starts as its first did, which says nothing of other cases.
-        if self._cache and not job[0].past.length:
-            wanted = self._cache.worth_keeping([query.ids for query in job])
+        if self.cache and not job[0].past.length:
+            wanted = self.cache.worth_keeping([query.ids for query in job])
             prefixes = [case.prompts[number][:length] for number, length in wanted]
         kept = [
             prompt[:length]
@@ -69,9 +68,9 @@ class SnapshotRunner:
             for length in query.keep
         ]
         case.run({*prefixes, *kept})
-        if self._cache:
+        if self.cache:
             for prefix in prefixes:
-                self._cache.keep(np.array(prefix), case.past(prefix, [len(prefix)]))
+                self.cache.keep(np.array(prefix), case.past(prefix, [len(prefix)]))
         pairs = list(zip(job, case.prompts, strict=True))
         return ForwardOutput(
             logprobs=[case.logprobs(prompt, query) for query, prompt in pairs],
@@ -85,6 +84,12 @@ class SnapshotRunner:
                 if query.keep
             },
         )
+
+
+def _snapshot_bytes(model: Any, length: int) -> int:
+    case = _Case(model, [], batches=False)
+    case.take_snapshot(tuple(range(101, 101 + length)))
+    return size_bytes(case.snapshots)
 
 
 class _Case:
@@ -105,8 +110,11 @@ class _Case:
 
     def run(self, stops: set[Tokens]) -> None:
         """Make every read, and leave a snapshot at each of `stops`."""
-        paths = longest_paths(self._unread)
-        forks = {tuple(commonprefix(pair)) for pair in pairwise(paths)}  # noqa: RUF071 (no files)
+        forks = {
+            tuple(commonprefix(pair))  # noqa: RUF071 (these are no files)
+            for paths in self._paths_by_start().values()
+            for pair in pairwise(paths)
+        }
         for prefix in sorted(stops | forks, key=len):
             gain = len(prefix) - len(self._start_of(prefix))
             if prefix not in self.snapshots and (prefix in stops or gain >= _MIN_SHARED_TOKENS):
@@ -130,12 +138,17 @@ class _Case:
         earlier = sequence[:-1]
         return max((start for start in self.snapshots if _starts(earlier, start)), key=len)
 
-    def _remaining_batches(self) -> Iterator[tuple[Tokens, list[Tokens]]]:
-        by_start, alike = defaultdict(list), defaultdict(list)
+    def _paths_by_start(self) -> dict[Tokens, list[Tokens]]:
+        """Return the sequences that pass all the reads that are left, by where each can start."""
+        by_start = defaultdict(list)
         for sequence in self._unread:
             by_start[self._start_of(sequence)].append(sequence)
-        for start, sequences in by_start.items():
-            for path in longest_paths(sequences):
+        return {start: longest_paths(sequences) for start, sequences in by_start.items()}
+
+    def _remaining_batches(self) -> Iterator[tuple[Tokens, list[Tokens]]]:
+        alike = defaultdict(list)
+        for start, paths in self._paths_by_start().items():
+            for path in paths:
                 alike[start, len(path)].append(path)
         for (start, length), rows in alike.items():
             size = max(1, _MAX_BATCH_TOKENS // length) if self._batches else 1

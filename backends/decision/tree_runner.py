@@ -38,7 +38,7 @@ class TreeRunner:
         self._model.config._attn_implementation = IMPLEMENTATION
         replace_recurrence(self._model)
         self._shape = Shape.of(model)
-        self._cache: PrefixCache | None = None
+        self.cache: PrefixCache | None = None
         # One token's pass shows what this model has to keep.
         self._is_recurrent = True
         query = Query(np.array([101]), option_tree(((0,),)), keep=(1,))
@@ -46,14 +46,11 @@ class TreeRunner:
         token_bytes, state_bytes = size_bytes(past.spans), size_bytes(past.states)
         self._is_recurrent = state_bytes > 0
         if cache_bytes is not None:
-            self._cache = PrefixCache(
-                cache_bytes,
-                lambda length: state_bytes + length * token_bytes,
-                cuts=not self._is_recurrent,
-            )
+            cuts = not self._is_recurrent
+            self.cache = PrefixCache(cache_bytes, state_bytes, token_bytes, cuts=cuts)
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
-        tree = TokenTree(jobs, self._cache.find if self._cache else None)
+        tree = TokenTree(jobs, self.cache.find if self.cache else None)
         asked = {
             (job, number): _Keep(placed.prompt[: max(query.keep)], query.keep, placed.past)
             for job, queries in enumerate(jobs)
@@ -65,30 +62,30 @@ class TreeRunner:
         for (job, number), past in zip(asked, pasts, strict=False):
             outputs[job].kept[number] = past
         for prefix, past in zip(prefixes, pasts[len(asked) :], strict=True):
-            if self._cache and past.cut(past.length).length:
-                self._cache.keep(tree.tokens[prefix.nodes], past)
+            if self.cache and past.cut(past.length).length:
+                self.cache.keep(tree.tokens[prefix.nodes], past)
         return outputs
 
     def cost(self, job: Job) -> float:
-        cached = self._cache.find(job[0].ids).length if self._cache else 0
+        cached = self.cache.find(job[0].ids).length if self.cache else 0
         reused = sum(common_length(first.ids, second.ids) for first, second in pairwise(job))
         tokens = sum(len(query.ids) + len(branches_of(query.reads).tokens) for query in job)
         return tokens - reused - (job[0].past.length or cached)
 
     def forget(self) -> None:
-        if self._cache:
-            self._cache.clear()
+        if self.cache:
+            self.cache.clear()
 
     def _worth_keeping(self, jobs: Sequence[Job], tree: TokenTree) -> list[_Keep]:
         """Return the prefixes that the cache should get."""
-        if not self._cache:
+        if not self.cache:
             return []
         # A case's second pass starts as its first did, which says nothing of other cases.
         prefixes = {
             job[number].ids[:length].tobytes(): placed[number].prompt[:length]
             for job, placed in zip(jobs, tree.placed, strict=True)
             if not job[0].past.length
-            for number, length in self._cache.worth_keeping([query.ids for query in job])
+            for number, length in self.cache.worth_keeping([query.ids for query in job])
         }
         return [_Keep(nodes, [len(nodes)], Past()) for nodes in prefixes.values()]
 

@@ -241,11 +241,17 @@ def _load(recipe: _Recipe) -> Any:
     smaller = "Use a smaller model, or --dtype bfloat16."
     try:
         config = transformers.AutoConfig.from_pretrained(name, **source)
+        changed: dict[str, Any] = {}
+        if (
+            config.model_type == "gemma3n"
+        ):  # its vision tower needs timm, and text has no use for it
+            config = config.get_text_config()
+            changed = {"config": config, "key_mapping": _text_weights(recipe.auto_class)}
         is_cut = recipe.layers and _keep_first_layers(config.get_text_config(), recipe.layers)
         loader = _loader(recipe.auto_class, config)
         if device.type == "cpu" and _parameters(config, recipe) * dtype.itemsize > _free_bytes():
             raise MemoryError
-        changed = {"config": config} if is_cut else {}
+        changed |= {"config": config} if is_cut else {}
         with _caught_log() as report, patch("transformers.modeling_utils.safe_open", _unmapped):
             # On CUDA, transformers would otherwise download kernels from the Hub, and run them.
             model = loader.from_pretrained(
@@ -279,6 +285,10 @@ def _loader(auto_class: str, config: Any) -> Any:
     if is_multimodal_only and auto_class == "AutoModelForCausalLM":
         return transformers.AutoModelForImageTextToText
     return getattr(transformers, auto_class)
+
+
+def _text_weights(auto_class: str) -> dict[str, str]:
+    return {r"^model\.language_model\.": "" if auto_class == "AutoModel" else "model."}
 
 
 def _keep_first_layers(config: Any, layers: int) -> bool:

@@ -195,7 +195,8 @@ def _explain(
         one = _Side(ours, pair.case, pair.option)
         other = _Side(theirs, pair.against_case, pair.against_option)
         row = _evidence_for_both(diagnostics, one, other, pair.question)
-        earlier = diagnostics.before(ours, pair.case, pair.question)
+        in_order = other if _reads_alone(one) else one
+        earlier = diagnostics.before(in_order.header, in_order.case, pair.question)
         row = None if earlier is None else row
         own_shares = _own_contest(one, other, pair.question)
         rounding = max(_ROUNDING.get(arm.engine.dtype or "", 0) for arm in (ours, theirs))
@@ -203,7 +204,7 @@ def _explain(
         finding = (
             _fitted(one, other)
             or _different_input(one, other)
-            or _earlier_field(one, other, pair.question)
+            or _earlier_field(one, other, pair.question, row)
             or _tie(own_shares)
             or _shown(row, earlier or [], one, other, rounding)
         )
@@ -273,19 +274,22 @@ def _different_input(one: _Side, other: _Side) -> _Finding | None:
     return None
 
 
-def _earlier_field(one: _Side, other: _Side, question: str) -> _Finding | None:
+def _reads_alone(side: _Side) -> bool:
+    return side.header.settings.keys.get("independent", "").lower() == "true"
+
+
+def _earlier_field(
+    one: _Side, other: _Side, question: str, row: EvidenceRow | None
+) -> _Finding | None:
     """In a record, the fields before one are part of what the model is given."""
     if not all(side.header.method in RECORD_METHODS for side in (one, other)):
         return None
     before = list(takewhile(question.__ne__, one.case.types))
-    alone = [
-        side.header.label
-        for side in (one, other)
-        if side.header.settings.keys.get("independent", "").lower() == "true"
-    ]
-    if alone:
-        detail = f"{alone[0]} read it as if it came first"
-        return (Cause.EARLIER_FIELD, detail) if before and len(alone) == 1 else None
+    if alone := list(filter(_reads_alone, (one, other))):
+        is_as_in_order = row and likeliest(row, "branch") == alone[0].option
+        detail = f"{alone[0].header.label} read it as if it came first"
+        is_cause = before and len(alone) == 1 and not is_as_in_order
+        return (Cause.EARLIER_FIELD, detail) if is_cause else None
     for name in before:
         if picked(one.case.answers[name]) != picked(other.case.answers[name]):
             return Cause.EARLIER_FIELD, f"the records already differ at {name}"

@@ -124,6 +124,8 @@ class Tokenizer:
         names = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
         if layers := next(filter(None, map(self.config.get, names)), None):
             return int(layers)
+        if kinds := self.config.get("layers_block_type"):  # Nemotron-H lists them
+            return len(kinds)
         raise BenchError(f"{self.folder / 'config.json'} does not say how many layers there are.")
 
     @cached_property

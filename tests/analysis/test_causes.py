@@ -195,6 +195,16 @@ def test_a_record_has_the_causes_of_a_plain_readout(option, ids, cause, detail):
     assert detail in found.detail
 
 
+@pytest.mark.parametrize(
+    ("option", "cause"), [("pin", Cause.FIRST_TOKEN_TRAP), ("card_late", Cause.EARLIER_FIELD)]
+)
+def test_reading_alone_is_a_cause_only_where_reading_in_order_differs(option, cause):
+    read, keys = case(0, questions={"first": "yes", "q": option}), {"independent": "true"}
+    alone = run("decision-alone", [read], method="record", settings={"keys": keys})
+    written = record_of("yes", "card_lost", [KEY, YES, CARD, LOST])
+    assert explained(alone, written, record_of("yes", "pin")).cause is cause
+
+
 def test_evidence_on_a_field_holds_only_after_the_values_that_it_was_read_after():
     one = record_of("no", "card_lost", [KEY, NO, CARD, LOST])
     other = record_of("no", "card_late", [KEY, NO, STRAY, LATE], run="other")

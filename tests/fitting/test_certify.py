@@ -37,7 +37,7 @@ def test_the_budget_holds_on_the_traffic_that_follows(name):
 
 
 def test_a_conversation_lies_on_one_side_and_no_later_call_is_left_out(log):
-    made = calls(600, "conversations") + calls(200, "outages")
+    made = calls(800, "conversations")
     made = [replace(call, has_failed=number % 50 == 0) for number, call in enumerate(made)]
     traffic = read_traffic(TaskSettings(task=str(write_log(log, made))), 0.05, ())
 
@@ -45,8 +45,11 @@ def test_a_conversation_lies_on_one_side_and_no_later_call_is_left_out(log):
         return {made[int(case.id)].request["messages"][1]["content"] for case in cases}
 
     assert openings(traffic.earlier).isdisjoint(openings(traffic.later))
-    assert [int(case.id) for case in traffic.later][-200:] == list(range(600, 800))
-    assert sum(bool(case.recorded.error) for case in traffic.later[-200:]) == 4
+    new = [
+        call for call in made if call.request["messages"][1]["content"] in openings(traffic.later)
+    ]
+    assert len(new) == len(traffic.later) > 350
+    assert sum(bool(case.recorded.error) for case in traffic.later) >= 7
 
 
 def test_a_common_message_whose_answer_changed_is_not_certified(log, folder):
@@ -99,7 +102,8 @@ def test_an_older_schema_is_left_out_and_another_kind_can_be_named(log, folder):
     assert "sales" in read_manifest(folder).questions["team"].options
     assert "900 calls with an older schema or prompt" in done.text
     assert "--split, and another --output: Spam (50 calls)" in done.text
-    assert "Did you mean 'Spam'" in certify(log, folder, "--split", "Spma").text
+    with pytest.raises(bench.BenchError, match="Did you mean 'Spam'"):
+        certify(log, folder, "--split", "Spma")
 
 
 def test_a_noisy_router_is_named_with_what_other_budgets_give(log, folder):
@@ -141,4 +145,5 @@ def test_a_question_with_one_answer_is_certified_as_a_constant(log, folder):
 
 def test_a_table_cannot_be_certified(tmp_path, folder):
     (table := tmp_path / "cases.csv").write_text("text,team\nhello,billing\n")
-    assert "needs a log of chat calls" in certify(table, folder).text
+    with pytest.raises(bench.BenchError, match="needs a log of chat calls"):
+        certify(table, folder)

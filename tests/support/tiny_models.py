@@ -54,7 +54,9 @@ FAMILIES = {  # the model types that take the token tree, with a config that sho
     "gemma3_text": WINDOWED | {"query_pre_attn_scalar": 8},
     "gemma3n_text": SHARING
     | {"sliding_window": 16, "laurel_rank": 4, "activation_sparsity_pattern": [0.5] + [0.0] * 5},
-    "gemma4_text": SHARING | {"sliding_window": 16, "global_head_dim": 16},
+    "gemma4_text": SHARING
+    | {"sliding_window": 16, "global_head_dim": 16}
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "mistral": {"sliding_window": 16},
     "gpt_oss": WINDOWED | EXPERTS,
     "qwen3_5_text": HYBRID

@@ -61,9 +61,34 @@ def test_recurrent_states_count_against_the_caches_memory(tmp_path):
     backend = open_backend(arm_for(model, keys={"cache_mb": "1"}))
     for word in ("red ", "red ", "blue ", "blue ", "green ", "green "):
         ask(backend, word * 50)
-    assert 0.7 * 2**20 < backend._runner._cache.size_bytes <= 2**20
+    assert 0.7 * 2**20 < backend._runner.cache.size_bytes <= 2**20
     assert ask(backend, "green " * 50).cached_tokens > 50
     assert ask(backend, "red " * 50).cached_tokens < 50
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text", "bloom"])
+def test_a_cache_that_is_too_small_keeps_what_fits_and_says_so(tmp_path, family):
+    (system := tmp_path / "system.txt").write_text("word " * 4400)
+    model = save_tiny_model(tmp_path, family, **FAMILIES.get(family, {}))
+    arm = arm_for(model, order="options-first", system=str(system), keys={"cache_mb": "1"})
+    backend = open_backend(arm)
+    replies = [ask(backend, state, QUESTIONS) for state in ("one", "two", "six", "ten")]
+    assert replies[2].computed_tokens == replies[3].computed_tokens < 2700
+    assert "cache_mb=1" in backend.describe().warnings[-1]
+
+
+def test_a_gemma_3n_is_loaded_without_its_towers(tmp_path):
+    folder = Path(save_tiny_model(tmp_path, "gemma3n_text", **FAMILIES["gemma3n_text"]))
+    expected = ask(open_backend(arm_for(str(folder), keys={"stock": "true"})), "hello").answers
+    weights, config = folder / "model.safetensors", folder / "config.json"
+    nested = {
+        name.replace("model.", "model.language_model.", 1): tensor
+        for name, tensor in load_file(weights).items()
+    }
+    save_file(nested | {"model.vision_tower.weight": torch.ones(2)}, weights, {"format": "pt"})
+    config.write_text(f'{{"model_type": "gemma3n", "text_config": {config.read_text()}}}')
+    found = ask(open_backend(arm_for(str(folder))), "hello").answers["intent"]
+    assert found["probabilities"] == pytest.approx(expected["intent"]["probabilities"], abs=1e-4)
 
 
 def test_the_shared_model_is_left_as_it_was(tiny_model):

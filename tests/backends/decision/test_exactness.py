@@ -203,6 +203,7 @@ def test_a_cold_a_warm_and_an_evicted_cache_alone_and_in_batches(
         monkeypatch.setattr("bench_backends.decision.prefix_cache._MAX_ENTRIES", 1)
         backend.forget()
         replies += pool.map(backend.answer, TRAFFIC * 4)
+    assert replies[11].computed_tokens < 80, "a repeated case paid for its prompt again"
     for reply, scores in zip(replies, expected * 7, strict=True):
         assert_equal(reply, scores, "joint")
 
