@@ -9,7 +9,15 @@ from pydantic import BaseModel
 
 from bench.analysis.summary import latency_row
 from bench.analysis.verdict import judge, pair_runs
-from bench.api.results import CheckResult, Comparison, Fit, check_result_of, comparison_of, fit_of
+from bench.api.results import (
+    CheckResult,
+    Comparison,
+    Fit,
+    certified_fit,
+    check_result_of,
+    comparison_of,
+    fit_of,
+)
 from bench.arms.contract import Arm
 from bench.arms.parsing import label_of
 from bench.arms.spec import ArmSpec
@@ -23,6 +31,7 @@ from bench.settings.budgets import (
     parse_accuracy_drop,
     parse_budget,
     parse_hold_out,
+    parse_percentage,
 )
 from bench.settings.model import DEFAULT_RESULTS, FIT_SETTINGS, FitSettings, ModelSettings, Settings
 from bench.tasks.loading import names_sources
@@ -129,6 +138,7 @@ def fit(
     output: str | Path = "fitted",
     labels: str | Path | Sequence[str | Path] | None = None,
     hold_out: str | float | None = None,
+    certify: str | None = None,
     results: str | Path = DEFAULT_RESULTS,
     **settings: Any,
 ) -> Fit:
@@ -141,6 +151,13 @@ def fit(
     in_code = _take_objects(settings)
     given, share = FitSettings.of(**settings), parse_hold_out(hold_out)
     sources = list(map(str, [labels] if isinstance(labels, str | Path) else labels or ()))
+    if certify is not None:
+        from bench.workflows.certify import certify_heads
+
+        if in_code:
+            raise BenchError("With certify, give the task and the questions as files.")
+        budget = parse_percentage("certify", certify)
+        return certified_fit(certify_heads(given, Path(output), budget, sources, share))
     found = fit_heads(
         given, Path(output), Results(results), labels=sources, hold_out=share, **in_code
     )

@@ -34,6 +34,8 @@ from bench.workflows.queries import read_cases
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from bench.fitting.certifying import Certification
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
@@ -127,6 +129,17 @@ def fit_of(found: FitMetrics, output: Path) -> Fit:
         figures={"output": str(output), **asdict(found)},
         _lines=[fit_headline(found), *fit_findings(found), *fit_warnings(found)],
         _document=fit_document(found),
+    )
+
+
+def certified_fit(found: "Certification") -> Fit:
+    from bench.report import certification as report
+
+    return Fit(
+        backend=heads_spec(found.output),
+        figures=report.certification_figures(found),
+        _lines=[report.headline(found), report.outcome(found)],
+        _document=report.certification_document(found),
     )
 
 

@@ -20,12 +20,12 @@ def certification_document(found: Certification) -> list[Section]:
     trial = found.trial
     return section(
         "",
-        Lead(_headline(found)),
+        Lead(headline(found)),
         _evidence(found),
         _other_budgets(found, trial) if trial else None,
         Warnings(list(_warnings(found))),
         Notes(list(_notes(found))),
-        _outcome(found),
+        outcome(found),
     )
 
 
@@ -53,7 +53,7 @@ def certification_figures(found: Certification) -> dict[str, Any]:
     return {"output": str(found.output), **fit, "certificate": figures}
 
 
-def _headline(found: Certification) -> str:
+def headline(found: Certification) -> str:
     trial, budget = found.trial, as_budget(found.budget)
     certificate = trial and trial.certificate
     if certificate and found.old and not found.is_saved:
@@ -75,9 +75,7 @@ def _headline(found: Certification) -> str:
             "more of the new traffic."
         )
     if more := _more_calls(found):
-        return (
-            f"Not certified yet. A budget of {budget} takes about {more:,} more calls like these."
-        )
+        return f"Not certified yet. A budget of {budget} takes at least {more:,} more calls like these."
     return (
         f"Not certified. Even the heads' surest answers differ from the router's in over {budget} "
         "of calls. More calls to learn from may help."
@@ -187,7 +185,7 @@ def _notes(found: Certification) -> Iterator[str]:
         yield f"The heads can't write {listed(needed)}. Serve them with --fill {needed[0]}=VALUE."
 
 
-def _outcome(found: Certification) -> str:
+def outcome(found: Certification) -> str:
     if found.is_saved:
         return f"Saved in {found.output}. A server with that --fitted takes the heads up by itself."
     return f"{found.output} stays as it was." if found.output.exists() else "Nothing was saved."

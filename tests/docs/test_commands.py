@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from engine_servers import served
 from manual import PAGES, ROOT, blocks, commands
-from serving import serve_command
+from serving import serve_command, wait_until
 from tiny_models import SMALL_MODEL
 from typer.testing import CliRunner
 
@@ -48,7 +48,8 @@ def stand_ins(tiny_model):
         "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
         "--limit 100": "--limit 3",
         "--hold-out 25%": "--hold-out 25% --limit 57",
-        "--hold-out 40%": "--hold-out 40% --limit 189 --features tfidf",
+        "--certify 10%": "--certify 10% --encoder sentence-transformers/all-MiniLM-L6-v2 --limit 999",
+        "--certify 20%": "--certify 20% --encoder sentence-transformers/all-MiniLM-L6-v2 --limit 999",
         "--slo p95=300ms": "--slo p95=0.01ms",
         "$API": "http://127.0.0.1:8000/v1",
     }
@@ -111,6 +112,10 @@ def run_bench(arguments):
     return done.stdout
 
 
+def application(*arguments):
+    return subprocess.check_output([sys.executable, "app.py", *arguments], text=True)
+
+
 def expected_status(arguments):
     """What a check's own figures call for. Timing is noise here, so they can't be foretold."""
     report = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
@@ -130,9 +135,7 @@ def expected_status(arguments):
 @pytest.mark.engines
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 def test_a_pages_commands_run(page, stand_ins):
-    last_run = None
-    if page.name == "switching.md":  # a certificate takes more than three cases
-        stand_ins["bench run"] = "bench run --limit 126"
+    last_run, started = None, {}
     with ExitStack() as servers:
         for command in commands(page):
             if any(re.search(pattern, command) for pattern in NOT_RUN):
@@ -141,12 +144,20 @@ def test_a_pages_commands_run(page, stand_ins):
             match words_of(command, stand_ins):
                 case ["bench", "serve", *flags]:
                     port = flags.pop() if flags[-2:-1] == ["--port"] else "8000"
-                    _, stand_ins[f"http://127.0.0.1:{port}"] = servers.enter_context(
-                        serve_command(*(flag for flag in flags if flag != "--port"))
-                    )
-                case ["python", "app.py", url, *messages]:
-                    printed = subprocess.check_output([sys.executable, "app.py", url, *messages])
-                    assert printed.count(b"Route(team=") == len(messages)
+                    flags = [flag for flag in flags if flag != "--port"]
+                    if port in started:  # a restart, at the address that others know
+                        process, url = started[port]
+                        process.terminate()
+                        process.wait()
+                        flags += ["--port", url.rpartition(":")[2]]
+                    started[port] = servers.enter_context(serve_command(*flags))
+                    stand_ins[f"http://127.0.0.1:{port}"] = started[port][1]
+                case ["python", "app.py", url, "messages.txt"]:
+                    assert application(url, "messages.txt") == "275 forwarded (uncertified)\n"
+                case ["python", "app.py", url, file]:
+                    wait_until(lambda url=url, file=file: "locally" in application(url, file))
+                case ["sed" | "echo", *_]:
+                    subprocess.run(command, shell=True, check=True)
                 case ["bench", *arguments] if "url=" in command:
                     assert "requests to http://127.0.0.1" in run_bench([*arguments, "--dry-run"])
                 case ["bench", *arguments]:

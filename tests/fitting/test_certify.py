@@ -60,6 +60,7 @@ def test_a_common_message_whose_answer_changed_is_not_certified(log, folder):
     assert "the traffic has changed" in done.text
 
 
+@pytest.mark.engines
 def test_a_plan_in_the_prompt_is_learned_and_a_new_one_is_forwarded(log):
     world = World("template", 0)
     heads = certified(write_log(log, world.calls(1600)), 0.1, "tfidf")
@@ -74,9 +75,12 @@ def test_a_plan_in_the_prompt_is_learned_and_a_new_one_is_forwarded(log):
 def test_a_short_log_says_how_many_more_calls_would_do(log, folder):
     done = certify(write_log(log, calls(100)), folder, budget="2%")
     assert (done.exit_code, folder.exists()) == (3, False)
-    assert "takes about 198 more calls" in done.text
+    assert "takes at least 198 more calls" in done.text
+    in_python = bench.fit(str(log), certify="2%", output=folder)
+    assert in_python.figures["certificate"]["more_calls_needed"] == 198
 
 
+@pytest.mark.engines
 def test_certified_heads_give_way_only_to_certified_heads_that_are_no_worse(log, folder):
     assert figures(write_log(log, calls(1200)), folder)["saved"]
     before = contents(folder)
@@ -89,6 +93,7 @@ def test_certified_heads_give_way_only_to_certified_heads_that_are_no_worse(log,
     assert figures(log, folder, budget="5%")["saved"], "a tighter budget needs a new certificate"
 
 
+@pytest.mark.engines
 def test_an_older_schema_is_left_out_and_another_kind_can_be_named(log, folder):
     def asking(name, **properties):
         schema = SCHEMA | {"properties": properties, "required": [*properties]}
@@ -106,6 +111,7 @@ def test_an_older_schema_is_left_out_and_another_kind_can_be_named(log, folder):
         certify(log, folder, "--split", "Spma")
 
 
+@pytest.mark.engines
 def test_a_noisy_router_is_named_with_what_other_budgets_give(log, folder):
     made = calls(150) * 6
     noisy = [replace(c, team="faults") if n % 7 == 0 else c for n, c in enumerate(made)]
@@ -114,6 +120,7 @@ def test_a_noisy_router_is_named_with_what_other_budgets_give(log, folder):
     assert "With other budgets" in done.text
 
 
+@pytest.mark.engines
 def test_a_served_log_is_no_outage_and_a_refit_on_it_is_no_worse(log, folder, tmp_path):
     world = World("plain", 0)
     heads = certified(write_log(log, world.calls(800)), 0.1, "tfidf")
@@ -127,6 +134,7 @@ def test_a_served_log_is_no_outage_and_a_refit_on_it_is_no_worse(log, folder, tm
     assert read_manifest(folder).certificate.share >= again["old_share"]
 
 
+@pytest.mark.engines
 def test_a_question_with_one_answer_is_certified_as_a_constant(log, folder):
     properties = SCHEMA["properties"] | {"unsafe": {"type": "boolean"}}
     schema = {"name": "Route", "schema": SCHEMA | {"properties": properties}}

@@ -252,6 +252,7 @@ OTHER_TOOL = {
 }
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(
     ("reply", "counted"), [(REFUSAL, "changed"), (OTHER_TOOL, "changed"), (Raw(503), "lost")]
 )
