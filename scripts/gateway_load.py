@@ -14,7 +14,7 @@ import socket
 import sys
 from argparse import ArgumentParser
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing import Process
 from pathlib import Path
@@ -113,7 +113,7 @@ async def soak(gateway: Server, root: Path, calls: list[Call], clients: int) -> 
     second = store.read_manifest(root / "second").certificate
     assert second
     full = psutil.RLIMIT_FSIZE
-    events = {
+    events: dict[float, Callable[[], object]] = {
         0.2: lambda: store.copy_certified(root / "second", root / "heads", second),
         0.4: lambda: log.rename(root / "calls.1.jsonl"),
         0.6: lambda: process.rlimit(full, (log.stat().st_size + 100, psutil.RLIM_INFINITY)),

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from bench.analysis.switch import sign_test
 from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
 
 
@@ -41,5 +42,5 @@ def _is_less_accurate(verdict: Verdict, arm: ArmMetrics) -> bool:
         if (arm.label == pair.label and high < 0) or (arm.label == pair.against_label and low > 0):
             return True
     # A paired difference never counts the failures of its second arm against that arm.
-    lows = (other.gold.accuracy_interval[0] for other in verdict.arms if other.gold)
-    return arm.gold is not None and arm.gold.accuracy_interval[1] < max(lows)
+    others = [other for other in verdict.arms if arm.gold and other.gold]
+    return any(sign_test(other.failed, arm.failed) <= 0.025 for other in others)

@@ -17,15 +17,15 @@ def placed(arms: Sequence[Arm]) -> list[Arm]:
     If one arm of a backend is in a worker, so are its others, since the trip counts as latency.
     """
     members = [member for arm in arms for member in family(arm)]
-    folders = {member.backend: set[Path]() for member in members}
+    targets = {member.backend: set[Path]() for member in members}
     for member in members:
         if target := _target(member):
-            folders[member.backend].add(target if target.is_dir() else target.parent)
+            targets[member.backend].add(target)
     backends = {member.backend for member in members if member.in_worker}
     backends |= {
         backend
-        for backend, some in folders.items()
-        if len(some) > 1 or any(map(_is_shadowed, some))
+        for backend, some in targets.items()
+        if len(some) > 1 or any(_is_shadowed(one if one.is_dir() else one.parent) for one in some)
     }
 
     def place(arm: Arm) -> Arm:
@@ -37,17 +37,25 @@ def placed(arms: Sequence[Arm]) -> list[Arm]:
 
 
 def rival_checkouts(arm: Arm, other: Arm) -> list[Path]:
-    """Return the two checkouts that the arms name, or nothing if they name only one.
-
-    That is two values of `cwd=`, or two files of one name in different folders.
-    """
+    """Return the two folders that the arms' code should come from, or nothing if there is one."""
     ours, theirs = _target(arm), _target(other)
     if not (ours and theirs):
         return []
-    if _cwd(arm) != _cwd(other):
-        return [_cwd(arm), _cwd(other)]
-    are_namesakes = ours != theirs and ours.name == theirs.name and ours.suffix == ".py"
-    return [ours.parent, theirs.parent] if are_namesakes else []
+    folders = [_cwd(arm), _cwd(other)] if _cwd(arm) != _cwd(other) else [ours.parent, theirs.parent]
+    return folders if folders[0] != folders[1] else []
+
+
+def may_share(file: Path, arm: Arm, other: Arm) -> bool:
+    """Whether two arms with `rival_checkouts` may both load this file of the user's."""
+    checkouts, ours, theirs = rival_checkouts(arm, other), _target(arm), _target(other)
+    homes = [folder for folder in checkouts if file.is_relative_to(folder)]
+    if not homes and (file == ours == theirs or ".cache" in file.parts):
+        return True  # one adapter for both checkouts, or a model's downloaded code
+    if _cwd(arm) != _cwd(other) or (ours and theirs and ours.name == theirs.name):
+        return False
+    # Two different routers may have a library in common, unless each has its own copy of it.
+    copies = (folder / file.relative_to(home) for home in homes for folder in checkouts)
+    return all(copy == file or not copy.exists() for copy in copies)
 
 
 def _named_code(arm: Arm) -> object:

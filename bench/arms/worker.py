@@ -27,7 +27,13 @@ from pydantic import TypeAdapter, ValidationError
 from bench.arms.contract import Arm, Backend, Description, Evidence, Reply
 from bench.arms.options import CommonOptions, anchor_keys
 from bench.arms.plugin import find_plugin, open_backend, plugin_of
-from bench.core.errors import BenchError, CaseError, InvalidOutputError, RequestRefusedError
+from bench.core.errors import (
+    BenchError,
+    CaseError,
+    InvalidOutputError,
+    RequestRefusedError,
+    WorkerEndedError,
+)
 from bench.core.questions import Request
 
 log = logging.getLogger(__name__)
@@ -181,7 +187,7 @@ class _Process:
         reply: Future[Any] = Future()
         with self._writing:
             if self.ended:
-                reply.set_exception(CaseError(self.ended))
+                reply.set_exception(WorkerEndedError(self.ended))
             elif calls := self._child.stdin:
                 self._waiting[number] = reply
                 with suppress(OSError):  # the reader sees the crash too, and fails the call
@@ -217,7 +223,7 @@ class _Process:
                 with suppress(OSError):
                     pipe.close()
             while self._waiting:
-                self._waiting.popitem()[1].set_exception(CaseError(self.ended))
+                self._waiting.popitem()[1].set_exception(WorkerEndedError(self.ended))
 
 
 def worker_place(arm: Arm) -> tuple[Path, Path]:

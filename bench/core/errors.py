@@ -28,6 +28,10 @@ class InvalidOutputError(CaseError):
     """The model replied, but with no answer: it refused, was cut off, or broke the schema."""
 
 
+class WorkerEndedError(CaseError):
+    """The process that held the arm has died."""
+
+
 class RateLimitedError(CaseError):
     """A server answered 429. Clients slow down on that status alone, so it is passed on."""
 

@@ -75,7 +75,7 @@ def headline(found: Certification) -> str:
             "more of the new traffic."
         )
     if more := _more_calls(found):
-        return f"Not certified yet. A budget of {budget} takes at least {more:,} more calls like these."
+        return f"Not certified yet. A budget of {budget} takes at least {more:,} more calls."
     return (
         f"Not certified. Even the heads' surest answers differ from the router's in over {budget} "
         "of calls. More calls to learn from may help."

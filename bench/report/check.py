@@ -301,7 +301,7 @@ def _failure_notes(finding: Finding, failures: Failures) -> Iterator[str]:
         if failures.failed_again:
             note += f" {failures.failed_again:,} of them failed again when asked a second time."
         if (unasked := failures.faults - failures.failed_again) < failures.faults and unasked:
-            note += f" {unasked:,} of them were past the limit for a second asking."
+            note += f" {unasked:,} of them were not asked again."
         yield note
     if failures.flaky:
         note = (

@@ -168,6 +168,8 @@ class CaseRow(Row):
     """Every question and free field that was asked, answered or not."""
     answers: dict[str, Answer] = {}
     error: str | None = None
+    crashed: bool | None = None
+    """Whether the error is that the arm's process died."""
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     computed_tokens: int | None = None
@@ -326,4 +328,8 @@ class Run:
     def is_flaky(self, case: CaseRow) -> bool:
         """Whether the case failed, and was answered when it was asked again."""
         retry = self.retries.get((case.repeat, case.id))
-        return retry is not None and retry.error is None
+        if retry is None or retry.error is None:
+            return retry is not None
+        # A later repeat was a second asking too.
+        later = (one for one in self.cases if one.id == case.id and one.repeat > case.repeat)
+        return any(one.error is None for one in later)

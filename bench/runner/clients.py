@@ -23,7 +23,7 @@ from bench.arms.contract import (
 )
 from bench.arms.plugin import replays
 from bench.arms.worker import Worker, open_arm
-from bench.core.errors import BenchError, CaseError, SchemaRefusedError
+from bench.core.errors import BenchError, CaseError, SchemaRefusedError, WorkerEndedError
 from bench.core.questions import Case, Request
 from bench.core.redaction import failure
 
@@ -41,6 +41,7 @@ class TimedCall:
     """Both on the clock of `time.perf_counter`."""
     reply: Reply
     error: str | None = None
+    has_crashed: bool = False
 
 
 class Clients:
@@ -164,7 +165,8 @@ class Clients:
                 raise
             is_refusal = isinstance(error, SchemaRefusedError)
             nothing = Reply(answers={}, validity="refused" if is_refusal else None)
-            return TimedCall(started, ended, nothing, failure(error, request))
+            has_crashed = isinstance(error, WorkerEndedError)
+            return TimedCall(started, ended, nothing, failure(error, request), has_crashed)
         try:
             return TimedCall(started, ended, checked_reply(request, reply))
         except CaseError as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-from bench.arms.checkouts import rival_checkouts
+from bench.arms.checkouts import may_share, rival_checkouts
 from bench.arms.contract import Arm, Description, TakingTurns
 from bench.arms.options import Role
 from bench.arms.plugin import plugin_of
@@ -111,8 +111,9 @@ def check_own_code(arms: Sequence[LoadedArm]) -> None:
     for one, other in combinations(arms, 2):
         if checkouts := rival_checkouts(one.arm, other.arm):
             theirs = set(other.own_files(checkouts))
-            if shared := [file for file in one.own_files(checkouts) if file in theirs]:
-                raise SharedFileError(f"{one.arm.label} and {other.arm.label}", shared[0])
+            for file in one.own_files(checkouts):
+                if file in theirs and not may_share(Path(file), one.arm, other.arm):
+                    raise SharedFileError(f"{one.arm.label} and {other.arm.label}", file)
 
 
 def with_engine(header: RunRow, loaded: LoadedArm, earlier: Sequence[LoadedArm]) -> RunRow:

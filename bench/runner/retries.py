@@ -24,6 +24,7 @@ def pending_retries(run: Run, group: Sequence[Run]) -> list[CaseRow]:
     """List the failed cases of a run that are yet to be asked again, within its cap.
 
     A case that every other arm failed too is left alone. A lone arm's other side is an earlier run.
+    A crash is a fault, though the process that replaces the arm's would answer.
     """
     others_failed = defaultdict(list)
     for other in group:
@@ -32,7 +33,8 @@ def pending_retries(run: Run, group: Sequence[Run]) -> list[CaseRow]:
     one_sided = [
         case
         for case in run.cases
-        if case.error is not None and not all(others_failed[case.repeat, case.id] or [False])
+        if case.error is not None and not case.crashed
+        if not all(others_failed[case.repeat, case.id] or [False])
     ]
     capped = one_sided[: run.header.max_retries]
     return [case for case in capped if (case.repeat, case.id) not in run.retries]

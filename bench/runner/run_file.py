@@ -56,7 +56,7 @@ class RunFile:
         if self.header.replayed:
             logged = case.recorded if outcome.error else outcome.reply
             fields["latency_ms"], queued_ms = logged and logged.latency_ms, None
-        error = outcome.error
+        error, fields["crashed"] = outcome.error, outcome.has_crashed or None
         try:
             line = encode(CaseRow(**fields, **_reported(reply, queued_ms), error=error))
         except (ValueError, TypeError):

@@ -15,11 +15,12 @@ from bench.schema.normalize import SUBSCHEMAS, SUBSCHEMAS_BY_NAME, Node, in_stan
 
 _DEFINITIONS = {"$defs", "definitions"}
 _OTHER_KEYS = {"additionalProperties", "patternProperties", "unevaluatedProperties"}
+_OTHER_TYPES = {"type", "anyOf", "oneOf", "enum", "const"}
 _CONDITIONAL = {"if", "then", "else", "not", "dependentSchemas", "dependencies"}
 
 
 def settled(source: Node) -> Node:
-    """Close each object that lists its properties, and turn `oneOf` into `anyOf`.
+    """Close each object that lists its properties and each tuple, and turn `oneOf` into `anyOf`.
 
     Left alone, some engines would let the model invent keys, and some would refuse a `oneOf`.
     The result is shared between callers, which must not change it.
@@ -38,8 +39,16 @@ def _settled(text: str) -> Node:
     whole = [node for node in nodes if id(node) not in left_as_is]
     for node in whole:
         listed = node.get("properties")
-        if listed and not node.keys() & _OTHER_KEYS and parts.keys([node]) <= set(listed):
+        if (
+            isinstance(listed, dict)
+            and node.keys().isdisjoint(_OTHER_KEYS)
+            and parts.keys([node]) <= set(listed)
+        ):
             node["additionalProperties"] = False
+        if isinstance(listed, dict) and node.keys().isdisjoint(_OTHER_TYPES):
+            node["type"] = "object"
+        if (places := len(items(node, "prefixItems"))) and "items" not in node:
+            node.setdefault("maxItems", max(places, node.get("minItems", 0)))
     for node in whole if "/oneOf/" not in text else ():  # a reference may lead into a branch
         if "oneOf" in node and "anyOf" not in node:
             node["anyOf"] = node.pop("oneOf")

@@ -131,8 +131,8 @@ class _Endpoints:
             )
         if isinstance(routed, Response):
             return routed
-        fallback = self._fallback and partial(self._fallback.ask, routed.call, wire.write_error)
-        return await self._answerer.answer(routed, fallback)
+        ask = partial(self._fallback.ask, routed.call, wire.write_error) if self._fallback else None
+        return await self._answerer.answer(routed, ask)
 
     def _route(self, call: Call) -> Routed:
         if call.veto == "prompt" and (call.chat or self._cascade):

@@ -35,6 +35,7 @@ NOT_RUN = {
     r"^sparrow-decider ": "tests/conformance starts it",
     r"^llama-server |--backend llamacpp": "the test of the llama.cpp commands runs it",
 }
+ONE_ENCODER = "--encoder sentence-transformers/all-MiniLM-L6-v2 --limit 999"
 GGUF = "smollm2-360m-instruct-f16.gguf"
 ROUTER = "from keyword_router import route\n"
 
@@ -48,8 +49,8 @@ def stand_ins(tiny_model):
         "FINAL-Bench/Darwin-27B-ZTC": tiny_model,
         "--limit 100": "--limit 3",
         "--hold-out 25%": "--hold-out 25% --limit 57",
-        "--certify 10%": "--certify 10% --encoder sentence-transformers/all-MiniLM-L6-v2 --limit 999",
-        "--certify 20%": "--certify 20% --encoder sentence-transformers/all-MiniLM-L6-v2 --limit 999",
+        "--certify 10%": f"--certify 10% {ONE_ENCODER}",
+        "--certify 20%": f"--certify 20% {ONE_ENCODER}",
         "--slo p95=300ms": "--slo p95=0.01ms",
         "$API": "http://127.0.0.1:8000/v1",
     }

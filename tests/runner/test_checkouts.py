@@ -37,6 +37,43 @@ def answers(arms):
     return [run.cases[0].answers["q"]["choice"] for run in found._run_set.runs]
 
 
+def test_two_files_in_one_folder_get_a_process_each():
+    for side in ("old", "new"):
+        write(f"{side}/rules.py", f"SIDE = {side!r}")
+        code = f"import sys\nsys.path.insert(0, {side!r})\nimport rules\n"
+        write(f"{side}_arm.py", code + "route = lambda _: {'q': rules.SIDE}")
+    arms = {side: f"python,target={side}_arm.py:route" for side in ("old", "new")}
+    assert answers(arms) == ["old", "new"]
+
+
+def test_one_adapter_may_serve_two_checkouts():
+    finds_rules = "import os, sys\nsys.path.insert(0, os.getcwd())\nimport rules"
+    write("adapter.py", finds_rules + "\nroute = lambda _: {'q': rules.SIDE}")
+    for side in ("old", "new"):
+        write(f"{side}/rules.py", f"SIDE = {side!r}")
+    arms = {side: f"python,target=../adapter.py:route,cwd={side}" for side in ("old", "new")}
+    assert answers(arms) == ["old", "new"]
+
+
+def test_a_router_that_was_renamed_is_still_held_to_its_own_copy(monkeypatch):
+    for side in ("old", "new"):
+        write(f"{side}/src/rules.py", f"SIDE = {side!r}")
+        write(f"{side}/{side}_router.py", "import rules\nroute = lambda _: {'q': rules.SIDE}")
+    monkeypatch.setenv("PYTHONPATH", "new/src")
+    arms = {side: f"python,target={side}/{side}_router.py:route" for side in ("old", "new")}
+    with pytest.raises(SharedFileError, match=r"new/src/rules\.py"):
+        answers(arms)
+
+
+def test_a_crash_is_no_flake():
+    write("old.py", "route = lambda _: {'q': 'old'}")
+    crash = "r['state'] == 'boom' and not os.path.exists('x') and (os.mkdir('x'), os._exit(9))"
+    write("new.py", f"import os\ndef route(r):\n    {crash}\n    return {{'q': 'old'}}")
+    arms = {side: f"python,target={side}.py:route" for side in ("old", "new")}
+    bench.run(arms, task=[*CASES, {"state": "boom"}], questions=QUESTIONS)
+    assert bench.check(baseline="old", tolerance="9900%").verdict == "regressed"
+
+
 @pytest.mark.parametrize("name", SET_UPS)
 def test_no_set_up_runs_one_checkout_twice(name, tmp_path):
     assert outcome(SET_UPS[name], tmp_path) == SET_UPS[name].right_outcome

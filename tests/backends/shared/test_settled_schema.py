@@ -47,6 +47,19 @@ def test_a_pydantic_schema_is_closed_at_every_depth_and_left_unchanged():
     assert source == Order.model_json_schema()
 
 
+@pytest.mark.parametrize(
+    ("field", "allowed", "invented"),
+    [
+        (record(), "{}", '{"k": 1}'),
+        ({"properties": {"k": {}}}, '{"k": 1}', "5"),
+        ({"type": "array", "prefixItems": [{"type": "integer"}]}, "[1]", "[1, 2]"),
+    ],
+)
+def test_what_only_some_engines_would_allow_is_ruled_out(field, allowed, invented):
+    found = [validity(record(a=field), f'{{"a": {text}}}') for text in (allowed, invented)]
+    assert found == ["valid", "invalid"]
+
+
 def test_a_strict_api_gets_what_its_sdk_sends():
     sent = constraint_fields(Order.model_json_schema())["response_format"]["json_schema"]["schema"]
     assert sent == to_strict_json_schema(Order)
