@@ -12,6 +12,7 @@ from jmespath.exceptions import JMESPathTypeError
 from jmespath.visitor import TreeInterpreter
 
 _FIRST_KEY = re.compile(r'(\w+|"[^"\\]+")(?:$|[.\[])')
+_OBJECT_START = re.compile(r'\{\s*"')
 
 
 def from_json(value: object) -> Any:
@@ -22,10 +23,19 @@ def from_json(value: object) -> Any:
     return value
 
 
+def json_in(value: object) -> Any:
+    """As `from_json`, but the object may follow a prefix, such as a logger's time and level."""
+    if (whole := from_json(value)) is not value or not isinstance(value, str):
+        return whole
+    start = _OBJECT_START.search(value)
+    rest = from_json(value[start.start() :]) if start else None
+    return rest if isinstance(rest, dict) else value
+
+
 class _Functions(functions.Functions):
     @functions.signature({"types": []})
     def _func_from_json(self, value: object) -> Any:
-        return from_json(value)
+        return json_in(value)
 
 
 _INTERPRETER = TreeInterpreter(jmespath.Options(custom_functions=_Functions()))

@@ -59,11 +59,12 @@ class Traffic:
     older_calls: int
     uncovered_calls: int
     """Those of this kind that no heads may answer, such as a call with an image."""
+    notes: list[str]
 
 
 def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) -> Traffic:
     """`learned` are the questions of the heads that the result should replace."""
-    calls = read_calls(source.model_copy(update={"split": None}))
+    calls, notes = read_calls(source.model_copy(update={"split": None}))
     kinds = _named_kinds(calls)
     given = read_questions(source.questions)
     taken = _choose(kinds, source.split, given, learned)
@@ -92,6 +93,7 @@ def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) 
         others=others,
         older_calls=len(calls) - len(own) - sum(len(kind.kind.rows) for kind in others),
         uncovered_calls=len(own) - len(readings),
+        notes=notes,
     )
 
 

@@ -163,6 +163,7 @@ def _notes(found: Certification) -> Iterator[str]:
             f"The log has several kinds of call, and this is {traffic.name}. To certify another, "
             f"give its name as --split, and another --output: {others}."
         )
+    yield from traffic.notes
     if traffic.older_calls:
         yield f"Left out: {counted(traffic.older_calls, 'call')} with an older schema or prompt."
     if traffic.uncovered_calls:

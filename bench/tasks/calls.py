@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from bench import chat
@@ -27,7 +28,7 @@ from bench.tasks.readers.opening import file_label, opened
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
 from bench.tasks.readers.reading import read_content, require_file
 from bench.tasks.readers.tables import Table
-from bench.tasks.readers.times import find_time
+from bench.tasks.readers.times import find_times, read_times
 
 _ODD_SHARE = 0.1
 
@@ -36,7 +37,7 @@ _ODD_SHARE = 0.1
 class LoggedCall:
     place: str
     call: ChatCall
-    time: float | None
+    times: dict[str, object]
     conversation_id: str | None
     served: object
     """What `bench serve` noted of it."""
@@ -44,17 +45,19 @@ class LoggedCall:
     """None where the server answered alone, so that the line holds no reply."""
 
 
-def read_calls(source: TaskSettings) -> list[LoggedCall]:
-    """Read every `--task`. Unless nearly all calls have a time, the files' order is the time."""
+def read_calls(source: TaskSettings) -> tuple[list[LoggedCall], list[str]]:
+    """Read every `--task`, and return the calls and notes on them.
+
+    Unless nearly all calls have a time, the files' order is the time.
+    """
     check_paths(source)
     shared: dict[str, Any] = {}
     calls = [call for path in source.tasks for call in _calls_in(path, source, shared)]
-    if sum(call.time is None for call in calls) > 0.1 * len(calls):
-        return calls
-    times, last = [], 0.0
-    for call in calls:
-        times.append(last := call.time or last)
-    return [calls[row] for row in sorted(range(len(calls)), key=times.__getitem__)]
+    times, notes = read_times([call.times for call in calls])
+    if times.count(None) > 0.1 * len(calls):
+        return calls, notes
+    order = list(accumulate((time or 0 for time in times), lambda last, time: time or last))
+    return [calls[row] for row in sorted(range(len(calls)), key=order.__getitem__)], notes
 
 
 def _calls_in(path: str, source: TaskSettings, shared: dict[str, Any]) -> Iterator[LoggedCall]:
@@ -101,10 +104,9 @@ def _call(
     call = ChatCall(settings, shared.setdefault(call.system, call.system), call.turns)
     if isinstance(request, dict):
         request |= {name: settings[name] for name in settings.keys() & request.keys()}
-    time = find_time(line)[1] or (find_time(served)[1] if isinstance(served, dict) else None)
     is_local = served is not None and not has_reply
     name = conversation_id(line, request)
-    return LoggedCall(place, call, time, name, served, None if is_local else line)
+    return LoggedCall(place, call, find_times(line), name, served, None if is_local else line)
 
 
 def questions_asked(calls: Sequence[LoggedCall]) -> QuestionsFile | None:

@@ -14,7 +14,10 @@ STATE_NAMES = (
     *("state", "text", "message", "body", "content", "description", "input", "prompt"),
     *("query", "utterance", "sentence", "review", "comment", "ticket", "document"),
 )
-_OFTEN_CODES = ("state", "ticket")
+_MESSAGE_NAME = re.compile(
+    r"text|message|body|utterance|(user|customer) (text|message|input|query)"
+)
+"""The names that can only mean the user's message."""
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)\S*?[^\W\d_]")
 """Two characters stand for a word in the scripts that have no spaces."""
 
@@ -54,13 +57,17 @@ def require_column(flag: str, wanted: str, columns: Sequence[str], file_name: st
 def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> str:
     """`samples` holds the first values of each column that has no other use."""
     texts = {name: values for name, values in samples.items() if _mean_words(values)}
-    prose = [name for name, values in texts.items() if is_prose(values)]
     varied = [name for name, values in texts.items() if len(values) < 2 or len(set(values)) > 1]
     named = [name for name in samples if normalize(name) in STATE_NAMES]
-    candidates = [name for name in named if name in prose] or named or prose or varied
+    sentences = [name for name in varied if is_prose(texts[name]) or _mean_words(texts[name]) >= 5]
+    # A search query is as short as a code. A column called Ticket mostly does hold codes.
+    short = [name for name in named if normalize(name) != "ticket" and is_prose(samples[name], 1)]
+    candidates = [name for name in samples if name in sentences + short] or named or varied
     # A column called State may well hold "open" or "Ohio".
-    if all(normalize(name) in _OFTEN_CODES and _mean_words(samples[name]) < 1.5 for name in named):
-        candidates = list(dict.fromkeys(candidates + prose))
+    own = [name for name in sentences if normalize(name) == "state"]
+    sure = own or [name for name in candidates if _MESSAGE_NAME.fullmatch(normalize(name))]
+    if len(sure) == 1:
+        return sure[0]
     if len(candidates) > 1:
         raise BenchError(
             f"{file_name}: the state could be in any of the columns {listed(candidates)}. "

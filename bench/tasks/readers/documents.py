@@ -15,7 +15,7 @@ from bench.settings.model import TaskSettings
 from bench.tasks.readers.columns import ID_NAMES
 from bench.tasks.readers.json_values import Rows, json_values
 from bench.tasks.readers.logs import is_call
-from bench.tasks.readers.otlp import is_export
+from bench.tasks.readers.spans import is_export
 from bench.tasks.readers.spelling import normalize
 from bench.tasks.readers.text import Text
 

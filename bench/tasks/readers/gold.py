@@ -16,6 +16,7 @@ from bench.tasks.readers.spelling import is_missing, leading_number, normalize, 
 
 _OR_UNLABELLED = "Empty gold is unlabelled."
 _GOLD_FROM = "add `gold_from: {}` to the score in a --questions file"
+_FLAGS = ("0", "1", "0.0", "1.0", "False", "True")
 
 BLANK = object()
 """The gold of a list's member when the list's cell is blank: false, or else unlabelled."""
@@ -52,6 +53,9 @@ class GoldReader:
 
     def _read(self, value: object) -> Gold | Undecided | None:
         question = self.question
+        is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith("["))
+        if is_list and not (isinstance(value, str) and self._is_an_answer(value)):
+            value = _only_item(value)
         if self._gold_map and isinstance(value, str | int | float):
             value = self._gold_map.get(_whole(str(value).strip()), value)
         is_name = isinstance(question, Choice) and self._gold_from is None
@@ -252,6 +256,8 @@ def gold_record(gold: Mapping[str, object]) -> dict[str, object]:
 
 def _spelt(field: Field, value: object, otherwise: object) -> object:
     """As `GoldReader` takes it: null as its option, and a level as its index."""
+    if not isinstance(value, str) or not isinstance(field.question, Regex | Choice):
+        value = _only_item(value)
     if value is None or value in ("null", "None", "NULL"):
         for_null = field.option_for(None)
         return for_null if value is None or (for_null and not field.option_for(value)) else value
@@ -279,10 +285,25 @@ def _members(key: str, members: list[Field], value: object) -> dict[str, object]
     if not isinstance(held, list):
         held = [held] if normalize(str(held)) in names else re.split(r"[,;|\n]", str(held))
     wanted = {normalize(str(item)) for item in held} - {""}
+    are_flags = len(held) > 1 and all(str(item).strip() in _FLAGS for item in held)
+    if are_flags and (len(held) == len(names) or len(held) > len(wanted)):
+        raise invalid(
+            ("gold", key),
+            f"{quoted(held)} is a row of zeros and ones, which doesn't say what each stands for. "
+            f"List the members by name, or give each a column such as {quoted(members[0].name)}",
+        )
     if unknown := wanted - names.keys():
         hint = suggestion(min(unknown), [str(member.member) for member in members])
         raise invalid(("gold", key), f"{quoted(min(unknown))} is not in the list's enum. {hint}")
     return {name: member in wanted for member, name in names.items()}
+
+
+def _only_item(value: object) -> object:
+    """A list of one item stands for that item. A number in it is as open to doubt as a cell's."""
+    held = _structure(value)
+    if not isinstance(held, list) or len(held) != 1:
+        return value
+    return str(held[0]) if type(held[0]) is int else held[0]
 
 
 def _structure(value: object) -> object:

@@ -4,6 +4,7 @@ With `--questions`, a row's own keys serve as a table's columns do.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -26,16 +27,16 @@ from bench.core.validation import (
 )
 from bench.settings.model import TaskSettings
 from bench.tasks.readers.cases import RawCase
-from bench.tasks.readers.columns import ID_NAMES, find_state_column, gold_column_names
+from bench.tasks.readers.columns import ID_NAMES, find_state_column, gold_column_names, is_prose
 from bench.tasks.readers.json_values import Rows
 from bench.tasks.readers.logs import Calls, is_call, logged_questions
 from bench.tasks.readers.path_hints import refuse_unknown_calls
 from bench.tasks.readers.questions_file import QuestionsFile
 from bench.tasks.readers.spelling import normalize, number_in
 from bench.tasks.readers.tables import SAMPLE_ROWS
-from bench.tasks.readers.times import find_time
+from bench.tasks.readers.times import find_times, read_times
 
-_SETS_OUT_A_REQUEST = {"state", "request", "questions"}
+_SETS_OUT_A_REQUEST = {"request", "questions"}
 
 
 class JsonRows:
@@ -67,9 +68,17 @@ class JsonRows:
         self._gold_keys: dict[str, str] = {}
         self._unused: dict[str, None] = {}
         self._rows_with_own_questions = 0
+        self._times: dict[str, dict[str, object]] = {}
+        self._time_notes: list[str] = []
+        self.is_state_chosen = bool(self._state_keys or source.state_path) or not rows
+        """False where the file itself says what the state is."""
 
     def __iter__(self) -> Iterator[RawCase]:
-        return iter(self.calls.finished(list(self._rows()))) if self.calls else self._rows()
+        rows = list(self._rows())
+        times, self._time_notes = read_times([self._times.get(row.place, {}) for row in rows])
+        for row, time in zip(rows, times, strict=True):
+            row.time = time
+        return iter(self.calls.finished(rows) if self.calls else rows)
 
     def _rows(self) -> Iterator[RawCase]:
         for place, value in self._values:
@@ -89,7 +98,7 @@ class JsonRows:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self.calls.notes if self.calls else self._dialects.notes)
+        notes = [*(self.calls.notes if self.calls else self._dialects.notes), *self._time_notes]
         if self._state_keys:
             notes.append(f"State: {listed(self._state_keys)}.")
         if self._gold_keys:
@@ -123,6 +132,11 @@ class JsonRows:
         samples = {
             key: [as_cell(row.get(key)) for row in rows] for key in islice(keys, MAX_COLUMNS)
         }
+        # Our own `state` needs no finding, unless it may be a status beside the real one.
+        states = samples.get("state", [])
+        has_rival = any(is_prose(values) for key, values in samples.items() if key != "state")
+        if states and not (has_rival and all(re.fullmatch(r"\w+", state) for state in states)):
+            return []
         return [find_state_column(samples, self._name)]
 
     def _row(self, place: str, value: object) -> RawCase:
@@ -136,14 +150,14 @@ class JsonRows:
         group = value.pop(_required_key(column, value, "group")) if column else None
         if self._source.id_column:
             value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))
-        time_key, time = find_time(value)
+        times = self._times[place] = find_times(value)
         if self.calls:
             row = self.calls.row(place, value)
             if (whole := value.pop("gold", None)) not in (None, ""):
                 row.gold = _by_question(whole, dict.fromkeys(self._shared_ids))
         else:
             row = self._dialects.row(place, value, self._shared_ids)
-        row.group, row.time = group, time
+        row.group = group
         if row.questions is None and not self.shared.is_given:
             row.schema = value.pop("schema", None)
         if row.questions is not None or row.schema is not None:
@@ -155,9 +169,8 @@ class JsonRows:
         else:
             self._rows_with_own_questions += 1
         row.gold |= gold
-        value.pop(time_key, None)
         if len(self._unused) < MAX_COLUMNS:
-            self._unused |= dict.fromkeys(value)
+            self._unused |= dict.fromkeys(key for key in value if key not in times)
         return row
 
     def _take_state(self, fields: dict[str, Any]) -> object:

@@ -1,8 +1,4 @@
-"""The values of a JSON Lines file, of a JSON array, or of indented objects one after another.
-
-The standard library decodes each. It is handed one at a time, so that an item past the limit is
-refused before it fills the memory.
-"""
+"""The values of a JSON Lines file, of a JSON array, or of indented objects one after another."""
 
 import re
 from collections.abc import Iterator
@@ -64,60 +60,30 @@ def _by_line(text: Text, errors: ErrorList) -> Rows:
 
 
 def _by_value(text: Text, errors: ErrorList) -> Rows:
-    window, decoder = _Window(text), Decoder()
-    in_array, item = False, 0
-    while char := window.next_char():
-        if char == ("]" if in_array else "["):
-            in_array = not in_array
-            window.move_to(window.offset + 1)
+    content, decoder = text.rewound().read(), Decoder()
+    in_array, item, line, start, end = False, 0, 1, 0, 0
+    while (next_start := _skip_gap(content, end)) < len(content):
+        line, start = line + content.count("\n", start, next_start), next_start
+        if content[start] == ("]" if in_array else "["):
+            in_array, end = not in_array, start + 1
             continue
         item += 1
-        place = f"item {item} (line {window.line})"
         try:
-            value, end, repeats = decoder.decode(window.text, window.offset)
-            if end - window.offset > MAX_LINE_CHARS:
-                raise JsonError(_TOO_LONG, window.offset)
+            value, end, repeats = decoder.decode(content, start)
+            if end - start > MAX_LINE_CHARS:
+                raise JsonError(_TOO_LONG, start)
         except JsonError as error:
             # Nothing after a syntax error can be trusted to line up.
-            ran_out = error.offset - window.offset >= MAX_LINE_CHARS or (
-                "unterminated" in error.message
-                and len(window.text) - window.offset > MAX_LINE_CHARS
-            )
-            window.move_to(error.offset)
-            message = _TOO_LONG if ran_out else error.message
-            errors.add(f"item {item} (line {window.line})", FieldError((), message))
+            line += content.count("\n", start, error.offset)
+            errors.add(f"item {item} (line {line})", FieldError((), error.message))
             return
-        window.move_to(end)
         if repeats:
-            errors.add(place, *repeats)
+            errors.add(f"item {item} (line {line})", *repeats)
         else:
-            yield place, value
+            yield f"item {item} (line {line})", value
     if in_array:
-        errors.add(
-            f"line {window.line}", FieldError((), "the array has no `]`. Was the file cut off?")
-        )
-
-
-class _Window:
-    """Holds enough of a file for its next value, so that an array of any length takes no memory."""
-
-    def __init__(self, text: Text) -> None:
-        self._stream = text.rewound()
-        self._at_end = False
-        self.text, self.offset, self.line = "", 0, 1
-
-    def next_char(self) -> str:
-        """Moves to the next value, and gives its first character, or "" at the end."""
-        while True:
-            self.move_to(_skip_gap(self.text, self.offset))
-            if self._at_end or len(self.text) - self.offset > MAX_LINE_CHARS:
-                return self.text[self.offset : self.offset + 1]
-            more = self._stream.read(MAX_LINE_CHARS)
-            self.text, self.offset, self._at_end = self.text[self.offset :] + more, 0, not more
-
-    def move_to(self, offset: int) -> None:
-        self.line += self.text.count("\n", self.offset, offset)
-        self.offset = offset
+        line += content.count("\n", start)
+        errors.add(f"line {line}", FieldError((), "the array has no `]`. Was the file cut off?"))
 
 
 def _skip_gap(text: str, start: int) -> int:

@@ -14,7 +14,6 @@ from bench.chat.messages import find_request, request_turns, system_prompt
 from bench.chat.output import after_last_user, check_finished, is_about, parse_output
 from bench.chat.paths import Paths, from_json, search
 from bench.chat.state import count_retries
-from bench.core.answers import finite
 from bench.core.errors import BenchError, CaseError, RequestRefusedError
 from bench.core.json_fields import dig, number
 from bench.core.questions import Recorded
@@ -25,20 +24,17 @@ from bench.schema.locating import tool_holding
 from bench.settings.model import TaskSettings
 from bench.tasks.readers.cases import RawCase
 from bench.tasks.readers.conversations import conversation_id, find_conversations
+from bench.tasks.readers.latency import take_latency_ms
 from bench.tasks.readers.path_hints import path_hints, reply_paths
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
 from bench.tasks.readers.served import fair_sample
 
 _ID_KEYS = ("id", "case_id", "custom_id", "request_id")
-_TIME_NAMES = ("latency", "duration", "elapsed", "response_time")
-_MS_PER_UNIT = {"ms": 1, "s": 1000, "sec": 1000, "seconds": 1000}
-_TIME_KEYS = {f"{name}_{unit}": ms for name in _TIME_NAMES for unit, ms in _MS_PER_UNIT.items()}
 _FAILURE_KEYS = shapes.FAILURE.keys | shapes.STATUS.keys
 _CHUNK = Paths("delta", "choices[0].delta", "candidates[0].content.parts")
-_DECIMAL_COMMA = re.compile(r",(?!\d{3}\Z)")
-"""Before three digits, a comma may as well mark thousands."""
 _REDACTED = re.compile(r"redact|masked|omitted|\*\*\*", re.IGNORECASE)
 _NO_ANSWER = "the logged call has no answer: it failed, or was refused"
+_NOT_FOUND = "no reply was found in the logged call"
 _NEEDS_QUESTIONS = "Give --questions: the replies' JSON Schema, FILE.py:Model, or a questions file."
 _SYSTEM_PROMPTS_KEPT = 16
 _ODD_SHARE = 0.1
@@ -262,6 +258,9 @@ class Calls:
             raise
         except CaseError as failure:
             error = str(failure)
+            if error == _NO_ANSWER and not has_failed and not dig(response, "error"):
+                error = _NOT_FOUND
+                self._refuse_reply_elsewhere(fields, key)
         usage = shapes.USAGE.first(response) or shapes.USAGE.first(body)
         tokens = chat.token_usage(usage or from_json(shapes.USAGE.first(fields)) or fields)
         hit = shapes.CACHE_HIT.first(fields) or shapes.CACHE_HIT.first(body)
@@ -275,7 +274,7 @@ class Calls:
         return Recorded(
             options=options,
             error=error,
-            latency_ms=self._latency_ms(fields),
+            latency_ms=take_latency_ms(fields, self._counts),
             prompt_tokens=tokens.prompt_tokens,
             generated_tokens=tokens.generated_tokens,
             cached_tokens=tokens.cached_tokens,
@@ -318,15 +317,14 @@ class Calls:
         is_bad_status = status_key not in self._schema.keys and 400 <= (number(status) or 0) < 600
         return is_bad_status or (bool(error) and error_key not in self._schema.keys)
 
-    def _latency_ms(self, fields: dict[str, Any]) -> float | None:
-        for key in filter(fields.__contains__, _TIME_KEYS):
-            given = fields.pop(key)
-            time = number(_DECIMAL_COMMA.sub(".", given) if isinstance(given, str) else given)
-            if time and time > 0:
-                return finite(time * _TIME_KEYS[key])
-            self._counts["bad time"] += time is None and given not in (None, "")
-        self._counts["no unit"] += not fields.keys().isdisjoint(_TIME_NAMES)
-        return None
+    def _refuse_reply_elsewhere(self, fields: dict[str, Any], response_key: str | None) -> None:
+        searched = {
+            key: fields[key] for key in fields if key in (response_key, *self._pointed_keys)
+        }
+        if reply_paths(searched, self._schema.question_keys):
+            if self.source.reply_path:
+                self._refuse("has replies that are not at --reply-path")
+            self._refuse("holds its replies in a shape that is not known")
 
     def _refuse_same_states(self, rows: list[RawCase]) -> None:
         if len(rows) < 2 or any(row.state != rows[0].state for row in rows):

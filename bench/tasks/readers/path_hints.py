@@ -3,13 +3,13 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
-from bench.chat import turns_of
+from bench.chat import reply_turns, turns_of
 from bench.chat.output import parse_output
-from bench.chat.paths import from_json, search
+from bench.chat.paths import from_json, json_in, search
 from bench.core.errors import BenchError
 from bench.core.json_fields import dig
 from bench.core.validation import quoted
@@ -33,6 +33,7 @@ _PYTHON_MESSAGES = re.compile(
 _MAX_PLACES = 2_000
 _MAX_DEPTH = 12
 _HINTS = 3
+_ROWS_WALKED = 5
 
 
 def refuse_unknown_calls(
@@ -50,7 +51,7 @@ def refuse_unknown_calls(
         return
     answer_keys = {key.partition(".")[0] for key in shared.questions}
     rows = [row for row in rows if dig(row, "request", "state") is None]
-    if 4 * sum(_looks_like_call(row, answer_keys) for row in rows) > len(rows):
+    if 4 * sum(looks_like_call(row, answer_keys) for row in rows) > len(rows):
         raise BenchError(
             f"{name} looks like a log of calls, in a shape that is not known. Say where its parts "
             "are with --state-path and --reply-path, or give --state-column if it is a table."
@@ -69,61 +70,80 @@ def _refuse_python_reprs(rows: Sequence[dict[str, Any]], name: str) -> None:
             )
 
 
-def _looks_like_call(row: object, answer_keys: Collection[str]) -> bool:
+def looks_like_call(row: object, answer_keys: Collection[str]) -> bool:
     """Whether the row holds messages, token counts or an object with the answer's fields."""
-    return any(
-        _OF_A_CALL.search(path) or _is_message(value) or (path and _is_reply(value, answer_keys))
+    return isinstance(row, dict) and any(
+        _OF_A_CALL.search(path) or _is_message(value) or (path and is_answer(value, answer_keys))
         for path, value in _places(row)
     )
 
 
 def reply_paths(row: object, answer_keys: Collection[str]) -> list[str]:
-    """The likeliest first: the last of them, which a retry would have written."""
-    found = [path for path, value in _places(row) if path and _is_reply(value, answer_keys)]
-    outermost = [path for path in found if path.removeprefix("from_json(")[:-1] not in found]
-    return sorted(outermost, key=lambda path: bool(_OF_A_REPLY.search(path)))[::-1]
+    """Return the paths of a row's answers, and of the messages and responses that hold them."""
+    return [path for path, value in _places(row) if path and _is_reply(value, answer_keys)]
 
 
 def path_hints(rows: Sequence[object], answer_keys: Collection[str]) -> str:
-    """Lines of flags, each with the value that it finds in one row."""
-    row = next((row for row in rows if reply_paths(row, answer_keys)), rows[0])
-    places = dict(_places(row))
-    replies = reply_paths(row, answer_keys)
+    """Return lines of flags whose paths fit all of `rows`, each with a value that it finds."""
+    replied = [row for row in rows if reply_paths(row, answer_keys)]
+    rows = replied or rows  # a log may hold other lines too
+    paths = dict.fromkeys(path for row in rows[:_ROWS_WALKED] for path, _ in _places(row) if path)
+    found = {path: [search(path, row) for row in rows] for path in paths if path.isprintable()}
+    replies = [
+        path for path in found if all(_is_reply(value, answer_keys) for value in found[path])
+    ]
     states = [
         path
-        for path, value in places.items()
-        if path and not _SECRET.search(path) and not any(reply in path for reply in replies)
-        if _is_text(value) or (isinstance(value, list) and _has_user(value))
+        for path, values in found.items()
+        if not _SECRET.search(path) and not _is_one_of_many(path, found)
+        if all(map(_has_user, values)) or _are_texts(values, answer_keys)
     ]
-
-    def rank(path: str) -> tuple[bool, ...]:
-        is_constant = all(search(path, other) == places[path] for other in rows)
-        is_spaced = " " in str(places[path]).strip()
-        is_system = "system" in path.lower()
-        return (
-            is_constant,
+    states.sort(
+        key=lambda path: (
+            len(rows) > 1 and all(value == found[path][0] for value in found[path]),
             bool(_OF_A_REPLY.search(path)),
-            not is_spaced,
-            is_system,
-            _is_text(places[path]),
+            "system" in path.lower(),
+            isinstance(found[path][0], str),
         )
-
-    states.sort(key=rank)
-    replies = replies or [path for path in reversed(states) if _OF_A_REPLY.search(path)]
+    )
+    # The outermost keeps the reason why the reply ended. Of a retry's replies, the last counts.
+    replies = [
+        path
+        for path in reversed(replies)
+        if not any(other != path and other in path for other in replies)
+    ]
+    replies.sort(key=lambda path: not _OF_A_REPLY.search(path))
+    replies = replies or [path for path in states if not replied and _OF_A_REPLY.search(path)]
     return "".join(
-        f"\n  {flag} {shlex.quote(path)}    finds {quoted(places[path])}"
-        for flag, paths in (("--state-path", states), ("--reply-path", replies))
-        for path in paths[:_HINTS]
-        if path.isprintable()
+        f"\n  {flag} {shlex.quote(path)}    finds {quoted(found[path][0])}"
+        for flag, best in (("--state-path", states), ("--reply-path", replies))
+        for path in best[:_HINTS]
+    )
+
+
+def _is_one_of_many(path: str, found: Mapping[str, list[object]]) -> bool:
+    """Whether the path picks one item of a list whose length differs between rows."""
+    lists = (found.get(path[: step.start()].lstrip("(")) for step in re.finditer(r"\[-?\d", path))
+    return any(
+        len({len(each) for each in some or () if isinstance(each, list)}) > 1 for some in lists
+    )
+
+
+def _are_texts(values: list[object], answer_keys: Collection[str]) -> bool:
+    """Whether each value is text, most are words, and none holds an answer."""
+    return 2 * sum(map(_is_text, values)) > len(values) and all(
+        isinstance(value, str) and value and not is_answer(value, answer_keys) for value in values
     )
 
 
 def _places(row: object) -> Iterator[tuple[str, object]]:
+    """Yield each path in a row with its value. A conversation is one value, and is not entered."""
+
     def walk(value: object, path: str, depth: int) -> Iterator[tuple[str, object]]:
         yield path, value
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_DEPTH or _has_user(value):
             return
-        if (inner := from_json(value)) is not value:
+        if (inner := json_in(value)) is not value:
             yield from walk(inner, f"from_json({path})", depth + 1)
         elif isinstance(value, dict):
             for key, item in value.items():
@@ -139,20 +159,29 @@ def _places(row: object) -> Iterator[tuple[str, object]]:
 
 def _is_text(value: object) -> bool:
     """Words, and not an id, a time, a key or more JSON."""
-    if not isinstance(value, str) or from_json(value) is not value or value.startswith("Bearer "):
+    if not isinstance(value, str) or looks_like_call(json_in(value), ()):
+        return False
+    if from_json(value) is not value or value.startswith("Bearer "):
         return False
     return bool(re.search(r"[^\W\d]\W? +\w|[^\x00-\x7f]", value[:200]))
 
 
 def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and any(turn.text for turn in turns_of(value))
+    return _has_user(value) or (isinstance(value, dict) and any(t.text for t in turns_of(value)))
 
 
-def _has_user(messages: list[object]) -> bool:
-    return any(turn.role == "user" and turn.text for turn in turns_of(messages))
+def _has_user(value: object) -> bool:
+    turns = turns_of(value) if isinstance(value, list) else ()
+    return any(turn.role == "user" and turn.text for turn in turns)
 
 
 def _is_reply(value: object, answer_keys: Collection[str]) -> bool:
+    said = [(turn.text, *(call.arguments for call in turn.calls)) for turn in reply_turns(value)]
+    return any(is_answer(part, answer_keys) for part in chain([value], *said))
+
+
+def is_answer(value: object, answer_keys: Collection[str]) -> bool:
+    """Whether the value is an object with some of the answer's fields, or is its JSON."""
     record = parse_output(value, in_prose=False) if isinstance(value, str) else value
     if not isinstance(record, dict):
         return False

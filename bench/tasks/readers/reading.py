@@ -3,6 +3,7 @@
 import difflib
 import gc
 import os
+import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TypeVar
 
+from bench.chat.paths import json_in
 from bench.core.errors import BenchError
 from bench.core.json_fields import dig
 from bench.core.validation import ErrorList, quoted, suggestion
@@ -23,11 +25,12 @@ from bench.tasks.readers.documents import PARQUET_MAGIC, json_rows, parquet_rows
 from bench.tasks.readers.json_rows import JsonRows, as_cell
 from bench.tasks.readers.json_values import Rows, json_values
 from bench.tasks.readers.labelling import is_labelling_sheet
+from bench.tasks.readers.leaks import refuse_leaks
 from bench.tasks.readers.logs import check_paths, is_call
 from bench.tasks.readers.opening import HUB, file_label, opened, starts_with, unpacked
-from bench.tasks.readers.otlp import call_spans, is_export
-from bench.tasks.readers.path_hints import refuse_unknown_calls
+from bench.tasks.readers.path_hints import looks_like_call, refuse_unknown_calls
 from bench.tasks.readers.questions_file import QuestionsFile, read_questions
+from bench.tasks.readers.spans import exported_calls, is_export, is_model_span, model_spans
 from bench.tasks.readers.spelling import normalize
 from bench.tasks.readers.tables import (
     SAMPLE_ROWS,
@@ -89,13 +92,16 @@ def read_task(file: IO[bytes], path: str, source: TaskSettings, shared: Question
         cases = maker.cases(rows)
     if not cases:
         raise BenchError(f"{name} has no cases")
+    is_label_sheet = isinstance(content.body, Table) and is_labelling_sheet(content.body.columns)
+    if rows.is_state_chosen if isinstance(rows, JsonRows) else not is_label_sheet:
+        refuse_leaks(cases, name, is_named=bool(source.state_columns))
     return Task(
         "stdin" if path == "-" else Path(name).name,
         cases,
         notes=tuple(dict.fromkeys([*shared.notes, *content.notes, *rows.notes, *maker.notes])),
         shared=shared,
         system_prompts=tuple(calls.system_prompts) if calls else (),
-        disputes_only=isinstance(content.body, Table) and is_labelling_sheet(content.body.columns),
+        disputes_only=is_label_sheet,
         example_turns=tuple(calls.examples) if calls else (),
     )
 
@@ -145,7 +151,7 @@ def read_content(
             body = _of_split(body, split, name)
         if isinstance(body, Table) and not body.sample and not body.rows_above:
             raise BenchError(f"{name} has no cases: there is nothing under its header")
-        yield replace(content, body=_with_calls_whole(body, source, errors, stack))
+        yield replace(content, body=_whole_calls(body, source, errors, stack, content.notes))
 
 
 def _content(
@@ -166,7 +172,11 @@ def _content(
     else:
         text = Text(file, name, source.encoding)
         looks_like_json = text.start.startswith(("{", "[")) and suffix not in _TABLE_SUFFIXES
-        if looks_like_json or suffix in _JSON_SUFFIXES:
+        if suffix not in _TABLE_SUFFIXES and _has_prefixed_calls(text):
+            text.notes.append("Read as a logger's lines, under the key 'line'. Only JSON counts.")
+            lines = enumerate(text.lines(), 1)
+            body = ((f"line {n}", {"line": line}) for n, line in lines if '{"' in line)
+        elif looks_like_json or suffix in _JSON_SUFFIXES:
             rows, was_split = json_rows(text, known, source, errors)
             body = _as_table_if_lists(rows, header_names, name)
         else:
@@ -175,6 +185,12 @@ def _content(
     if body is None:
         raise BenchError(f"{name} is empty")
     return Content(body, notes, is_sheet), was_split
+
+
+def _has_prefixed_calls(text: Text) -> bool:
+    lines = [line.strip() for line in islice(text.lines(), SAMPLE_ROWS) if '{"' in line]
+    prefixed = [line for line in lines if not re.match(r"[\s\[,]*\{", line)]
+    return 2 * sum(looks_like_call(json_in(line), ()) for line in prefixed) > len(lines)
 
 
 def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table | Rows | None:
@@ -215,10 +231,10 @@ def _as_objects(table: Table) -> list[dict[str, str]]:
     return [dict(zip(table.columns, cells, strict=False)) for _, cells in table.sample]
 
 
-def _with_calls_whole(
-    body: Table | Rows, source: TaskSettings, errors: ErrorList, stack: ExitStack
+def _whole_calls(
+    body: Table | Rows, source: TaskSettings, errors: ErrorList, stack: ExitStack, notes: list[str]
 ) -> Table | Rows:
-    """A table's cells may hold chat calls as JSON, and a batch has each call in two halves."""
+    """Give each call a row, though it stood in a table's cells, a trace or a batch's two files."""
     if isinstance(body, Table):
         columns = body.columns
         if not (source.state_path or source.reply_path or any(map(is_call, _as_objects(body)))):
@@ -227,11 +243,13 @@ def _with_calls_whole(
             (f"row {index}", dict(zip(columns, cells, strict=False)))
             for index, cells in body.rows()
         )
-    first = list(islice(body, 1))
-    rows = chain(first, body)
-    if any(is_export(row) for _, row in first):
-        return call_spans(rows)
-    if not any(is_batch_line(row) for _, row in first):
+    start = list(islice(body, SAMPLE_ROWS))
+    rows = chain(start, body)
+    if any(is_export(row) for _, row in start[:1]):
+        return model_spans(exported_calls(rows), notes)
+    if any(is_model_span(row) and looks_like_call(row, ()) for _, row in start):
+        return model_spans(rows, notes)
+    if not any(is_batch_line(row) for _, row in start[:1]):
         return rows
     if source.replies:
         name = file_label(str(source.replies))

@@ -20,6 +20,12 @@ def normalize(text: str) -> str:
     return _GAPS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
+@lru_cache(maxsize=4096)
+def words_of(key: str) -> str:
+    """Return a key's words in lower case: `durationMs` and `DURATION_MS` give "duration ms"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))).lower()
+
+
 def is_missing(value: object) -> bool:
     """Whether it is what R, pandas or a person writes in an empty cell."""
     return isinstance(value, str | float) and str(value).lower() in _MISSING

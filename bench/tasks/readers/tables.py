@@ -25,7 +25,7 @@ from bench.tasks.readers.columns import (
 from bench.tasks.readers.labelling import is_labelling_sheet, remark_columns, restored_state
 from bench.tasks.readers.spelling import normalize, number_in, unescape_formula
 from bench.tasks.readers.text import Text
-from bench.tasks.readers.times import find_time
+from bench.tasks.readers.times import find_times, read_times
 
 Cells = tuple[int, list[str]]
 """A row's number as the user's program shows it, and its cells."""
@@ -306,13 +306,21 @@ class TableRows:
         self._table, self._layout, self._errors, self._is_sheet = table, layout, errors, is_sheet
         self._unit = "row" if is_sheet else "line"
         first = dict(zip(table.columns, table.sample[0][1], strict=False)) if table.sample else {}
-        unused = [column for column in layout.unused if column != find_time(first)[0]]
+        unused = [column for column in layout.unused if column not in find_times(first)]
         self.notes = mapping_note(layout.state, layout.id, layout.gold, unused)
         if table.rows_above:
             place = f"{self._unit} {table.header_number}"
             self.notes.insert(0, f"The header is {place}. What stands above it is skipped.")
 
     def __iter__(self) -> Iterator[RawCase]:
+        found = list(self._cases())
+        times, notes = read_times([given for _, given in found])
+        self.notes += notes
+        for (row, _), time in zip(found, times, strict=True):
+            row.time = time
+            yield row
+
+    def _cases(self) -> Iterator[tuple[RawCase, dict[str, object]]]:
         layout = self._layout
         for place, cells in self.records():
             state = {column: cells.get(column, "") for column in layout.state}
@@ -332,8 +340,10 @@ class TableRows:
             else:
                 whole = state if len(state) > 1 else state[layout.state[0]]
                 group = cells.get(layout.group) if layout.group else None
-                shown, time = restored_state(cells, whole), find_time(cells)[1]
-                yield RawCase(place, shown, case_id, gold={**gold}, group=group, time=time)
+                row = RawCase(
+                    place, restored_state(cells, whole), case_id, gold={**gold}, group=group
+                )
+                yield row, find_times(cells)
 
     def records(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row of data by column name, with its place."""

@@ -1,39 +1,98 @@
-"""When a case arrived, for `bench fit` to test on the newest."""
+"""When each case arrived, for `bench fit` to test on the newest."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from pydantic import TypeAdapter, ValidationError
+from dateutil.parser import parse
 
-from bench.core.json_fields import dig
+from bench.chat import shapes
+from bench.chat.paths import from_json
+from bench.core.json_fields import dig, number
+from bench.core.validation import quoted
+from bench.tasks.readers.spelling import is_missing, words_of
 
 _TIME_KEY = re.compile(
-    r"(?i)@?(ts|(start|request|event|log)?[_ ]?(time(stamp)?|date(time)?)"
-    r"|(created|received|opened|sent|started|logged|submitted)([_ ]?(at|on|date|time))?)"
+    r"((request|event|log|call|message|ticket) ?)?"
+    r"(ts|(start ?)?(time( ?stamp)?|date( ?time)?)|((date|time) )?"
+    r"(created?|creation|received|opened|sent|started|logged|submitted)"
+    r"( ?(at|on|date|time(stamp)?))?)"
+    r"( (utc|iso|unix|epoch|s|ms|ns|nano))*"
 )
-_DATETIME = TypeAdapter(datetime)
-_EARLIEST_S = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
-"""A smaller number is a duration."""
+_DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]\d\d")
+_PLAUSIBLE_S = 631_152_000, 4_102_444_800  # from 1990 to 2100
+_NO_DAY = datetime(1, 1, 1)
+
+
+def find_times(fields: Mapping[str, object]) -> dict[str, object]:
+    """Return the values whose keys name a time of arrival: the row's own, or else its reply's."""
+    if own := _times_in(fields):
+        return own
+    response = from_json(shapes.RESPONSE.first(fields))
+    holders = (fields.get(shapes.SERVED), response, dig(response, "body"))
+    return next(filter(None, map(_times_in, holders)), {})
+
+
+def read_times(rows: Sequence[Mapping[str, object]]) -> tuple[list[float | None], list[str]]:
+    """Return each row's first readable time, in seconds since 1970, and a note if some have none.
+
+    `rows` are from `find_times`. They are read together, since one date may settle the order of
+    day and month for all.
+    """
+    times: list[float | None] = [None] * len(rows)
+    causes = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        column = {at: row[key] for at, row in enumerate(rows) if key in row and times[at] is None}
+        pairs = {found for value in column.values() if (found := _day_and_month(value))}
+        day_first, month_first = (any(pair[side] > 12 for pair in pairs) for side in (0, 1))
+        is_unclear = day_first == month_first and any(one != other for one, other in pairs)
+        for at, value in column.items():
+            if is_unclear and _day_and_month(value):
+                causes[at] = key, "does not show which is the day and which is the month"
+            else:
+                times[at] = _seconds(value, day_first and bool(_day_and_month(value)))
+                causes.setdefault(at, (key, "is not a date"))
+    unread = [at for at in causes if times[at] is None]
+    if not unread:
+        return times, []
+    key, cause = causes[unread[0]]
+    return times, [
+        f"{len(unread):,} of {len(rows):,} rows count as undated, so no test for drift sees them: "
+        f"{quoted(rows[unread[0]][key])} in {quoted(key)} {cause}. "
+        "Save dates as 2026-01-31T09:30:00."
+    ]
+
+
+def _times_in(holder: object) -> dict[str, object]:
+    keys = filter(_is_time_key, holder) if isinstance(holder, dict) else ()
+    return {key: value for key in keys if (value := dig(holder, key)) and not is_missing(value)}
 
 
 @lru_cache(4096)
 def _is_time_key(key: str) -> bool:
-    return bool(_TIME_KEY.fullmatch(key))
+    return bool(_TIME_KEY.fullmatch(words_of(key)))
 
 
-def find_time(fields: Mapping[str, object]) -> tuple[str | None, float | None]:
-    """The key that gives a row's time, in ISO 8601 or since 1970, and that time in seconds."""
-    found: dict[str | None, object] = {key: fields[key] for key in filter(_is_time_key, fields)}
-    found[None] = dig(fields, "response", "created") or dig(fields, "response", "created_at")
-    for key, value in found.items():
-        try:
-            moment = value and _DATETIME.validate_python(value)
-        except ValidationError:
-            continue
-        if isinstance(moment, datetime):
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-            if seconds > _EARLIEST_S:
-                return key, seconds
-    return None, None
+def _day_and_month(value: object) -> tuple[int, int] | None:
+    found = isinstance(value, str) and _DAY_AND_MONTH.match(value)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _seconds(value: object, day_first: bool) -> float | None:
+    """A number may count seconds, milliseconds, microseconds or nanoseconds."""
+    earliest, latest = _PLAUSIBLE_S
+    for scale in (1, 1e3, 1e6, 1e9) if (count := number(value)) else ():
+        if earliest < count / scale < latest:
+            return count / scale
+    with suppress(ValueError, ArithmeticError):
+        # A zone's abbreviation is ambiguous, and the few hours that it stands for do no harm.
+        moment = parse(str(value)[:99], default=_NO_DAY, dayfirst=day_first, tzinfos=_offset_only)
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return seconds if earliest < seconds < latest and (count or 1e7) >= 1e7 else None
+    return None
+
+
+def _offset_only(_name: str, offset: int | None) -> int:
+    return offset or 0
