@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from bench import chat
 from bench.cascade.reasons import Reason
 from bench.cascade.template import Template, mask_dates
+from bench.cascade.wording import Wording, sentences_in
 from bench.chat.calls import UNSUPPORTED, ChatCall, hash_turns
 from bench.chat.state import count_retries
 from bench.core.hashing import hash_json
@@ -25,6 +26,7 @@ class Reading(NamedTuple):
     state: Content
     choices: list[tuple[int, str]]
     """For each slot that is a choice: its place, and the hash of its value."""
+    sentences: set[str]
 
 
 class Coverage(BaseModel):
@@ -39,6 +41,7 @@ class Coverage(BaseModel):
     message_start: str = ""
     message_end: str = ""
     """What the application puts around the user's message."""
+    wording: Wording = Wording()
     has_conversations: bool
 
     @cached_property
@@ -66,7 +69,10 @@ class Coverage(BaseModel):
             message = mask_dates(last_message(rest))
             if not (message.startswith(self.message_start) and message.endswith(self.message_end)):
                 return None
-        return self.system.match(call.system)
+        values, required = self.system.match(call.system), self.wording.required
+        if values is not None and required and not varying_sentences(values, rest) >= {*required}:
+            return None
+        return values
 
     def read(self, call: ChatCall, schema: Schema) -> Reading | Reason:
         """Return the state of a call that has these settings, or why the heads can't be asked."""
@@ -82,12 +88,18 @@ class Coverage(BaseModel):
         if parts := list(self._parts_of_the_state(values)):
             state = {"prompt": "; ".join(parts), "message": state}
         places = [place for place, slot in enumerate(slots) if slot.kind == "choice"]
-        return Reading(state, [(place, hash_json(values[place])) for place in places])
+        choices = [(place, hash_json(values[place])) for place in places]
+        return Reading(state, choices, varying_sentences(values, turns))
 
     def certified(self, call: ChatCall, schema: Schema) -> Reading | Reason:
-        """As `read`, but a choice in the prompt must also have one of its certified values."""
+        """As `read`, but a choice in the prompt must have a certified value, and no sentence may be
+        new wording. That shows only over several calls, so give them in the order of time."""
         found = self.read(call, schema)
-        return "prompt" if isinstance(found, Reading) and not self.knows(found.choices) else found
+        if not isinstance(found, Reading):
+            return found
+        opening = hash(call.turns[self.example_turns].text)
+        is_new = self.wording.note_is_new(found.sentences, opening)
+        return "prompt" if is_new or not self.knows(found.choices) else found
 
     def knows(self, choices: Sequence[tuple[int, str]]) -> bool:
         return all(value in self.system.slots[place].choices for place, value in choices)
@@ -98,6 +110,10 @@ class Coverage(BaseModel):
                 yield value if slot.kind == "text" else " ".join(value.split()[:_MAX_CHOICE_WORDS])
 
 
+def varying_sentences(slot_values: Sequence[str], turns: Sequence[chat.Turn]) -> set[str]:
+    return sentences_in([*slot_values, last_message(turns)])
+
+
 def is_plain_text(turns: Sequence[chat.Turn]) -> bool:
     """False with an image, or where a look-up's result or a prefill follows the user's message."""
     has_more = any(turn.has_media or turn.role == "unknown" for turn in turns)
@@ -105,11 +121,8 @@ def is_plain_text(turns: Sequence[chat.Turn]) -> bool:
 
 
 def is_conversation(turns: Sequence[chat.Turn]) -> bool:
-    """Whether anything but the user's own words comes before their last message."""
-    roles = [turn.role for turn in turns]
-    while roles and roles[-1] != "user":
-        roles.pop()
-    return any(role != "user" for role in roles)
+    """Whether any turn comes before the user's last message."""
+    return any(turn.role == "user" for turn in turns[1:])
 
 
 def last_message(turns: Sequence[chat.Turn]) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from bench.cascade.coverage import Coverage, is_conversation, last_message
+from bench.cascade.coverage import Coverage, is_conversation, last_message, varying_sentences
 from bench.cascade.template import Template, mask_dates
+from bench.cascade.wording import Wording
 from bench.chat import Turn
 from bench.chat.calls import ChatCall, hash_turns
 
@@ -29,20 +30,23 @@ class Kind:
     """The places of its calls in the log."""
 
 
-def find_kinds(calls: Sequence[ChatCall]) -> list[Kind]:
-    """Sort calls, which are in the order of time, into kinds."""
+def find_kinds(calls: Sequence[ChatCall], times: Sequence[float | None] = ()) -> list[Kind]:
+    """Sort calls, which are in the order of time, into kinds. `times` are theirs, if known."""
     by_settings = defaultdict(list)
     for row, call in enumerate(calls):
         by_settings[call.settings_hash].append(row)
-    return [kind for rows in by_settings.values() for kind in _by_prompt(calls, rows)]
+    return [kind for rows in by_settings.values() for kind in _by_prompt(calls, rows, times)]
 
 
-def _by_prompt(calls: Sequence[ChatCall], rows: list[int]) -> Iterator[Kind]:
+def _by_prompt(
+    calls: Sequence[ChatCall], rows: list[int], times: Sequence[float | None]
+) -> Iterator[Kind]:
     """Take the kind of the newest call, and then that of the newest of the rest, and so on."""
     for _ in range(_MAX_PROMPTS):
         if not rows:
             return
-        coverage = _coverage(_like_the_newest([calls[row] for row in rows[-_TEMPLATE_CALLS:]]))
+        alike = _like_the_newest([calls[row] for row in rows[-_TEMPLATE_CALLS:]])
+        coverage = _coverage(alike, times[rows[-1]] if times else None)
         members = [row for row in rows if coverage.slot_values(calls[row]) is not None]
         if members:
             yield Kind(coverage, members)
@@ -63,12 +67,17 @@ def _like_the_newest(calls: Sequence[ChatCall]) -> list[ChatCall]:
     ]
 
 
-def _coverage(calls: Sequence[ChatCall]) -> Coverage:
-    system = Template.learn([call.system for call in calls])
+def _coverage(calls: Sequence[ChatCall], now: float | None) -> Coverage:
+    system = Template.learn([call.system for call in calls], now)
     matching = [call for call in calls if system.match(call.system) is not None] or [calls[-1]]
     newest = matching[-_NEWEST_CALLS:]
     examples = _examples(newest)
     start, end = _wrapping(newest)
+    sentences = {
+        turns[0].text: varying_sentences(system.match(call.system) or [], turns)
+        for call in newest
+        if (turns := call.turns[len(examples) :])
+    }
     return Coverage(
         settings=calls[-1].settings,
         system=system,
@@ -76,15 +85,16 @@ def _coverage(calls: Sequence[ChatCall]) -> Coverage:
         examples=hash_turns(examples),
         message_start=start,
         message_end=end,
+        wording=Wording.learn(list(sentences.values())),
         has_conversations=any(is_conversation(call.turns[len(examples) :]) for call in newest),
     )
 
 
 def _examples(calls: Sequence[ChatCall]) -> list[Turn]:
-    """Return the turns that all the calls open with, up to a message of the user's."""
+    """Return the turns that all the calls open with."""
     shared = calls[-1].turns[:-1] if len(calls) >= _MIN_CALLS else []
     for call in calls:
-        while shared and (shared != call.turns[:-1][: len(shared)] or shared[-1].role == "user"):
+        while shared != call.turns[:-1][: len(shared)]:
             shared = shared[:-1]
     return shared
 

@@ -3,11 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 from typing import Literal, Self
 
+from dateutil.parser import parse
 from pydantic import BaseModel
 
 from bench.core.hashing import hash_json
@@ -21,13 +24,16 @@ _DATE_PART = (
     r"|\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?:Z| ?[+-]\d\d:?\d\d| UTC| GMT)?)"
 )
 _DATE = re.compile(rf"\b{_DATE_PART}(?:(?:T|,? |,? at ){_DATE_PART})*(?!\w)")
-_MEANS_TODAY = re.compile(r"(?i)\b(today|now|current|date|time|it is|it's|as of)\b[^.\n]*\Z")
+_MEANS_TODAY = re.compile(r"(?i)\b(today|now|current|it is|it's|as of)\b[^.]*\Z|(date|time)\W+\Z")
+_TWO_DAYS_S = 2 * 86_400
 _ANY_DATE = "<date>"
 _TOKEN = re.compile(r"\w+|\n|[^\w\s]")
 
 _MIN_SWITCHES = 4
 """An edit changes a place once. A slot changes it again and again."""
 _MAX_CHOICES = 50
+_MAX_NUMBERS = 10
+"""More are a count or an amount."""
 _MIN_TEXT_WORDS = 5
 
 
@@ -41,15 +47,14 @@ class Slot(BaseModel):
 
     @classmethod
     def of(cls, values: Sequence[str]) -> Self:
-        counts, words = Counter(values), [len(value.split()) for value in values]
+        words = [len(value.split()) for value in values]
         longest, lines = max(words), max(value.count("\n") for value in values) + 1
-        seen_once = sum(count == 1 for count in counts.values())
-        if len(counts) <= _MAX_CHOICES and seen_once <= 0.05 * len(values):
-            choices = sorted(map(hash_json, counts))
+        if _are_choices(values):
+            choices = sorted(map(hash_json, set(values)))
             return cls(kind="choice", max_words=longest + 1, max_lines=lines, choices=choices)
         if fmean(words) < _MIN_TEXT_WORDS:
             return cls(kind="name", max_words=longest + 1, max_lines=lines)
-        return cls(kind="text", max_words=2 * longest, max_lines=2 * lines - 1)
+        return cls(kind="text", max_words=2 * longest, max_lines=lines)
 
     def fits(self, value: str) -> bool:
         """Whether it is no longer than a value should be. More would be new wording."""
@@ -64,9 +69,12 @@ class Template(BaseModel):
     """The dates that are part of the wording, such as a deadline."""
 
     @classmethod
-    def learn(cls, prompts: Sequence[str]) -> Self:
-        """Return the template of the last of these prompts, which are in the order of time."""
-        fixed_dates = _fixed_dates(prompts)
+    def learn(cls, prompts: Sequence[str], now: float | None = None) -> Self:
+        """Return the template of the last of these prompts, which are in the order of time.
+
+        `now` is when the last one was sent, if that is known.
+        """
+        fixed_dates = _fixed_dates(prompts, now)
         masked = [mask_dates(prompt, fixed_dates) for prompt in prompts]
         fixed = _fixed_parts(masked)
         rows = [values for prompt in masked if (values := _between(fixed, prompt)) is not None]
@@ -86,14 +94,33 @@ def mask_dates(text: str, fixed_dates: Sequence[str] = ()) -> str:
     return _DATE.sub(lambda date: date[0] if date[0] in fixed_dates else _ANY_DATE, text)
 
 
-def _fixed_dates(prompts: Sequence[str]) -> list[str]:
-    """A log of one day has one date, so the words before it must tell that it is today's."""
+def _are_choices(values: Sequence[str]) -> bool:
+    """Whether a few values keep coming back. A session id recurs too, but only for a while."""
+    counts = Counter(values)
+    are_numbers = not any(char.isalpha() for value in counts for char in value)
+    early, late = set(values[: (len(values) + 1) // 2]), values[len(values) * 3 // 4 :]
+    return (
+        len(counts) <= (_MAX_NUMBERS if are_numbers else _MAX_CHOICES)
+        and sum(count == 1 for count in counts.values()) <= 0.05 * len(values)
+        and (len(counts) <= _MAX_NUMBERS or fmean(value in early for value in late) > 0.5)
+    )
+
+
+def _fixed_dates(prompts: Sequence[str], now: float | None) -> list[str]:
     return [
         date[0]
         for date in _DATE.finditer(prompts[-1])
-        if not _MEANS_TODAY.search(prompts[-1][max(0, date.start() - 30) : date.start()])
-        if all(date[0] in prompt for prompt in prompts)
+        if all(date[0] in prompt for prompt in prompts) and not _is_today(date, now)
     ]
+
+
+def _is_today(date: re.Match[str], now: float | None) -> bool:
+    """A log of one day has one date, so the call's time or the words before it must tell."""
+    if now and re.search(r"\d{4}", date[0]):
+        with suppress(ValueError, OverflowError):
+            days = (parse(date[0], dayfirst=order, ignoretz=True) for order in (False, True))
+            return any(abs(day.replace(tzinfo=UTC).timestamp() - now) < _TWO_DAYS_S for day in days)
+    return bool(_MEANS_TODAY.search(date.string[max(0, date.start() - 30) : date.start()]))
 
 
 def _between(fixed: Sequence[str], text: str) -> list[str] | None:
@@ -134,7 +161,8 @@ def _fixed_parts(prompts: Sequence[str]) -> list[str]:
         if not is_slot:
             tokens = [spans[place // 2] for place in places if place % 2]
             parts.append(newest[tokens[0][0] : tokens[-1][1]] if tokens else "")
-    return [*parts, ""] if varies[-1] else parts
+    # A last line that is optional takes its line break with it.
+    return [*parts[:-1], parts[-1].rstrip(), ""] if varies[-1] else parts
 
 
 def _changes(reference: str, other: str) -> Iterator[tuple[int, int]]:

@@ -34,6 +34,7 @@ _ASK_FOR_NOTHING: dict[str, list[object]] = {
 """Fields that a local answer can honour only at these values."""
 _CONVERSATION = shapes.MESSAGES.keys | shapes.SYSTEM.keys
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_USUAL_PATH = re.compile(r"(/openai)?(/v1)?/(chat/completions|responses)")
 
 UNSUPPORTED = "unsupported_fields"
 """In settings: the names of the call's other fields, which a local answer can't honour."""
@@ -60,6 +61,8 @@ class ChatCall:
         settings["api"] = "responses" if "input" in given else "chat"
         if deployment := _AZURE_DEPLOYMENT.search(path):
             settings["deployment"] = deployment[1]
+        elif path and not _USUAL_PATH.fullmatch(path):  # a proxy may route by it
+            settings["path"] = path
         unsupported = [
             name
             for name, value in given.items()

@@ -108,6 +108,11 @@ def try_again(heads: Heads, certificate: Certificate, traffic: Traffic) -> Stand
     coverage = certificate.coverage
     if coverage.settings != traffic.coverage.settings:
         return None
+    # The sample alone is too thin to show new wording, and may even be empty.
+    newest_calls = [logged.call for logged in traffic.calls.values()][-MIN_CALLS:]
+    covered = [coverage.certified(call, traffic.schema) for call in newest_calls]
+    if not any(isinstance(read, Reading) for read in covered[len(covered) // 2 :]):
+        return None
     found = {
         case.id: coverage.certified(traffic.calls[case.id].call, traffic.schema)
         for case in traffic.later
@@ -115,7 +120,7 @@ def try_again(heads: Heads, certificate: Certificate, traffic: Traffic) -> Stand
     readings = {name: read for name, read in found.items() if isinstance(read, Reading)}
     cases = [case for case in traffic.later if case.id in readings]
     if not cases:
-        return None
+        return Standing(certificate.budget, share=0, is_broken=False)
     seen = _observe(heads, certificate.constants, cases, list(readings.values()))
     evidence = Evidence(seen)
     again = evidence.certify(certificate.budget)

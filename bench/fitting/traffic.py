@@ -10,8 +10,9 @@ from bench.cascade.kinds import Kind, find_kinds
 from bench.core.copies import copy_key
 from bench.core.errors import BenchError, unknown_name
 from bench.core.hashing import hash_json
-from bench.core.json_fields import dig
+from bench.core.json_fields import dig, number
 from bench.core.questions import Case
+from bench.fitting.folder import Manifest
 from bench.fitting.labels import MAX_CASES
 from bench.schema import Schema
 from bench.settings.model import TaskSettings
@@ -53,6 +54,8 @@ class Traffic:
     calls: dict[str, LoggedCall]
     readings: dict[str, Reading]
     """Both are by case id."""
+    sample_rate: float
+    """The share of new calls that will count for a certificate. It is low while heads answer."""
     had_alarm: bool
     """Whether the server's audit had raised the alarm when the log ended."""
     others: list[NamedKind]
@@ -62,12 +65,12 @@ class Traffic:
     notes: list[str]
 
 
-def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) -> Traffic:
-    """`learned` are the questions of the heads that the result should replace."""
+def read_traffic(source: TaskSettings, budget: float, old: Manifest | None) -> Traffic:
+    """`old` describes the heads that the result should replace."""
     calls, notes = read_calls(source.model_copy(update={"split": None}))
     kinds = _named_kinds(calls)
     given = read_questions(source.questions)
-    taken = _choose(kinds, source.split, given, learned)
+    taken = _choose(kinds, source.split, given, old)
     asked = taken.asked or given
     if not asked.schema:
         raise BenchError(
@@ -77,8 +80,8 @@ def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) 
     coverage, own = taken.kind.coverage, [calls[row] for row in taken.kind.rows]
     readings = _readings(own, coverage, asked.schema)
     cases = _cases(own, readings, asked, source)
-    alarm = _alarm_start(own)
-    earlier, later = _split(cases, budget, alarm or 0)
+    alarm, had_alarm = _last_alarm(own)
+    earlier, later = _split(cases, budget, max(alarm, _middle(readings)))
     others = [kind for kind in kinds if kind is not taken and not kind.is_older]
     return Traffic(
         name=taken.name,
@@ -89,7 +92,8 @@ def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) 
         later=later,
         calls={case.id: own[row] for row, case in cases.items()},
         readings={case.id: readings[row] for row, case in cases.items()},
-        had_alarm=alarm is not None,
+        sample_rate=number(dig(own[-1].served, "sample_rate")) or 1,
+        had_alarm=had_alarm,
         others=others,
         older_calls=len(calls) - len(own) - sum(len(kind.kind.rows) for kind in others),
         uncovered_calls=len(own) - len(readings),
@@ -99,7 +103,8 @@ def read_traffic(source: TaskSettings, budget: float, learned: Collection[str]) 
 
 def _named_kinds(calls: Sequence[LoggedCall]) -> list[NamedKind]:
     """Return the kinds, the commonest first."""
-    kinds = sorted(find_kinds([logged.call for logged in calls]), key=lambda kind: -len(kind.rows))
+    kinds = find_kinds([logged.call for logged in calls], [logged.time for logged in calls])
+    kinds.sort(key=lambda kind: -len(kind.rows))
     found = []
     for kind in kinds:
         asked = None
@@ -139,14 +144,16 @@ def _is_replaced(kind: NamedKind, kinds: Sequence[NamedKind]) -> bool:
 
 
 def _choose(
-    kinds: list[NamedKind], name: str | None, given: QuestionsFile, learned: Collection[str]
+    kinds: list[NamedKind], name: str | None, given: QuestionsFile, old: Manifest | None
 ) -> NamedKind:
     """Take the named kind. Otherwise take the commonest current one that has the questions."""
     if name:
         by_name = {kind.name: kind for kind in kinds}
-        if name not in by_name:
+        # A name keeps working on a night when no namesake makes its ending necessary.
+        longer = {f"{kind.name}-{_fingerprint(kind.kind.coverage)}": kind for kind in kinds}
+        if name not in by_name | longer:
             raise BenchError(f"--split: {unknown_name('kind of call', name, list(by_name)[:20])}")
-        return by_name[name]
+        return (by_name | longer)[name]
     if given.is_given:
         kinds = [
             *(kind for kind in kinds if kind.question_ids == given.questions.keys()),
@@ -155,8 +162,11 @@ def _choose(
         raise BenchError("No call in the log asks for the schema of --questions.")
 
     def rank(kind: NamedKind) -> tuple[bool, ...]:
-        is_successor = not kind.question_ids.isdisjoint(learned)
-        return not kind.is_older, is_successor, bool(kind.question_ids)
+        ours, theirs = kind.kind.coverage, old and old.certificate and old.certificate.coverage
+        has_settings = bool(theirs and theirs.settings == ours.settings)
+        has_prompt = bool(theirs and theirs.system.fixed == ours.system.fixed)
+        is_successor = bool(old and not kind.question_ids.isdisjoint(old.questions))
+        return not kind.is_older, is_successor, has_settings, has_prompt, bool(kind.question_ids)
 
     return max(kinds, key=rank)
 
@@ -198,15 +208,21 @@ def _cases(
     }
 
 
-def _alarm_start(calls: Sequence[LoggedCall]) -> int | None:
-    """Return the place at which the alarm went up, if it was still up at the end of the log."""
-    start = None
+def _last_alarm(calls: Sequence[LoggedCall]) -> tuple[int, bool]:
+    """Return the place at which the alarm last went up, or 0, and whether it stayed up."""
+    start, is_up = 0, False
     for row, logged in enumerate(calls):
         if dig(logged.served, "reason") == "budget":
-            start = row if start is None else start
-        elif dig(logged.served, "answered_by") == "first" and row > (start or 0) + MIN_CALLS:
-            start = None
-    return start
+            start, is_up = start if is_up else row, True
+        elif dig(logged.served, "answered_by") == "first" and row > start + MIN_CALLS:
+            is_up = False
+    return start, is_up
+
+
+def _middle(readings: Collection[int]) -> int:
+    """Return the place that halves all the calls. Counting only the sampled ones would put it far
+    back, where every call was forwarded, and certify on traffic that is long gone."""
+    return sorted(readings)[len(readings) // 2]
 
 
 def _split(cases: dict[int, Case], budget: float, not_before: int) -> tuple[list[Case], list[Case]]:

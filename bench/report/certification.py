@@ -8,6 +8,7 @@ from typing import Any
 from bench.analysis.certificate import min_units
 from bench.chat.calls import UNSUPPORTED
 from bench.fitting.certifying import Certification, Trial
+from bench.fitting.traffic import MIN_CALLS, NamedKind, Traffic
 from bench.report.document import Grid, Lead, Notes, Section, Warnings, section
 from bench.report.fallback import as_budget
 from bench.report.text import counted, listed, percent
@@ -74,8 +75,14 @@ def headline(found: Certification) -> str:
             f"{percent(trial.newest_changed)} of the newest answers. Fit again when the log holds "
             "more of the new traffic."
         )
+    if trial and trial.choices_left_out and trial.distinct_calls < min_units(found.budget):
+        return (
+            "Not certified yet. A part of the system prompt has several values, and the heads must "
+            f"learn from {MIN_CALLS} calls with each. Log more calls."
+        )
     if more := _more_calls(found):
-        return f"Not certified yet. A budget of {budget} takes at least {more:,} more calls."
+        lead = "No new certificate yet" if found.old_heads_hold else "Not certified yet"
+        return f"{lead}. A budget of {budget} takes at least {more:,} more calls."
     return (
         f"Not certified. Even the heads' surest answers differ from the router's in over {budget} "
         "of calls. More calls to learn from may help."
@@ -86,10 +93,12 @@ def _more_calls(found: Certification) -> int | None:
     """Half of a short log is learned from, so each call that is lacking takes two."""
     trial, later = found.trial, len(found.traffic.later)
     if not trial:
-        return 2 * max(min_units(found.budget) - later, 1)
-    if not trial.calls_needed:
+        lacking = max(min_units(found.budget) - later, 1)
+    elif trial.calls_needed and trial.distinct_calls:
+        lacking = math.ceil(later * (trial.calls_needed / trial.distinct_calls - 1))
+    else:
         return None
-    return 2 * math.ceil(later * (trial.calls_needed / trial.distinct_calls - 1))
+    return 2 * math.ceil(lacking / found.traffic.sample_rate)
 
 
 def _evidence(found: Certification) -> str:
@@ -155,15 +164,17 @@ def _warnings(found: Certification) -> Iterator[str]:
 def _notes(found: Certification) -> Iterator[str]:
     traffic, trial = found.traffic, found.trial
     if traffic.others:
-        others = ", ".join(
-            f"{kind.name} ({counted(len(kind.kind.rows), 'call')})"
-            for kind in traffic.others[:_KINDS_LISTED]
-        )
+        others = ", ".join(_described(kind, traffic) for kind in traffic.others[:_KINDS_LISTED])
         yield (
             f"The log has several kinds of call, and this is {traffic.name}. To certify another, "
             f"give its name as --split, and another --output: {others}."
         )
     yield from traffic.notes
+    if traffic.sample_rate < 1:
+        yield (
+            f"While heads answer, only a random {percent(traffic.sample_rate)} of the calls count "
+            "for a new certificate."
+        )
     if traffic.older_calls:
         yield f"Left out: {counted(traffic.older_calls, 'call')} with an older schema or prompt."
     if traffic.uncovered_calls:
@@ -186,7 +197,19 @@ def _notes(found: Certification) -> Iterator[str]:
         yield f"The heads can't write {listed(needed)}. Serve them with --fill {needed[0]}=VALUE."
 
 
+def _described(kind: NamedKind, traffic: Traffic) -> str:
+    """Say how a kind differs, where its name doesn't."""
+    size = counted(len(kind.kind.rows), "call")
+    if kind.question_ids != traffic.asked.questions.keys():
+        return f"{kind.name} ({size})"
+    ours, theirs = traffic.coverage.settings, kind.kind.coverage.settings
+    fields = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    return f"{kind.name} ({size} with another {listed(fields) if fields else 'prompt'})"
+
+
 def outcome(found: Certification) -> str:
     if found.is_saved:
         return f"Saved in {found.output}. A server with that --fitted takes the heads up by itself."
+    if found.old_heads_hold:
+        return f"{found.output} stays as it was, and its heads are still certified."
     return f"{found.output} stays as it was." if found.output.exists() else "Nothing was saved."

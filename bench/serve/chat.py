@@ -37,17 +37,22 @@ def read_call(body: object, service: Service, field: str = "messages") -> Call:
             return Call.forwarded(body, veto="field")
         is_ours = all(_writer_for(source, service) for source in _schemas_in(body))
         if not (is_ours or _is_certified(call, service)):
-            return Call.forwarded(body, veto="prompt")
+            return Call.forwarded(body, veto="uncertified" if service.certificate else "prompt")
     if body.get("n") not in (None, 1):
         raise invalid(("n",), "this server gives one choice")
     records, tool = _asked_for(body, service)
     is_named = records is not None
     if (records := records or service.records) is None:
         raise _another_schema("response_format", service)
-    request, veto = _request(call, records, service, field)
+    try:
+        request, veto = _request(call, records, service, field)
+    except InvalidInputError:  # such as half an emoji, which a provider may well take
+        if not (service.can_relay and is_named):
+            raise
+        return Call.forwarded(body, veto="input")
     # Some routers spell their schema out in the prompt, which then stands for it.
     knows_prompt = service.certificate or service.preamble.is_known
-    if not is_named and (veto == "prompt" or not knows_prompt):
+    if not is_named and (veto in ("prompt", "uncertified") or not knows_prompt):
         raise _another_schema("response_format", service)
     if not is_plain_text(call.turns):
         if not service.can_relay:
@@ -80,7 +85,7 @@ def _request(
         coverage = service.certificate.coverage
         reading = coverage.certified(call, records.schema)
         if coverage.has_whole_request and not _is_certified(call, service):
-            reading = "prompt"
+            reading = "uncertified"
         state, veto = (reading.state, None) if isinstance(reading, Reading) else (state, reading)
     return Request(state=parse_state(state), questions=records.questions), veto
 

@@ -38,11 +38,13 @@ class LoggedCall:
     place: str
     call: ChatCall
     times: dict[str, object]
+    """As they were logged."""
     conversation_id: str | None
     served: object
     """What `bench serve` noted of it."""
     line: dict[str, Any] | None
     """None where the server answered alone, so that the line holds no reply."""
+    time: float | None = None
 
 
 def read_calls(source: TaskSettings) -> tuple[list[LoggedCall], list[str]]:
@@ -54,6 +56,7 @@ def read_calls(source: TaskSettings) -> tuple[list[LoggedCall], list[str]]:
     shared: dict[str, Any] = {}
     calls = [call for path in source.tasks for call in _calls_in(path, source, shared)]
     times, notes = read_times([call.times for call in calls])
+    calls = [replace(call, time=time) for call, time in zip(calls, times, strict=True)]
     if times.count(None) > 0.1 * len(calls):
         return calls, notes
     order = list(accumulate((time or 0 for time in times), lambda last, time: time or last))

@@ -37,7 +37,7 @@ def certify_heads(
     old = None
     with suppress(BenchError):  # there are no heads yet, or they are damaged
         old = store.read_manifest(output)
-    traffic = read_traffic(settings, budget, old.questions if old else ())
+    traffic = read_traffic(settings, budget, old)
     store.check_writable(output, traffic.asked.questions, certified=True)
     standing = _standing(settings, output, old, traffic)
     found = Certification(output=output, budget=budget, traffic=traffic, old=standing)
@@ -73,7 +73,7 @@ def _check_flags(
 def _standing(
     settings: FitSettings, folder: Path, old: store.Manifest | None, traffic: Traffic
 ) -> Standing | None:
-    if not (old and old.certificate and traffic.later):
+    if not (old and old.certificate):
         return None
     with (
         suppress(BenchError),

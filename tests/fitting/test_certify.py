@@ -39,7 +39,7 @@ def test_the_budget_holds_on_the_traffic_that_follows(name):
 def test_a_conversation_lies_on_one_side_and_no_later_call_is_left_out(log):
     made = calls(800, "conversations")
     made = [replace(call, has_failed=number % 50 == 0) for number, call in enumerate(made)]
-    traffic = read_traffic(TaskSettings(task=str(write_log(log, made))), 0.05, ())
+    traffic = read_traffic(TaskSettings(task=str(write_log(log, made))), 0.05, None)
 
     def openings(cases):
         return {made[int(case.id)].request["messages"][1]["content"] for case in cases}
@@ -50,6 +50,18 @@ def test_a_conversation_lies_on_one_side_and_no_later_call_is_left_out(log):
     ]
     assert len(new) == len(traffic.later) > 350
     assert sum(bool(case.recorded.error) for case in traffic.later) >= 7
+
+
+def test_a_served_log_is_certified_on_its_recent_calls_and_learns_from_the_rest(log):
+    lines = [json.loads(line) for line in write_log(log, calls(1200)).read_text().splitlines()]
+    for number, line in enumerate(lines[300:]):
+        line["x_served"] = {"draw": number % 50 / 50, "sample_rate": 0.02}
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    traffic = read_traffic(TaskSettings(task=str(log)), 0.05, None)
+    assert [int(case.id) for case in traffic.later] == list(range(600, 1200, 50))
+    assert int(traffic.earlier[-1].id) == 599
+    needed = bench.fit(str(log), certify="5%", output=log.with_name("heads")).figures
+    assert needed["certificate"]["more_calls_needed"] == 2 * (59 - 12) * 50
 
 
 def test_a_common_message_whose_answer_changed_is_not_certified(log, folder):
