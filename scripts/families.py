@@ -127,7 +127,9 @@ def _spec(backend: str, method: str, model: Path, gguf: Path | None = None) -> s
 def _gguf(model: Path) -> Path:
     file = model.with_name(f"{model.name}-f16.gguf")
     if not file.exists():
-        make_gguf(str(model), None, file, "f16")
+        # The converter expects a real Qwen's layers for speculative decoding.
+        flags = ["--no-mtp"] if model.name.startswith("qwen") else []
+        make_gguf(str(model), None, file, "f16", *flags)
     return file
 
 

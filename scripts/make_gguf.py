@@ -17,14 +17,14 @@ from bench.prompt.tokenizer import fetch_model
 MODEL_FILES = ("*.json", "*.jinja", "*.safetensors", "*.model", "*.txt")
 
 
-def make_gguf(model: str, revision: str | None, out: Path, kind: str) -> None:
+def make_gguf(model: str, revision: str | None, out: Path, kind: str, *flags: str) -> None:
     folder = fetch_model(model, revision, MODEL_FILES)
     converter = fetch_source() / "convert_hf_to_gguf.py"
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # never a half-written file
         partial = Path(scratch, "model.gguf")
         options = ["--outfile", str(partial), "--outtype", kind, "--model-name", Path(model).name]
-        command = [sys.executable, str(converter), str(folder), *options]
+        command = [sys.executable, str(converter), str(folder), *options, *flags]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2]
