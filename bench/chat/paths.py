@@ -12,6 +12,8 @@ from jmespath.exceptions import JMESPathTypeError
 from jmespath.visitor import TreeInterpreter
 
 _FIRST_KEY = re.compile(r'(\w+|"[^"\\]+")(?:$|[.\[])')
+_PLAIN_PATH = re.compile(r'(from_json\()*(\w|"[\w .-]*"|[.)]|\[-?\d+])*')
+_DECODER = json.JSONDecoder()
 _OBJECT_START = re.compile(r'\{\s*"')
 
 
@@ -24,12 +26,28 @@ def from_json(value: object) -> Any:
 
 
 def json_in(value: object) -> Any:
-    """As `from_json`, but the object may follow a prefix, such as a logger's time and level."""
+    """As `from_json`, but an object may stand among other text, such as a logger's time and level.
+
+    Several such objects give a list.
+    """
     if (whole := from_json(value)) is not value or not isinstance(value, str):
         return whole
-    start = _OBJECT_START.search(value)
-    rest = from_json(value[start.start() :]) if start else None
-    return rest if isinstance(rest, dict) else value
+    found, end = [], 0
+    with suppress(ValueError, RecursionError):
+        while start := _OBJECT_START.search(value, end):
+            one, end = _DECODER.raw_decode(value, start.start())
+            found.append(one)
+    return found[0] if len(found) == 1 else found or value
+
+
+def outer_paths(path: str) -> list[str]:
+    """Return the paths of what encloses a plain path's value, from the inside out."""
+    steps = _PLAIN_PATH.fullmatch(path) and re.finditer(r'\.(?=([^"]*"[^"]*")*[^"]*$)', path)
+    starts = [path[: step.start()] for step in steps or ()]
+    return [
+        start.replace("from_json(", "", start.count("(") - start.count(")"))
+        for start in starts[::-1]
+    ]
 
 
 class _Functions(functions.Functions):

@@ -8,6 +8,7 @@ from bench.core.errors import BenchError
 from bench.core.validation import listed, quoted, suggestion
 from bench.settings.model import TaskSettings
 from bench.tasks.readers.spelling import normalize
+from bench.tasks.readers.times import is_time_key
 
 ID_NAMES = ("id", "case id")
 STATE_NAMES = (
@@ -56,17 +57,23 @@ def require_column(flag: str, wanted: str, columns: Sequence[str], file_name: st
 
 def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> str:
     """`samples` holds the first values of each column that has no other use."""
-    texts = {name: values for name, values in samples.items() if _mean_words(values)}
+    texts = {
+        name: some for name, some in samples.items() if _mean_words(some) and not is_time_key(name)
+    }
     varied = [name for name, values in texts.items() if len(values) < 2 or len(set(values)) > 1]
-    named = [name for name in samples if normalize(name) in STATE_NAMES]
+    named = [name for name in samples if normalize(name) in STATE_NAMES or _means_message(name)]
     sentences = [name for name in varied if is_prose(texts[name]) or _mean_words(texts[name]) >= 5]
     # A search query is as short as a code. A column called Ticket mostly does hold codes.
     short = [name for name in named if normalize(name) != "ticket" and is_prose(samples[name], 1)]
     candidates = [name for name in samples if name in sentences + short] or named or varied
     # A column called State may well hold "open" or "Ohio".
     own = [name for name in sentences if normalize(name) == "state"]
-    sure = own or [name for name in candidates if _MESSAGE_NAME.fullmatch(normalize(name))]
-    if len(sure) == 1:
+    sure = own or [name for name in candidates if _means_message(name)]
+    # Beside a question, a text is its passage and a message may be the reply.
+    has_rival = any(
+        normalize(name) in ("question", "query", "prompt", "input") for name in candidates
+    )
+    if len(sure) == 1 and (own or not has_rival or " " in normalize(sure[0])):
         return sure[0]
     if len(candidates) > 1:
         raise BenchError(
@@ -79,6 +86,10 @@ def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> s
             "about. Add one, or name it with --state-column."
         )
     return candidates[0]
+
+
+def _means_message(name: str) -> bool:
+    return bool(_MESSAGE_NAME.fullmatch(normalize(name)))
 
 
 def is_prose(values: Sequence[str], least_words: float = 2.5) -> bool:

@@ -16,7 +16,7 @@ from bench.tasks.readers.spelling import is_missing, leading_number, normalize, 
 
 _OR_UNLABELLED = "Empty gold is unlabelled."
 _GOLD_FROM = "add `gold_from: {}` to the score in a --questions file"
-_FLAGS = ("0", "1", "0.0", "1.0", "False", "True")
+_FLAGS = ("0", "1", "0.", "1.", "0.0", "1.0", "False", "True")
 
 BLANK = object()
 """The gold of a list's member when the list's cell is blank: false, or else unlabelled."""
@@ -283,7 +283,7 @@ def _members(key: str, members: list[Field], value: object) -> dict[str, object]
         return {}
     held = _structure(value)
     if not isinstance(held, list):
-        held = [held] if normalize(str(held)) in names else re.split(r"[,;|\n]", str(held))
+        held = [held] if normalize(str(held)) in names else _items(str(value))
     wanted = {normalize(str(item)) for item in held} - {""}
     are_flags = len(held) > 1 and all(str(item).strip() in _FLAGS for item in held)
     if are_flags and (len(held) == len(names) or len(held) > len(wanted)):
@@ -298,11 +298,20 @@ def _members(key: str, members: list[Field], value: object) -> dict[str, object]
     return {name: member in wanted for member, name in names.items()}
 
 
+def _items(cell: str) -> list[str]:
+    """Split a list that is no JSON, such as Spark's `[a, b]` or NumPy's `[1. 0.]`."""
+    inner = cell.strip("[]{} ")
+    parts = inner.split() if re.fullmatch(r"[\d.\s]+", inner) else re.split(r"[,;|\n]", inner)
+    return [part.strip("'\" ") for part in parts]
+
+
 def _only_item(value: object) -> object:
     """A list of one item stands for that item. A number in it is as open to doubt as a cell's."""
     held = _structure(value)
-    if not isinstance(held, list) or len(held) != 1:
+    if not isinstance(held, list) or len(held) > 1:
         return value
+    if not held:
+        return ""
     return str(held[0]) if type(held[0]) is int else held[0]
 
 
@@ -311,7 +320,8 @@ def _structure(value: object) -> object:
     for parse in (json.loads, ast.literal_eval):
         if isinstance(value, str) and value.startswith(("[", "{")):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value)
+                # NumPy leaves out the commas, and Python would join the strings.
+                return parse(value if parse is json.loads else re.sub(r"'\s+'", "', '", value))
     return value
 
 

@@ -150,6 +150,8 @@ class JsonRows:
         group = value.pop(_required_key(column, value, "group")) if column else None
         if self._source.id_column:
             value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))
+        if self.calls:
+            self.calls.lift_times(value)
         times = self._times[place] = find_times(value)
         if self.calls:
             row = self.calls.row(place, value)

@@ -1,11 +1,11 @@
 """How long a logged call took, from any key that names a duration and its unit."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from typing import Any
 
 from bench.core.json_fields import number
+from bench.core.validation import quoted
 from bench.tasks.readers.spelling import words_of
 
 _MS_PER_UNIT = {
@@ -14,40 +14,49 @@ _MS_PER_UNIT = {
     **dict.fromkeys(["ms", "msec", "msecs", "millis", "milliseconds"], 1),
     **dict.fromkeys(["s", "sec", "secs", "seconds"], 1000),
 }
-_KEY = re.compile(
-    r"(?P<of>.*?) ?(latency|duration|elapsed|delay|took|runtime|rtt|(?<!\bstart)(?<!\bend)time)"
-    rf"(?P<more>( \w+)*?)( in)?( (?P<unit>{'|'.join(_MS_PER_UNIT)}))?"
+_DURATION = re.compile(r"latency|duration|elapsed|delay|took|taken|rtt|total|(run|response)?time")
+_OF_THE_CALL = re.compile(
+    r"request|response|e2e|end|to|overall|wall|clock|round|trip|in|call|api|http|upstream|provider"
+    r"|server|client|llm|model|openai|chat|completion|generation|inference|rout(e|er|ing)"
+    r"|classif\w+|predict\w*|processing|execution"
 )
-_OF_SOMETHING_ELSE = re.compile(
-    r"\b(first|ttft|ttfb|tokens?|queued?|wait|retry|backoff|start|end|created|out|stamp|max|limit"
-    r"|load|eval|prompt|prefill|decode|overhead|connect|dns|db|audio|video|session|billed|init)\b"
-)
-_OF_THE_WHOLE = {"total", "request", "response", "e2e", "overall"}
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}\Z)")
 """Before three digits, a comma may as well mark thousands."""
 _LONGEST_MS = 1e9
 """A larger number is a date."""
 
 
-def take_latency_ms(fields: dict[str, Any], counts: Counter[str]) -> float | None:
-    """Take the latency out of a row, or an object in it. Of several keys, the plainest counts."""
-    holders = [fields, *(value for value in fields.values() if isinstance(value, dict))]
-    named = [(found, key, held) for held in holders for key in held if (found := _duration(key))]
-    for (_, ms_per_unit), key, holder in sorted(named, key=lambda each: each[0][0]):
-        given = holder.pop(key) if ms_per_unit and holder is fields else holder[key]
+def take_latency_ms(fields: dict[str, Any]) -> tuple[float | None, str | None]:
+    """Take the latency out of a row. Also return the end of a note that starts "3 of 9 calls"."""
+    note = None
+    named = [(found, key) for key in fields if (found := duration_in(key))]
+    for (is_doubtful, _, ms_per_unit), key in sorted(named):
+        given = fields[key]
         time = number(_DECIMAL_COMMA.sub(".", given) if isinstance(given, str) else given)
-        if ms_per_unit and time and 0 < time * ms_per_unit < _LONGEST_MS:
-            return time * ms_per_unit
-        counts["bad time"] += bool(ms_per_unit) and time is None and given not in (None, "")
-    counts["no unit"] += any(not unit and words_of(key) != "time" for (_, unit), key, _ in named)
-    return None
+        if is_doubtful:
+            cause = "may time something else" if ms_per_unit else "has no unit"
+            return None, note or f"have no latency: {quoted(key)} {cause}. Name it latency_ms."
+        del fields[key]
+        if time and 0 < time * ms_per_unit < _LONGEST_MS:
+            source = None if key == "latency_ms" else f"have their latency from {quoted(key)}."
+            return time * ms_per_unit, source
+        if time is None and given not in (None, ""):
+            note = "give a latency that is no number, and have none."
+    return None, note
 
 
 @lru_cache(4096)
-def _duration(key: str) -> tuple[int, float | None] | None:
-    """Return how many other words the key has, and its unit in ms. None if it is no latency."""
-    found = _KEY.fullmatch(words := re.sub(r"(?<=[ydne])ms$", " ms", words_of(key[:100])))
-    if not found or _OF_SOMETHING_ELSE.search(words):
+def duration_in(key: str) -> tuple[bool, int, float] | None:
+    """If a key names a duration: whether it is in doubt, how many words qualify it, and its unit.
+
+    A duration of something else, such as `queue_time_ms`, would flatter one arm or the other.
+    """
+    words = re.sub(r"(?<=[ydne])ms$", " ms", words_of(key[:100])).split()
+    ms_per_unit = _MS_PER_UNIT.get(words.pop()) if words and words[-1] in _MS_PER_UNIT else 0
+    others = [word for word in words if not _DURATION.fullmatch(word)]
+    is_of_the_call = all(map(_OF_THE_CALL.fullmatch, others)) and others != ["end"]
+    if len(others) == len(words) or not (ms_per_unit or is_of_the_call):
         return None
-    others = {*found["of"].split(), *found["more"].split()} - _OF_THE_WHOLE
-    return (len(others), _MS_PER_UNIT.get(found["unit"])) if found["unit"] or not others else None
+    if not ms_per_unit and words[-1] in ("time", "total") and "response" not in others:
+        return None
+    return not (ms_per_unit and is_of_the_call), len(others), ms_per_unit or 0

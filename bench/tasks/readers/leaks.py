@@ -8,7 +8,7 @@ from bench.core.errors import BenchError
 from bench.core.questions import Case, Choice, Question, Score
 from bench.core.validation import quoted
 from bench.tasks.readers.logs import is_call
-from bench.tasks.readers.path_hints import is_answer, looks_like_call
+from bench.tasks.readers.path_hints import is_answer, looks_like_call, reply_paths
 
 _SAMPLE = 200
 _END_CHARS = 2_000
@@ -41,10 +41,12 @@ def refuse_leaks(cases: Sequence[Case], name: str, is_named: bool) -> None:
     held = {text: json_in(text) for text in texts}
     calls = [text for text in texts if is_call(held[text]) or looks_like_call(held[text], keys)]
     advice = "Say where the user's message and the reply are, with --state-path and --reply-path."
-    refuse(calls, 0.5 if is_named else 0.1, f"holds a whole logged call. {advice}")
+    # A few users may paste a request, but hardly with our question's answer in it.
+    is_answered = any(reply_paths([held[text]], keys) for text in calls)
+    refuse(calls, 0.1 if is_answered else 0.5, f"holds a whole logged call. {advice}")
     answers = [text for text in texts if is_answer(held[text], keys)]
     if len({str(held[text]) for text in answers}) > 1:  # a prompt may end in a fixed example
-        refuse(answers, 0.1, "ends in its own answer. Put the answers in a column of their own.")
+        refuse(answers, 0.1, "holds its own answer. Put the answers in a column of their own.")
     if is_named:
         return
     refuse(
@@ -60,7 +62,7 @@ def refuse_leaks(cases: Sequence[Case], name: str, is_named: bool) -> None:
 
 
 def _label_marker(questions: Mapping[str, Question]) -> re.Pattern[str]:
-    """Match an option after a name such as `label:`, or set apart at either end of a text."""
+    """Match an option after a name and a colon, or set apart at either end of a text."""
     options = [
         re.escape(str(option))
         for question in questions.values()
@@ -70,6 +72,8 @@ def _label_marker(questions: Mapping[str, Question]) -> re.Pattern[str]:
     names = "|".join(map(re.escape, [*questions, "label", "class", "answer", "category", "intent"]))
     any_option = "|".join(options) or "(?!)"
     return re.compile(
-        rf"(?i)\b({names})\W? ?[:=>]\W{{0,2}}({any_option}|yes|no|true|false)\b"
+        rf"(?i)\b({names})\W? ?[:=>]\W{{0,4}}(yes|no|true|false)\b"
+        rf"|[^\W\d]\W? ?[:=>]\W{{0,4}}({any_option})(?=\W*(\n|$| \w+[:=]))"
+        rf"|\b({names})\W? ?[:=>]\W{{0,4}}({any_option})\b"
         rf"|^\W?({any_option})\s*[\]:|\t>,;]|([\[|\t#@;]|[-=]>)\s*({any_option})\W?$"
     )

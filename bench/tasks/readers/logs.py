@@ -12,7 +12,7 @@ from bench import chat
 from bench.chat import Turn, shapes
 from bench.chat.messages import find_request, request_turns, system_prompt
 from bench.chat.output import after_last_user, check_finished, is_about, parse_output
-from bench.chat.paths import Paths, from_json, search
+from bench.chat.paths import Paths, from_json, outer_paths, search
 from bench.chat.state import count_retries
 from bench.core.errors import BenchError, CaseError, RequestRefusedError
 from bench.core.json_fields import dig, number
@@ -24,13 +24,15 @@ from bench.schema.locating import tool_holding
 from bench.settings.model import TaskSettings
 from bench.tasks.readers.cases import RawCase
 from bench.tasks.readers.conversations import conversation_id, find_conversations
-from bench.tasks.readers.latency import take_latency_ms
+from bench.tasks.readers.latency import duration_in, take_latency_ms
 from bench.tasks.readers.path_hints import path_hints, reply_paths
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
 from bench.tasks.readers.served import fair_sample
+from bench.tasks.readers.times import is_time_key
 
 _ID_KEYS = ("id", "case_id", "custom_id", "request_id")
 _FAILURE_KEYS = shapes.FAILURE.keys | shapes.STATUS.keys
+_METADATA = ("metadata", "meta", "metrics", "timing", "timings", "stats", "extra", "attributes")
 _CHUNK = Paths("delta", "choices[0].delta", "candidates[0].content.parts")
 _REDACTED = re.compile(r"redact|masked|omitted|\*\*\*", re.IGNORECASE)
 _NO_ANSWER = "the logged call has no answer: it failed, or was refused"
@@ -44,11 +46,9 @@ _NOTES = {
     "conversations": "calls have earlier turns, so their state is the conversation.",
     "retries": "calls end in a retry after a validation error, which is no part of the state.",
     "unchained": "calls continue a response that is not in the log, so earlier turns are missing.",
-    "bad time": "calls give a latency that is no number, and have none.",
     "own answers": "calls were answered by a served arm alone, and its answers are no labels.",
     "media": "calls hold more than text, such as an image. Only the text is the state.",
     "cache hits": "calls were answered from a cache, and count in no latency.",
-    "no unit": "calls give a time with no unit. To have it read, name its key latency_ms.",
 }
 
 
@@ -108,13 +108,23 @@ class Calls:
         self.notes: list[str] = []
         shared = self.shared
         self._schema = shared.schema or Schema.implied_by(shared.questions, shared.gold_from)
-        self._counts = Counter[str]()
+        self._counts, self._latency_notes = Counter[str](), Counter[str | None]()
         paths = (self.source.state_path or "", self.source.reply_path or "")
         self._pointed_keys = re.findall(r"(?m)^(?:from_json\()*\W?(\w+)", "\n".join(paths))
         self._opening: dict[Turn, Turn] = {}
         self._chains: dict[str, list[Turn]] = {}
         self._context: dict[str, tuple[list[str], str | None, object]] = {}
         """By place: the user's messages, the conversation's id, and what `bench serve` noted."""
+
+    def lift_times(self, fields: dict[str, Any]) -> None:
+        """Copy dates and durations to the row from its metadata, and from beside its request."""
+        paths = [*_METADATA, *outer_paths(self.source.state_path or "")]
+        for holder in (
+            search(path, fields) for path in paths if path in fields or path not in _METADATA
+        ):
+            for key, value in list(holder.items()) if isinstance(holder, dict) else ():
+                if is_time_key(key) or duration_in(key):
+                    fields.setdefault(key, value)
 
     def row(self, place: str, fields: dict[str, Any]) -> RawCase:
         key, request, turns = find_request(fields)
@@ -129,6 +139,8 @@ class Calls:
                 raise invalid((), "has nothing at --state-path")
             pointed = request_turns(from_json(state)) or chat.turns_of(state)
             state, turns = (None, pointed) if pointed else (state, turns)
+        elif not turns and self.source.reply_path and not any(map(is_call, self.sample)):
+            self._refuse("needs --state-path too, since it holds no messages in a known place")
         elif not turns:
             raise invalid((), "has no messages, though other rows are chat calls")
         if state is None:
@@ -271,10 +283,12 @@ class Calls:
         self._counts["cache hits"] += cache_hit
         for name in (key, "usage", "cache_hit"):
             fields.pop(name or "", None)
+        latency_ms, latency_note = take_latency_ms(fields)
+        self._latency_notes[latency_note] += 1
         return Recorded(
             options=options,
             error=error,
-            latency_ms=take_latency_ms(fields, self._counts),
+            latency_ms=latency_ms,
             prompt_tokens=tokens.prompt_tokens,
             generated_tokens=tokens.generated_tokens,
             cached_tokens=tokens.cached_tokens,
@@ -391,6 +405,8 @@ class Calls:
             )
         if odd:
             self.notes.append(f"Skipped {len(odd):,} odd lines of the log. The first is {odd[0]}.")
+        for note, count in self._latency_notes.most_common(3):
+            self.notes += [f"{count:,} of {calls:,} calls {note}"] if note else []
         for kind, text in _NOTES.items():
             if self._counts[kind]:
                 self.notes.append(f"{self._counts[kind]:,} of {calls:,} {text}")

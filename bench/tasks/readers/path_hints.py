@@ -72,7 +72,7 @@ def _refuse_python_reprs(rows: Sequence[dict[str, Any]], name: str) -> None:
 
 def looks_like_call(row: object, answer_keys: Collection[str]) -> bool:
     """Whether the row holds messages, token counts or an object with the answer's fields."""
-    return isinstance(row, dict) and any(
+    return isinstance(row, dict | list) and any(
         _OF_A_CALL.search(path) or _is_message(value) or (path and is_answer(value, answer_keys))
         for path, value in _places(row)
     )
@@ -132,7 +132,8 @@ def _is_one_of_many(path: str, found: Mapping[str, list[object]]) -> bool:
 def _are_texts(values: list[object], answer_keys: Collection[str]) -> bool:
     """Whether each value is text, most are words, and none holds an answer."""
     return 2 * sum(map(_is_text, values)) > len(values) and all(
-        isinstance(value, str) and value and not is_answer(value, answer_keys) for value in values
+        isinstance(value, str) and value and not reply_paths([value], answer_keys)
+        for value in values
     )
 
 

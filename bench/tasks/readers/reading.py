@@ -47,6 +47,7 @@ from bench.tasks.task import Task
 Item = TypeVar("Item")
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jevl")
+_LOGGED_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.,]*\d(Z|[+-]\d\d:?\d\d)?")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
 
@@ -172,10 +173,9 @@ def _content(
     else:
         text = Text(file, name, source.encoding)
         looks_like_json = text.start.startswith(("{", "[")) and suffix not in _TABLE_SUFFIXES
-        if suffix not in _TABLE_SUFFIXES and _has_prefixed_calls(text):
+        if suffix not in _TABLE_SUFFIXES and _is_from_a_logger(text, known):
             text.notes.append("Read as a logger's lines, under the key 'line'. Only JSON counts.")
-            lines = enumerate(text.lines(), 1)
-            body = ((f"line {n}", {"line": line}) for n, line in lines if '{"' in line)
+            body = _logger_rows(text)
         elif looks_like_json or suffix in _JSON_SUFFIXES:
             rows, was_split = json_rows(text, known, source, errors)
             body = _as_table_if_lists(rows, header_names, name)
@@ -187,10 +187,20 @@ def _content(
     return Content(body, notes, is_sheet), was_split
 
 
-def _has_prefixed_calls(text: Text) -> bool:
-    lines = [line.strip() for line in islice(text.lines(), SAMPLE_ROWS) if '{"' in line]
-    prefixed = [line for line in lines if not re.match(r"[\s\[,]*\{", line)]
-    return 2 * sum(looks_like_call(json_in(line), ()) for line in prefixed) > len(lines)
+def _is_from_a_logger(text: Text, known_names: set[str]) -> bool:
+    """Whether most lines with JSON have it behind a prefix, and under no table's header."""
+    start = list(islice(text.lines(), SAMPLE_ROWS))
+    lines = [line for line in start if '{"' in line]
+    prefixed = [line for line in lines if not re.match(r'[\s\[,]*[{"]', line)]
+    has_header = not known_names.isdisjoint(map(normalize, re.split(r"[,;|\t]", start[0][:9999])))
+    return not has_header and 2 * sum(json_in(line) != line for line in prefixed) > len(lines)
+
+
+def _logger_rows(text: Text) -> Rows:
+    for number, line in enumerate(text.lines(), 1):
+        if '{"' in line:
+            time = _LOGGED_TIME.search(line[: line.index('{"')])
+            yield f"line {number}", {"line": line} | ({"logged_at": time[0]} if time else {})
 
 
 def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table | Rows | None:

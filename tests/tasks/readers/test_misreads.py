@@ -44,7 +44,8 @@ def two_columns(first, second):
 
 
 @pytest.mark.parametrize(
-    "names", [("question", "description"), ("input", "note"), ("text", "body"), ("a", "content")]
+    "names",
+    [("question", "description"), ("input", "note"), ("text", "body"), ("query", "message")],
 )
 def test_two_columns_of_sentences_are_refused_by_name(files, names):
     refusal = files.refusal("t.jsonl", two_columns(*names), TEAM)
@@ -70,6 +71,8 @@ def test_a_status_called_state_is_not_taken_beside_the_text(files):
         ("<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n{team}", "transcript"),
         ("[INST] {text} [/INST] {team}", "transcript"),
         ("{text} Label: {team}", "holds its label"),
+        ("Q: {text}\nA: {team}", "holds its label"),
+        ('routed text="{text}" predicted={team} ms=5', "holds its label"),
         ("[{team}] {text}", "holds its label"),
     ],
 )
@@ -103,6 +106,11 @@ EARLIER = [said("user", "Hello, is anyone there?"), answer("tech")]
 UNKNOWN_SHAPES = {
     "prefix.jsonl": [{"message": line} for line in PREFIXED],
     "prefix.log": "Starting the router\n" + "".join(PREFIXED),
+    "suffix.log": "".join(f"{line.strip()} [trace=1]\n" for line in PREFIXED),
+    "two.log": "".join(
+        f"INFO in={json.dumps(line['request'])} out={json.dumps(line['response'])}\n"
+        for line in calls()
+    ),
     "arguments.jsonl": [
         {
             "input": [said("user", text)],
@@ -159,7 +167,14 @@ NOON = datetime(2026, 1, 25, 12, tzinfo=UTC).timestamp()
     "given",
     [
         *("2026-01-25 12:00:00 UTC", "2026-01-25 13:00:00+01", "1/25/2026 12:00 PM"),
-        *("25.01.2026 12:00", "Sun, 25 Jan 2026 12:00:00 GMT", NOON, str(int(NOON * 1e9))),
+        *(
+            "25.01.2026 12:00",
+            "Sun Jan 25 2026 13:00:00 GMT+0100 (CET)",
+            "2026-01-25 07:00 EST",
+            "Sun, 25 Jan 2026 12:00:00 GMT",
+            NOON,
+            str(int(NOON * 1e9)),
+        ),
     ],
 )
 def test_a_date_is_read_as_people_save_it(files, given):
@@ -178,8 +193,9 @@ def test_one_date_settles_the_order_of_day_and_month_for_all(files):
 @pytest.mark.parametrize(
     ("dates", "cause"),
     [
-        (["03/04/2026", "05/04/2026"], "which is the day"),
-        (["25/04/2026", "04/25/2026"], "which is the day"),
+        (["03/04/2026", "05/04/2026"], "which number is the day"),
+        (["25/04/2026", "04/25/2026"], "which number is the day"),
+        (["26/03/10", "26/03/11"], "which number is the day"),
         (["yesterday", "10:30"], "'yesterday' in 'date' is not a date"),
     ],
 )
@@ -211,11 +227,29 @@ def test_a_calls_time_may_stand_inside_it(files, more):
         ({"metrics": {"latencyMs": 800}}, 800),
         ({"upstream_latency_ms": 700, "total_duration_ms": 800}, 800),
         ({"time_to_first_token_ms": 90, "queue_time_ms": 5, "timeout_ms": 9000}, None),
+        ({"embedding_latency_ms": 20, "router_latency_ms": 800}, 800),
+        ({"resolution_time_seconds": 9, "retrieval": {"latency_ms": 5}}, None),
         ({"time_ms": NOON * 1000, "durations": 3}, None),
     ],
 )
 def test_a_latency_is_any_key_with_a_duration_and_its_unit(files, more, latency_ms):
     assert files.load("log.jsonl", calls(**more), TEAM).cases[0].recorded.latency_ms == latency_ms
+
+
+def test_a_date_and_a_latency_are_found_beside_the_request(files):
+    lines = [f"INFO {json.dumps(line)}\n" for line in calls(timestamp=NOON, took_ms=80)]
+    paths = {"state_path": "from_json(line).request", "reply_path": "from_json(line).response"}
+    task = files.load("app.log", "".join(lines), TEAM, **paths)
+    assert (task.cases[0].time, task.cases[0].recorded.latency_ms) == (NOON, 80)
+    assert "3 of 3 calls have their latency from 'took_ms'." in task.notes
+
+
+@pytest.mark.parametrize("cell", ["['a' 'c']", "[a, c]", "{a,c}", "{'c', 'a'}"])
+def test_a_list_is_read_as_numpy_spark_and_postgres_write_it(files, cell):
+    labels = {"type": "array", "items": {"enum": ["a", "b", "c"]}}
+    schema = json.dumps({"type": "object", "properties": {"tags": labels}})
+    task = files.load("t.csv", f'text,tags\n{TEXTS[0]},"{cell}"\n', schema)
+    assert list(task.cases[0].gold.values()) == [True, False, True]
 
 
 def any_value(value):
