@@ -19,6 +19,7 @@ _MESSAGE_NAME = re.compile(
     r"text|message|body|utterance|(user|customer) (text|message|input|query)"
 )
 """The names that can only mean the user's message."""
+_AFTER_THE_FACT = re.compile(r"reply|response|reasoning|rationale|explanation|resolution|output")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)\S*?[^\W\d_]")
 """Two characters stand for a word in the scripts that have no spaces."""
 
@@ -66,6 +67,10 @@ def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> s
     # A search query is as short as a code. A column called Ticket mostly does hold codes.
     short = [name for name in named if normalize(name) != "ticket" and is_prose(samples[name], 1)]
     candidates = [name for name in samples if name in sentences + short] or named or varied
+    if all(_AFTER_THE_FACT.search(normalize(name)) for name in candidates):
+        candidates += [
+            name for name in varied if name not in candidates and is_prose(texts[name], 1)
+        ]
     # A column called State may well hold "open" or "Ohio".
     own = [name for name in sentences if normalize(name) == "state"]
     sure = own or [name for name in candidates if _means_message(name)]

@@ -14,9 +14,11 @@ _MS_PER_UNIT = {
     **dict.fromkeys(["ms", "msec", "msecs", "millis", "milliseconds"], 1),
     **dict.fromkeys(["s", "sec", "secs", "seconds"], 1000),
 }
-_DURATION = re.compile(r"latency|duration|elapsed|delay|took|taken|rtt|total|(run|response)?time")
+_DURATION = re.compile(
+    r"latency|duration|elapsed|delay|took|taken|rtt|total|e2e|(run|response)?time"
+)
 _OF_THE_CALL = re.compile(
-    r"request|response|e2e|end|to|overall|wall|clock|round|trip|in|call|api|http|upstream|provider"
+    r"request|response|end|to|overall|wall|clock|round|trip|in|call|api|http|upstream|provider"
     r"|server|client|llm|model|openai|chat|completion|generation|inference|rout(e|er|ing)"
     r"|classif\w+|predict\w*|processing|execution"
 )

@@ -98,10 +98,14 @@ def path_hints(rows: Sequence[object], answer_keys: Collection[str]) -> str:
         if not _SECRET.search(path) and not _is_one_of_many(path, found)
         if all(map(_has_user, values)) or _are_texts(values, answer_keys)
     ]
+
+    def is_constant(path: str) -> bool:
+        return len(rows) > 1 and all(value == found[path][0] for value in found[path])
+
     states.sort(
         key=lambda path: (
-            len(rows) > 1 and all(value == found[path][0] for value in found[path]),
-            bool(_OF_A_REPLY.search(path)),
+            is_constant(path),
+            bool(_OF_A_REPLY.search(path)) or "reason" in path,
             "system" in path.lower(),
             isinstance(found[path][0], str),
         )
@@ -112,7 +116,7 @@ def path_hints(rows: Sequence[object], answer_keys: Collection[str]) -> str:
         for path in reversed(replies)
         if not any(other != path and other in path for other in replies)
     ]
-    replies.sort(key=lambda path: not _OF_A_REPLY.search(path))
+    replies.sort(key=lambda path: (is_constant(path), not _OF_A_REPLY.search(path)))
     replies = replies or [path for path in states if not replied and _OF_A_REPLY.search(path)]
     return "".join(
         f"\n  {flag} {shlex.quote(path)}    finds {quoted(found[path][0])}"

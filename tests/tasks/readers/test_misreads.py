@@ -57,6 +57,11 @@ def test_a_name_that_means_the_message_decides(files, name):
     assert states(files.load("t.jsonl", two_columns(name, "description"), TEAM)) == TEXTS
 
 
+def test_a_reply_is_not_taken_only_because_the_message_is_short(files):
+    rows = [{"term": text.split()[1], "llm_reasoning": text} for text in TEXTS]
+    assert "'llm_reasoning', 'term'" in files.refusal("t.jsonl", rows, TEAM)
+
+
 def test_a_status_called_state_is_not_taken_beside_the_text(files):
     rows = [{"state": "open", "text": text} for text in TEXTS]
     assert states(files.load("t.jsonl", rows, TEAM)) == TEXTS
