@@ -11,6 +11,7 @@ from pydantic import Field, create_model
 
 from bench.arms.contract import Arm, Backend, MethodKind
 from bench.arms.options import Options, Role
+from bench.core.distribution import INSTALL_FULL, NOT_IN_SLIM, needs_full_install
 from bench.core.errors import BenchError, did_you_mean
 from bench.core.questions import Question, Request
 
@@ -97,6 +98,8 @@ class Plugin:
 
     @property
     def install_hint(self) -> str:
+        if not NOT_IN_SLIM.isdisjoint(self.modules) and not find_spec("torch"):
+            return INSTALL_FULL
         return self.install or f"install {', '.join(self.modules)}"
 
     def variant_key(self, keys: Mapping[str, object]) -> str | None:
@@ -143,7 +146,8 @@ def ready_plugin(arm: Arm) -> Plugin:
 
 def open_backend(arm: Arm) -> Backend:
     """Open an arm in this process, whatever its `interpreter=` and `cwd=` say."""
-    return ready_plugin(arm).open(arm)
+    with needs_full_install(f"The arm {arm.label!r}"):
+        return ready_plugin(arm).open(arm)
 
 
 def family(arm: Arm) -> Iterator[Arm]:

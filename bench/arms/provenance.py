@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import distributions, entry_points, version
+from importlib.metadata import distributions, entry_points
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ import bench
 from bench.arms.contract import Arm
 from bench.arms.options import Role
 from bench.arms.plugin import ENTRY_POINT_GROUP, plugin_of
+from bench.core.distribution import VERSION
 from bench.core.hashing import hash_json
 
 _BENCH = Path(bench.__file__).resolve().parent
@@ -46,7 +47,7 @@ def machine() -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    return {"bench": version("readout-bench"), "python": platform.python_version()}
+    return {"bench": VERSION, "python": platform.python_version()}
 
 
 def loaded_code(arm: Arm, neighbours: Iterable[Arm] = ()) -> dict[str, str | None]:

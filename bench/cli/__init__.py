@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -20,6 +19,7 @@ from bench.cli.messages import OutputError, guard_output, show, show_log
 from bench.cli.run import INTERRUPTED, run
 from bench.cli.serve import serve
 from bench.cli.sweep import sweep
+from bench.core.distribution import VERSION, needs_full_install
 from bench.core.errors import BenchError
 
 _EXIT_GRACE_S = 0.7
@@ -42,17 +42,17 @@ for _command in (
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print("bench", version("readout-bench"))
+        print("bench", VERSION)
         raise typer.Exit
 
 
-_VERSION = typer.Option(
+_VERSION_FLAG = typer.Option(
     "--version", help="Print the version.", callback=_print_version, is_eager=True
 )
 
 
 @app.callback()
-def _options(_: Annotated[bool, _VERSION] = False) -> None:
+def _options(_: Annotated[bool, _VERSION_FLAG] = False) -> None:
     show_log()
 
 
@@ -71,7 +71,8 @@ def main() -> None:
 
 def _run_command() -> None:
     try:
-        app()
+        with needs_full_install("This command"):
+            app()
     except BenchError as error:
         show(f"bench: {error}")
         _leave(2)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.arms.contract import Arm, Description
+from bench.core.distribution import needs_full_install
 from bench.core.questions import Choice, Content, as_text
 
 ENTRY_POINT_GROUP = "bench.features"
@@ -108,7 +109,8 @@ class SentenceEncoder(Features, Protocol):
 
 def open_features(kind: str, arm: Arm, corpus: Sequence[Content]) -> Features:
     """`arm` gives the model and how to run it. `corpus` is all that the heads will learn from."""
-    features: Features = entry_points(group=ENTRY_POINT_GROUP)[kind].load()(arm, corpus)
+    with needs_full_install(f"A fit on {kind!r} features", "--features tfidf works without it."):
+        features: Features = entry_points(group=ENTRY_POINT_GROUP)[kind].load()(arm, corpus)
     return features
 
 

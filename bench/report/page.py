@@ -12,6 +12,7 @@ from markupsafe import Markup
 from bench.analysis.explanation import Explanation
 from bench.analysis.gate import Check
 from bench.analysis.verdict import RunSet, Verdict
+from bench.core.distribution import needs_full_install
 from bench.report import verdict as titles
 from bench.report.advice import Commands
 from bench.report.check import trend_parts
@@ -119,7 +120,8 @@ def _titles(run_set: RunSet) -> tuple[str, str]:
 
 def _charts(run_set: RunSet, verdict: Verdict, history: Sequence[LatencyRow]) -> dict[str, _Chart]:
     """By the title of the section that each opens."""
-    from bench.report import charts  # matplotlib takes a second, which Markdown need not pay
+    with needs_full_install("An HTML report", "A Markdown report needs none of it."):
+        from bench.report import charts  # matplotlib takes a second, which Markdown need not pay
 
     cases = {run.header.label: run_set.compared_cases(run) for run in run_set.runs}
     figures = {

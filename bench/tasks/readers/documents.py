@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from bench.chat.paths import search
+from bench.core.distribution import needs_full_install
 from bench.core.errors import BenchError
 from bench.core.limits import MAX_CASES, MAX_DOCUMENT_CHARS, MAX_FILE_BYTES, refuse_too_many
 from bench.core.strict_json import Decoder, JsonError
@@ -27,8 +28,9 @@ _WRAPPER_DEPTH = 4
 
 
 def parquet_rows(file: IO[bytes], name: str) -> Rows:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
+    with needs_full_install(f"The Parquet file {name}"):
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
 
     number = unpacked_bytes = 0
     try:
