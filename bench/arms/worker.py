@@ -154,7 +154,6 @@ class _Process:
             threading.Thread(target=watch, daemon=True).start()
         try:
             self.call("open", _to_wire(arm))
-            self.call("name_refusals")
             if not self.call("checks_arms"):
                 raise BenchError(
                     f"{arm.label}: its interpreter's bench is too old. Install 0.2.0 or later."

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 from bench import chat
@@ -59,7 +58,9 @@ def read_calls(source: TaskSettings) -> tuple[list[LoggedCall], list[str]]:
     calls = [replace(call, time=time) for call, time in zip(calls, times, strict=True)]
     if times.count(None) > 0.1 * len(calls):
         return calls, notes
-    order = list(accumulate((time or 0 for time in times), lambda last, time: time or last))
+    order: list[float] = []
+    for time in times:  # an undated call stays behind the one before it
+        order.append(time or (order[-1] if order else 0))
     return [calls[row] for row in sorted(range(len(calls)), key=order.__getitem__)], notes
 
 

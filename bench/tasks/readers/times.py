@@ -92,13 +92,14 @@ def _day_and_month(value: object) -> tuple[int, ...] | None:
 def _seconds(value: object, day_first: bool) -> float | None:
     """A number may count seconds, milliseconds, microseconds or nanoseconds."""
     earliest, latest = _PLAUSIBLE_S
-    for scale in (1, 1e3, 1e6, 1e9) if (count := number(value)) else ():
+    count = number(value) or 0
+    for scale in (1, 1e3, 1e6, 1e9):
         if earliest < count / scale < latest:
             return count / scale
     with suppress(ValueError, ArithmeticError):
         text = _NOT_FOR_DATEUTIL.sub("", str(value)[:99])
         moment = parse(text, default=_NO_DAY, dayfirst=day_first, tzinfos=_offset_s)
-        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        seconds: float = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         return seconds if earliest < seconds < latest and (count or 1e7) >= 1e7 else None
     return None
 
