@@ -1,6 +1,7 @@
 """The slim distribution: what it declares, and its jobs in an empty environment."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 from certified import calls, write_log
+from huggingface_hub.constants import HF_HOME
 from local_servers import server
 
 import bench
@@ -52,9 +54,12 @@ def program(tmp_path_factory):
 
 @pytest.fixture
 def slim(program, tmp_path):
+    # `embed` would work from an encoder that the full install has left in the cache.
+    env = {"HF_HOME": HF_HOME, **os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+
     def run(line, status=0):
         command = [program, *line.split()]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done.stderr if status else done.stdout
