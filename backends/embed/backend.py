@@ -12,11 +12,13 @@ from bench.core.errors import BenchError, RequestRefusedError
 from bench.core.hashing import hash_token_ids
 from bench.core.questions import Choice, Request, as_text
 from bench.core.reminders import Reminders
-from bench.fitting.features import PROBES, Floats, option_features
+from bench.fitting.features import Floats, option_features, unit
+from bench.fitting.novelty import is_partly_unread
 
-from ..encoders import DEFAULT_ENCODER
+from ..encoders import DEFAULT_ENCODER, warn_of_device
 from ..encoders.cache import cached_export
-from ..encoders.encoder import DTYPES
+from ..encoders.encoder import DTYPES, Vector
+from ..encoders.focus import Focus, unrelated_distance
 from .scope import declined
 
 _TEMPERATURE = 0.048
@@ -35,9 +37,8 @@ class Embed:
         self._arm, self._reminders = arm, Reminders()
         self._export = cached_export(arm.model, arm.revision, arm.trust_remote_code)
         self._encoder = self._export.open(self._dtype, arm.threads, arm.parallel)
-        unrelated = self._embeddings(PROBES)
-        cosines = (unrelated @ unrelated.T)[np.triu_indices(len(PROBES), 1)]
-        self._temperature = _TEMPERATURE * max(1 - float(cosines.mean()), 1e-6)
+        self._scale = unrelated_distance(self._embeddings)
+        warn_of_device(arm)
         self._options = lru_cache(_KNOWN_CHOICES)(self._embed_options)
 
     def describe(self) -> Description:
@@ -47,14 +48,10 @@ class Embed:
 
     def answer(self, request: Request) -> Reply:
         options = {name: self._options(key) for name, key in _keys(request).items()}
-        encoded, text = self._encoder.read(request.state), as_text(request.state)
-        embedding = encoded.features[: self._export.width]
-        state = embedding / np.linalg.norm(embedding) / self._temperature
-        is_novel = not text.strip() or self._is_unreadable(text)
+        encoded, text = self._encoder.read(request.state, by_sentence=True), as_text(request.state)
+        rows, is_novel = encoded.rows[:, : self._export.width], self._is_unreadable(text)
         answers = {
-            name: from_logits(
-                question, np.einsum("of,f->o", options[name], state).tolist(), is_novel
-            )
+            name: from_logits(question, self._logits(options[name], rows), is_novel)
             for name, question in request.questions.items()
             if isinstance(question, Choice)
         }
@@ -78,23 +75,26 @@ class Embed:
     def close(self) -> None:
         pass
 
+    def _logits(self, options: Floats, rows: Vector) -> list[float]:
+        cosines = np.einsum("of,f->o", options, Focus([options], self._scale)(rows))
+        return list(map(float, cosines / (_TEMPERATURE * self._scale)))
+
     def _is_unreadable(self, text: str) -> bool:
         """Of the default model alone is it known that it reads only English."""
+        is_unread = is_partly_unread(text, self._encoder.unread(text))
         if text.isascii() or self._arm.model != DEFAULT_ENCODER:
-            return False
-        if self._encoder.tokens_per_word(text) < _UNREADABLE_TOKENS_A_WORD:
+            return is_unread
+        if not is_unread and self._encoder.tokens_per_word(text) < _UNREADABLE_TOKENS_A_WORD:
             return False
         self._reminders.warn(
             "script",
-            f"{self._arm.label} reads only English. For other text, give it "
+            f"{self._arm.label} reads only English words. For other languages, give it "
             "model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
         )
         return True
 
     def _embed_options(self, choice_json: str) -> Floats:
-        both = option_features(self._embeddings, Choice.model_validate_json(choice_json))
-        units: Floats = both / np.linalg.norm(both, axis=1, keepdims=True)
-        return units
+        return unit(option_features(self._embeddings, Choice.model_validate_json(choice_json)))
 
     def _embeddings(self, texts: Sequence[str]) -> Floats:
         found = np.stack([self._encoder.read(text).features for text in texts])

@@ -15,7 +15,7 @@ from .encoder import Export
 
 log = logging.getLogger(__name__)
 
-_RECIPE = 1
+_RECIPE = 2
 """Raise it when an export would come out differently."""
 
 
@@ -38,10 +38,11 @@ def cached_export(name: str, revision: str | None, trust_remote_code: bool) -> E
 
 
 def _export(name: str, revision: str | None, trust_remote_code: bool, folder: Path) -> None:
-    log.info("Exporting %s to ONNX. This is done once.", name)
     from .export import export
-    from .network import Network
+    from .network import Network, check_exportable
 
+    check_exportable(name, revision, trust_remote_code)
+    log.info("Exporting %s to ONNX. This is done once.", name)
     with TemporaryDirectory(dir=folder.parent) as scratch:
         unfinished = Path(scratch, "export")
         unfinished.mkdir()

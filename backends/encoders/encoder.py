@@ -1,7 +1,6 @@
 """Run an exported sentence encoder."""
 
 import json
-import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,13 +23,19 @@ from bench.core.limits import MAX_ENCODED_CHARS
 from bench.core.questions import Content, as_text
 
 from ..shared.threads import default_threads
+from .focus import Focus, sentences
 
 TOKENIZER = "tokenizer.json"
 DTYPES = ("int8", "float32")
+PROMPT = "prompt"
+"""The key in a graph's metadata. In folders of format 2 the tokenizer adds the prompt."""
 
 _FACTS = "export.json"
 _MANY_STATES = 100
 _SAMPLED_CHARS = 300
+_WORD_OR_SYMBOL = regex.compile(r"[\p{L}\p{M}]+|[^\s\p{M}\p{C}]")
+_NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
+_TOKEN_SHARE_TO_READ = 0.1
 
 Vector = NDArray[np.float32]
 
@@ -41,10 +46,18 @@ def graph_file(dtype: str) -> str:
 
 @dataclass(frozen=True)
 class Encoded:
-    features: Vector
+    rows: Vector
+    """[piece, feature]"""
     pieces: list[list[int]]
     """The token ids of each forward pass."""
     wait_ms: float
+
+    @property
+    def features(self) -> Vector:
+        """The mean of the pieces', weighted by their lengths."""
+        lengths = list(map(len, self.pieces))
+        mean = np.average(self.rows, 0, lengths) if len(lengths) > 1 else self.rows[0]
+        return np.asarray(mean, np.float32)
 
 
 class Encoder:
@@ -69,6 +82,8 @@ class Encoder:
         except Exception as error:  # neither library raises anything narrower
             raise BenchError(f"Can't load the encoder in {graph.parent}: {error}") from None
         self.tokenizer.encode_special_tokens = True
+        self._prompt = self._session.get_modelmeta().custom_metadata_map.get(PROMPT, "")
+        self._unknown = set(map(self.tokenizer.token_to_id, ("[UNK]", "<unk>")))
 
     def describe(self) -> Description:
         versions = {"onnxruntime": onnxruntime.__version__, "tokenizers": tokenizers.__version__}
@@ -80,24 +95,47 @@ class Encoder:
 
     def pieces(self, state: Content) -> list[list[int]]:
         """The state's token ids, in as many windows as it takes."""
-        self.check(state)
-        first = self.tokenizer.encode(as_text(state))
-        return [piece.ids for piece in (first, *first.overflowing)]
+        first = self.tokenizer.encode(self._prompt + as_text(state))
+        if not (later := first.overflowing):
+            return [first.ids]
+        # Windows overlap by the prompt's length, and the prompt takes the overlap's place.
+        start = first.sequence_ids.index(0) + (self.tokenizer.truncation or {})["stride"]
+        return [first.ids[:start] + piece.ids[start:] for piece in (first, *later)]
+
+    def unread(self, state: Content) -> str:
+        """Return the words and symbols that the vocabulary lacks."""
+        text = as_text(state)
+        parts = [] if text.isascii() else _WORD_OR_SYMBOL.findall(text)
+        unread = {part for part in set(parts) if not part.isascii() and self._lacks(part)}
+        return "".join(part for part in parts if part in unread)
+
+    def _lacks(self, part: str) -> bool:
+        if _NOT_LATIN.search(part) and self._knows_only_latin:
+            return True
+        ids = self.tokenizer.encode(part, add_special_tokens=False).ids
+        return sum(token in self._unknown for token in ids) > len(ids) // 4
+
+    @cached_property
+    def _knows_only_latin(self) -> bool:
+        """An English vocabulary spells Russian letter by letter, and gets no meaning from it."""
+        if not isinstance(self.tokenizer.model, tokenizers.models.WordPiece):
+            return False
+        tokens = self.tokenizer.get_vocab()
+        return sum(map(bool, map(_NOT_LATIN.search, tokens))) < _TOKEN_SHARE_TO_READ * len(tokens)
 
     def tokens_per_word(self, state: Content) -> float:
-        """About 1.1 in the vocabulary's language, and infinite where letters are unknown to it."""
+        """About 1.1 in the vocabulary's language."""
         words = regex.findall(r"[\p{L}\p{M}]+", as_text(state)[:_SAMPLED_CHARS])
-        tokens = self.tokenizer.encode(" ".join(words), add_special_tokens=False).tokens
-        if any(token in ("[UNK]", "<unk>") for token in tokens):
-            return math.inf
-        prompt = self.tokenizer.encode("a", add_special_tokens=False).tokens[:-1]
+        tokens = self.tokenizer.encode(" ".join(words), add_special_tokens=False).ids
         # A script without spaces has words of any length.
         count = sum(1 + len(word) // 16 for word in words)
-        return (len(tokens) - len(prompt)) / count if words else 1
+        return len(tokens) / count if words else 1
 
-    def read(self, state: Content) -> Encoded:
-        """A long state's features are the mean of its pieces', weighted by their lengths."""
-        pieces, vectors, wait_s = self.pieces(state), [], 0.0
+    def read(self, state: Content, *, by_sentence: bool = False) -> Encoded:
+        """Encode each window of the state, or each sentence of a long one."""
+        self.check(state)
+        parts = sentences(as_text(state)) if by_sentence else [state]
+        pieces, vectors, wait_s = [ids for part in parts for ids in self.pieces(part)], [], 0.0
         for ids in pieces:
             queued = time.perf_counter()
             with self._free_lanes:  # for one piece, so that a long state holds up no short one
@@ -106,23 +144,24 @@ class Encoder:
                     raise CaseError("the caller gave up")
                 inputs = {"input_ids": np.array([ids], np.int64)}
                 vectors.append(self._session.run(["features"], inputs)[0][0])
-        if len(pieces) > 1:
-            vectors = [np.average(vectors, 0, list(map(len, pieces))).astype(np.float32)]
-        return Encoded(vectors[0], pieces, wait_s * 1000)
+        return Encoded(np.stack(vectors), pieces, wait_s * 1000)
 
     def encode(
-        self, states: Sequence[Content], advance: Callable[[int], None] = lambda count: None
+        self,
+        states: Sequence[Content],
+        advance: Callable[[int], None] = lambda count: None,
+        focus: Focus | None = None,
     ) -> Vector:
         """[state, feature], with every core on a state of its own."""
-        if len(states) == 1:
-            return self.read(states[0]).features[None]
         encoder = self._for_throughput if len(states) > _MANY_STATES else self
 
         def read(state: Content) -> Vector:
-            features = encoder.read(state).features
+            encoded = encoder.read(state, by_sentence=bool(focus))
             advance(1)
-            return features
+            return focus(encoded.rows) if focus else encoded.features
 
+        if len(states) == 1:
+            return read(states[0])[None]
         pool = ThreadPoolExecutor(encoder._lanes)
         try:
             return np.stack(list(pool.map(read, states)))

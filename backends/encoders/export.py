@@ -1,9 +1,10 @@
 """Write a sentence encoder as ONNX graphs, in float32 and in int8, with its tokenizer."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,17 @@ from onnxruntime.quantization import quantize_dynamic
 from bench.core.errors import BenchError
 from bench.fitting.features import PROBES
 
-from .encoder import TOKENIZER, Export, graph_file
+from .encoder import PROMPT, TOKENIZER, Export, graph_file
 from .graphs import quantize_tables
 from .network import Network
 
-_MAX_GRAPH_BYTES = 2**31
 _ROUNDING = 1e-3
+_CHECKED = (*PROBES, "Dear team,\n\nmy order is late.\n\tThanks\n", "\n".join(PROBES * 12))
+"""Some tokenizers have new lines as added tokens. The last fills several windows."""
 
 
 def export(network: Network, name: str, folder: Path) -> Export:
     """Write into `folder`, and check that the graph gives what sentence-transformers gives."""
-    if 4 * sum(map(torch.numel, network.parameters())) >= _MAX_GRAPH_BYTES:
-        raise BenchError(f"The encoder {name} is over the limit of 2 GB. Use a smaller one.")
     network = network.cpu().eval()
     example = torch.tensor([network.tokenizer.encode(PROBES[0]).ids])
     with _quiet():
@@ -45,6 +45,7 @@ def export(network: Network, name: str, folder: Path) -> Export:
         del graph.graph.value_info[:], graph.graph.metadata_props[:]
         for node in graph.graph.node:
             del node.metadata_props[:]
+        onnx.helper.set_model_props(graph, {PROMPT: network.prompt})
         onnx.save(graph, folder / graph_file("float32"))
         quantize_tables(graph.graph)
         # With 7-bit weights no sum saturates, so CPUs with and without VNNI compute alike.
@@ -56,11 +57,13 @@ def export(network: Network, name: str, folder: Path) -> Export:
             reduce_range=True,
         )
         expected = network.model.encode(
-            list(PROBES), prompt=network.prompt, normalize_embeddings=True
+            list(_CHECKED), prompt=network.prompt, normalize_embeddings=True
         )
     network.tokenizer.save(str(folder / TOKENIZER), pretty=False)
     exported = Export(folder=folder, model=name, revision=network.revision, width=network.width)
-    found = exported.open("float32", threads=1).encode(PROBES)[:, : network.width]
+    encoder = exported.open("float32", threads=1)
+    # sentence-transformers reads only the first window.
+    found = np.stack([encoder.read(text).rows[0, : network.width] for text in _CHECKED])
     if not np.abs(found - expected).max() < _ROUNDING:
         raise BenchError(f"The encoder {name} gives other embeddings once exported. Use another.")
     exported.save()
@@ -69,12 +72,16 @@ def export(network: Network, name: str, folder: Path) -> Export:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser warn of things that no user can act on."""
+    """The exporter and the quantiser print things that no user can act on, such as whole graphs."""
     root = logging.getLogger()
     handlers = root.handlers.copy()
-    logging.disable(logging.WARNING)
+    logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -1,7 +1,10 @@
 """A sentence-transformers model as one torch module, from token ids to features."""
 
+import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,15 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 from sentence_transformers import SentenceTransformer
-from tokenizers import Tokenizer, normalizers
+from sentence_transformers.util import load_file_path
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from bench.core.errors import BenchError
 
 _MAX_WINDOW = 512
 """A longer state is read in pieces, which keeps attention's time and memory linear."""
+_MAX_GRAPH_BYTES = 2**31
+_EMOJI = r"[\x{2600}-\x{27BF}\x{2B00}-\x{2BFF}\x{1F000}-\x{1FAFF}]"
 
 
 class Network(torch.nn.Module):
@@ -40,6 +46,7 @@ class Network(torch.nn.Module):
         self.revision: str | None = _commit(name, revision)
         self.prompt = _prompt(name, model)
         self.width: int = model.get_embedding_dimension()
+        model.max_seq_length = min(model.max_seq_length or _MAX_WINDOW, _MAX_WINDOW)
         self.tokenizer = self._tokenizer()
         self._constants = {
             key: value
@@ -63,21 +70,54 @@ class Network(torch.nn.Module):
         return torch.cat([embedding, mean, (words + 2 * (real - 1)).amax(1)], dim=1)
 
     def _tokenizer(self) -> Tokenizer:
-        """It adds the prompt and cuts the pieces itself, so that its file is all one needs."""
+        """It cuts the windows itself. Their overlap leaves room for the prompt in each."""
         tokenizer: Tokenizer = deepcopy(self.model.tokenizer.backend_tokenizer)
-        if self.prompt:
-            steps = [normalizers.Prepend(self.prompt), *filter(None, [tokenizer.normalizer])]
-            tokenizer.normalizer = normalizers.Sequence(steps)
+        if isinstance(tokenizer.model, models.WordPiece):
+            # Or an emoji would make the whole word that it touches unknown.
+            apart = pre_tokenizers.Split(Regex(_EMOJI), "isolated")
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, apart])
         tokenizer.no_padding()
-        tokenizer.enable_truncation(min(self.model.max_seq_length or _MAX_WINDOW, _MAX_WINDOW))
+        prompt = tokenizer.encode(self.prompt.rstrip(" "), add_special_tokens=False)
+        tokenizer.enable_truncation(self.model.max_seq_length, stride=len(prompt))
         tokenizer.encode_special_tokens = True
         return tokenizer
 
 
+def check_exportable(name: str, revision: str | None, trust_remote_code: bool) -> None:
+    """Refuse what can't be exported, from the model's small files alone."""
+    source = os.path.expanduser(name)  # noqa: PTH111 (a hub id is no path)
+
+    def read(file: str, folder: str = "") -> Any:
+        path = load_file_path(source, file, folder, revision=revision)
+        return json.loads(Path(path).read_bytes()) if path else {}
+
+    with _loading(name):
+        modules = read("modules.json") or [{"type": "Transformer", "path": ""}]
+        first, poolings = modules[0], [one for one in modules if one["type"].endswith("Pooling")]
+        if first["type"].endswith(("StaticEmbedding", "WordEmbeddings", "BoW")):
+            cause = "it is a static model, with no transformer"
+        elif not all(read("config.json", one["path"]).get("include_prompt", 1) for one in poolings):
+            cause = "its pooling has include_prompt=False"
+        elif _size(source, first["path"], revision, trust_remote_code) >= _MAX_GRAPH_BYTES:
+            cause = "in float32 it is over the limit of 2 GB"
+        else:
+            return
+    raise BenchError(f"The encoder {name} can't be exported to ONNX: {cause}. Use another.")
+
+
+def _size(source: str, folder: str, revision: str | None, trust_remote_code: bool) -> int:
+    """Count the bytes of a model's weights in float32, without loading them."""
+    config = transformers.AutoConfig.from_pretrained(
+        source, subfolder=folder, revision=revision, trust_remote_code=trust_remote_code
+    )
+    with torch.device("meta"):
+        model = transformers.AutoModel.from_config(config, trust_remote_code=trust_remote_code)
+    encoder = model.get_encoder() if config.is_encoder_decoder else model
+    return 4 * sum(map(torch.numel, encoder.parameters()))
+
+
 def _load(name: str, revision: str | None, trust_remote_code: bool) -> SentenceTransformer:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
+    with _loading(name):
         return SentenceTransformer(
             os.path.expanduser(name),  # noqa: PTH111 (a hub id is no path)
             revision=revision,
@@ -85,6 +125,14 @@ def _load(name: str, revision: str | None, trust_remote_code: bool) -> SentenceT
             trust_remote_code=trust_remote_code,
             model_kwargs={"attn_implementation": "eager", "dtype": torch.float32},
         ).eval()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
     except Exception as error:  # the hub, transformers and remote code each raise their own
         if "trust_remote_code" in str(error):
             fix = "Read it, then pass --trust-remote-code."

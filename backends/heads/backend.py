@@ -4,16 +4,19 @@ from dataclasses import replace
 from importlib import import_module
 from itertools import accumulate
 
+import numpy as np
+
 from bench.arms.contract import Arm, Description, Exchange, Reply
 from bench.core.answers import Answer, from_logits
 from bench.core.errors import RequestRefusedError
 from bench.core.hashing import hash_json, hash_token_ids
-from bench.core.questions import Closed, Request, as_text
+from bench.core.questions import Closed, Content, Request, as_text
 from bench.fitting.boilerplate import without_boilerplate
-from bench.fitting.features import Floats
+from bench.fitting.features import Floats, Matrix
 from bench.fitting.folder import read_heads, read_manifest
-from bench.fitting.novelty import product
+from bench.fitting.novelty import is_partly_unread, product
 
+from ..encoders import warn_of_device
 from .options import HeadsOptions
 from .serving import ServedFeatures, StateFeatures
 
@@ -31,6 +34,8 @@ class FittedHeads:
         self._starts = dict(zip(manifest.questions, accumulate([0, *widths]), strict=False))
         module = import_module(_MODULES[manifest.features], __package__)
         self._features: ServedFeatures = module.open_to_answer(arm, folder, manifest, self._heads)
+        if manifest.features != "layers":
+            warn_of_device(arm)
 
     def describe(self) -> Description:
         return replace(
@@ -47,10 +52,7 @@ class FittedHeads:
             if (problem := self._manifest.refusal(name, question)) or question.type == "regex":
                 raise RequestRefusedError(problem)
             questions[name] = question
-        content = without_boilerplate(request.state, self._manifest.boilerplate)
-        state, linear = self._features.read(content), self._heads.linear
-        logits = (product(state.row, linear.weight)[0] + linear.bias) / self._temperature
-        text = as_text(content)
+        text, state, logits = self._read(request.state)
         is_novel = self._is_novel(text, state)
         answers = {
             name: self._answer(name, question, logits, is_novel)
@@ -77,15 +79,35 @@ class FittedHeads:
     def close(self) -> None:
         pass
 
+    def view(self, state: Content) -> tuple[list[Floats], Matrix, bool]:
+        """Return what `bench label` chooses by: logits by question, features, and novelty."""
+        text, read, logits = self._read(state)
+        by_question = np.split(logits, list(self._starts.values())[1:])
+        return by_question, self._topic(read), self._is_novel(text, read)
+
+    def _read(self, state: Content) -> tuple[str, StateFeatures, Floats]:
+        content = without_boilerplate(state, self._manifest.boilerplate)
+        read, linear = self._features.read(content), self._heads.linear
+        return as_text(content), read, product(read.row, linear.weight)[0] + linear.bias
+
+    def _topic(self, state: StateFeatures) -> Matrix:
+        topic = self._features.topic
+        return state.row if topic == slice(None) else state.row[:, topic]
+
     def _is_novel(self, text: str, state: StateFeatures) -> bool:
         if not (centres := self._heads.centres):
             return False
-        row = (
-            state.row if self._features.topic == slice(None) else state.row[:, self._features.topic]
-        )
-        return not (text.strip() and centres.distances(row)[0] <= self._heads.novel_beyond)
+        unread = self._features.unread(text) if self._manifest.format > 2 else ""
+        if is_partly_unread(text, unread, symbols_matter=self._manifest.symbols_matter):
+            return True
+        return not centres.distances(self._topic(state))[0] <= self._heads.novel_beyond
 
     def _answer(self, name: str, question: Closed, logits: Floats, is_novel: bool) -> Answer:
-        fitted, start = self._manifest.questions[name].options, self._starts[name]
-        by_option = dict(zip(fitted, logits[start : start + len(fitted)].tolist(), strict=True))
-        return from_logits(question, [by_option[option] for option in question.options], is_novel)
+        fitted = {
+            option: place for place, option in enumerate(self._manifest.questions[name].options)
+        }
+        places = [fitted[option] for option in question.options]
+        own = logits[self._starts[name] :][places] / self._temperature
+        shifts = self._manifest.shifts.get(name)
+        scaled = [shifts[place] / self._temperature for place in places] if shifts else []
+        return from_logits(question, own.tolist(), is_novel, scaled)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.arms.contract import Arm, Description
 from bench.core.errors import BenchError, RequestRefusedError
 from bench.core.questions import Content, as_text
-from bench.fitting.features import PROBES, Advance, Linear, Stored, Variant
+from bench.fitting.features import PROBES, Advance, Corpus, Linear, Stored, Variant
 from bench.fitting.folder import Heads, Manifest
 from bench.prompt import load_tokenizer
 
@@ -71,6 +71,9 @@ class LayerFeatures:
     def check(self, state: Content) -> None:
         self.tokens(state)
 
+    def unread(self, state: Content) -> str:
+        return ""
+
     def encode(self, states: Sequence[Content], advance: Advance = lambda count: None) -> _Rows:
         """Other work can have the model thread between two batches."""
         prompts = list(map(self.tokens, states))
@@ -116,7 +119,7 @@ class LayerFeatures:
         return torch.cat(parts, dim=1).cpu().numpy()
 
 
-def open_to_fit(arm: Arm, corpus: Sequence[Content]) -> LayerFeatures:
+def open_to_fit(arm: Arm, corpus: Corpus) -> LayerFeatures:
     layers = load_tokenizer(arm.model, arm.revision).layers
     return LayerFeatures(arm, sorted({max(1, layers * share // 16) for share in _SIXTEENTHS}))
 
@@ -146,7 +149,7 @@ class StoredLayers:
         if load_tokenizer(arm.model, arm.revision).layers != manifest.layers:
             raise other_model
         self._features = features = LayerFeatures(arm, [manifest.depth or 1])
-        self.topic = features.topic
+        self.topic, self.unread = features.topic, features.unread
         found, expected = features.encode(PROBES[:1])[0], heads.probe[0]
         rounding = max(
             _ROUNDING.get(str(dtype), 0) for dtype in (manifest.dtype, self.describe().dtype)

@@ -1,20 +1,23 @@
 """A sentence encoder's embedding, with its first layer's words, as features."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from bench.arms.contract import Arm, Description
-from bench.core.questions import Content
-from bench.fitting.features import PROBES, Advance, Floats, Ints, Linear, Stored, Variant
+from bench.core.questions import Closed, Content, as_text
+from bench.fitting.features import PROBES, Advance, Corpus, Floats, Ints, Linear, Stored, Variant
 from bench.fitting.folder import Heads, Manifest, checked_file
+from bench.fitting.novelty import is_partly_unread
 
 from ..encoders.encoder import Encoder, Export
+from ..encoders.focus import Focus
 from .serving import StateFeatures
 
 log = logging.getLogger(__name__)
@@ -32,11 +35,16 @@ class SentenceFeatures:
         self._arm, self._export, self._dtype = arm, export, dtype
         self._encoder = export.open(dtype, arm.threads)
         self._scratch: TemporaryDirectory[str] | None = None
+        self._focus: Focus | None = None
         self.topic = slice(export.width)
         is_word = np.arange(self.encode([""]).shape[1]) >= export.width
         self.variants: Sequence[Variant] = [
             Variant(weights=np.where(is_word, weight, 1.0)) for weight in (_WORDS_WEIGHT, 0)
         ]
+
+    @property
+    def by_sentence(self) -> bool:
+        return bool(self._focus)
 
     def describe(self) -> Description:
         model, revision = self._export.model, self._export.revision
@@ -46,7 +54,15 @@ class SentenceFeatures:
         self._encoder.check(state)
 
     def encode(self, states: Sequence[Content], advance: Advance = lambda count: None) -> Floats:
-        return self._encoder.encode(states, advance)
+        return self._encoder.encode(states, advance, self._focus)
+
+    def unread(self, state: Content) -> str:
+        return self._encoder.unread(state)
+
+    def focused(self, questions: Mapping[str, Closed]) -> "SentenceFeatures":
+        focused = copy(self)
+        focused._focus = _focus(self._encoder, questions, self.topic)
+        return focused
 
     def narrowed(self, variant: Variant) -> "SentenceFeatures":
         narrowed = copy(self)
@@ -62,8 +78,11 @@ class SentenceFeatures:
         )
 
     def unreadable(self, states: Sequence[Content]) -> float:
-        ratios = np.array(list(map(self._encoder.tokens_per_word, states)))
-        return float(np.mean(ratios > _FOREIGN_TOKENS_A_WORD))
+        return fmean(
+            self._encoder.tokens_per_word(state) > _FOREIGN_TOKENS_A_WORD
+            or is_partly_unread(as_text(state), self.unread(state))
+            for state in states
+        )
 
     def in_dtype(self, dtype: str) -> "SentenceFeatures":
         other = SentenceFeatures(self._arm, self._export, dtype)
@@ -86,7 +105,11 @@ class SentenceFeatures:
         return tuned
 
 
-def open_to_fit(arm: Arm, corpus: Sequence[Content]) -> SentenceFeatures:
+def _focus(encoder: Encoder, questions: Mapping[str, Closed], embedding: slice) -> Focus:
+    return Focus.on(questions.items(), lambda texts: encoder.encode(texts)[:, embedding])
+
+
+def open_to_fit(arm: Arm, corpus: Corpus) -> SentenceFeatures:
     from ..encoders.cache import cached_export
 
     return SentenceFeatures(arm, cached_export(arm.model, None, arm.trust_remote_code), "int8")
@@ -102,6 +125,9 @@ class StoredEncoder:
         self._encoder = Encoder(graph, tokenizer, arm.threads, arm.parallel)
         self._manifest, self._warnings = manifest, []
         self.topic = slice(heads.centres and len(heads.centres.centres))
+        self.unread, self._focus = self._encoder.unread, None
+        if manifest.by_sentence:
+            self._focus = _focus(self._encoder, manifest.questions, self.topic)
         moved = np.linalg.norm(self._encoder.encode(PROBES) - heads.probe)
         share = moved / np.linalg.norm(heads.probe - heads.probe.mean(0))
         if not share <= _ROUNDING.get(str(manifest.dtype), 0):
@@ -116,8 +142,9 @@ class StoredEncoder:
         return replace(self._encoder.describe(), **facts, warnings=self._warnings)
 
     def read(self, state: Content) -> StateFeatures:
-        encoded = self._encoder.read(state)
-        return StateFeatures(encoded.features[None], encoded.pieces, encoded.wait_ms)
+        encoded = self._encoder.read(state, by_sentence=bool(self._focus))
+        features = self._focus(encoded.rows) if self._focus else encoded.features
+        return StateFeatures(features[None], encoded.pieces, encoded.wait_ms)
 
 
 open_to_answer = StoredEncoder

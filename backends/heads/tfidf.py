@@ -1,6 +1,7 @@
 """TF-IDF of a state's words and characters. Terms are kept only as hashes."""
 
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +17,7 @@ from bench.arms.contract import Arm, Description
 from bench.core.errors import RequestRefusedError
 from bench.core.limits import MAX_ENCODED_CHARS
 from bench.core.questions import Content, as_text
-from bench.fitting.features import Advance, Floats, Linear, Stored, Variant
+from bench.fitting.features import Advance, Corpus, Floats, Ints, Linear, Stored, Variant
 from bench.fitting.folder import Heads, Manifest, checked_file
 
 from .serving import StateFeatures
@@ -25,6 +26,10 @@ from .serving import StateFeatures
 _WORD = regex.compile(r"\w+|\S")
 _CHARACTERS = (2, 3, 4, 5)
 
+_LONG_NUMBER = regex.compile(r"\d(?:[\s\p{P}]{0,3}\d){5,}")
+_LETTER = regex.compile(r"\p{L}")
+_LEAST_STATES = 3
+"""A rarer term could be chained with the others of its state, and so give that state's secrets."""
 _MOST_TERMS = 50_000
 _MOST_COUNTED_STATES = 20_000
 
@@ -35,9 +40,10 @@ class Tfidf:
     variants: Sequence[Variant] = (Variant(),)
     topic = slice(None)
 
-    def __init__(self, terms: _Hashes, idf: Floats) -> None:
+    def __init__(self, terms: _Hashes, idf: Floats, scripts: _Hashes | None = None) -> None:
         """`terms` are sorted. `idf` has one more entry, for all unknown terms."""
         self._terms, self._idf = terms, idf
+        self._scripts = set() if scripts is None else set(scripts.tolist())
 
     def describe(self) -> Description:
         return Description(device="cpu")
@@ -45,6 +51,12 @@ class Tfidf:
     def check(self, state: Content) -> None:
         if len(as_text(state)) > MAX_ENCODED_CHARS:
             raise RequestRefusedError(f"the state is longer than {MAX_ENCODED_CHARS:,} characters")
+
+    def unread(self, state: Content) -> str:
+        """Return the letters of scripts that the learned states did not use."""
+        text = _folded(state)
+        letters = [] if text.isascii() else _LETTER.findall(text)
+        return "".join(letter for letter in letters if _script(letter) not in self._scripts)
 
     def read(self, state: Content) -> StateFeatures:
         self.check(state)
@@ -75,13 +87,25 @@ class Tfidf:
         return self
 
     def stored(self, heads: Linear) -> Stored:
-        content = safetensors.numpy.save({"terms": self._terms, "idf": self._idf})
+        scripts = np.array(sorted(self._scripts), np.uint32)
+        content = safetensors.numpy.save(
+            {"terms": self._terms, "idf": self._idf, "scripts": scripts}
+        )
         return Stored({"terms.safetensors": content})
+
+
+def _folded(state: Content) -> str:
+    return unicodedata.normalize("NFKC", as_text(state)).casefold()
+
+
+def _script(letter: str) -> int:
+    """Hash the first word of its Unicode name, such as LATIN or THAI."""
+    return crc32(unicodedata.name(letter, "").partition(" ")[0].encode())
 
 
 def _hashed_terms(state: Content) -> tuple[_Hashes, _Hashes]:
     """Words with their pairs, and runs of characters within words."""
-    text = unicodedata.normalize("NFKC", as_text(state)).casefold()
+    text = _folded(state)
     words = _WORD.findall(text)
     pairs = map(" ".join, pairwise(words))
     runs = [
@@ -96,18 +120,35 @@ def _hashed_terms(state: Content) -> tuple[_Hashes, _Hashes]:
     )
 
 
-def open_to_fit(arm: Arm, corpus: Sequence[Content]) -> Tfidf:
-    """Keep the commonest terms. The corpus ends with the options' text, which must be counted."""
-    counted = corpus[-_MOST_COUNTED_STATES:]
-    by_state = [
-        np.unique(np.concatenate(_hashed_terms(as_text(state)[:MAX_ENCODED_CHARS])))
-        for state in counted
-    ]
-    terms, counts = np.unique(np.concatenate(by_state), return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_TERMS])
+def open_to_fit(arm: Arm, corpus: Corpus) -> Tfidf:
+    """Keep the commonest terms that enough distinct states have, and those of the options' text."""
+    texts = (as_text(state)[:MAX_ENCODED_CHARS] for state in corpus.states[-_MOST_COUNTED_STATES:])
+    states = [_LONG_NUMBER.sub(" ", _folded(text)) for text in texts]
+    counted = [*states, *corpus.options]
+    by_text = [np.unique(np.concatenate(_hashed_terms(text))) for text in counted]
+    by_message = defaultdict(list)
+    for message, hashes in zip(corpus.messages[-_MOST_COUNTED_STATES:], by_text, strict=False):
+        by_message[message].append(hashes)
+    distinct = [np.unique(np.concatenate(parts)) for parts in by_message.values()]
+    # The options' text is in the folder anyway.
+    terms, spread = _counts([*distinct, *by_text[len(states) :] * _LEAST_STATES])
+    counts = _counts(by_text)[1]
+    common = np.flatnonzero(spread >= _LEAST_STATES)
+    kept = np.sort(common[np.argsort(-counts[common], kind="stable")[:_MOST_TERMS]])
     # An unknown term weighs as one seen once, so held-out cases fare as new ones will.
     idf = 1 + np.log((1 + len(counted)) / (1 + np.r_[counts[kept], 1]))
-    return Tfidf(terms[kept], idf.astype(np.float32))
+    used = Counter(
+        one for text in states for one in {*map(_script, _LETTER.findall("".join({*text})))}
+    )
+    scripts = [script for script, count in used.items() if count >= _LEAST_STATES]
+    return Tfidf(terms[kept], idf.astype(np.float32), np.array(scripts, np.uint32))
+
+
+def _counts(hashes: Sequence[_Hashes]) -> tuple[_Hashes, Ints]:
+    # A term of no state keeps the features from being empty.
+    return np.unique(
+        np.concatenate([*hashes, np.zeros(_LEAST_STATES, np.uint32)]), return_counts=True
+    )
 
 
 def open_to_answer(arm: Arm, folder: Path, manifest: Manifest, heads: Heads) -> Tfidf:

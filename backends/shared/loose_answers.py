@@ -81,6 +81,8 @@ def _answer(question: Question, given: object) -> dict[str, object]:
         answer["x_option_mass"] = mass
     if given.get("x_novel") is True:
         answer["x_novel"] = True
+    if thresholds := given.get("x_thresholds"):
+        answer["x_thresholds"] = thresholds
     return answer
 
 

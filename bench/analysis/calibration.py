@@ -83,7 +83,8 @@ def calibration(picks: Sequence[Pick], temperature: float = 1) -> Calibration | 
     forecasts = _Forecasts(rows)
     if np.isin(forecasts.shares, (0, 1)).all():
         return None
-    bins = _bins(forecasts.top, np.array([pick.option == pick.gold for pick, _ in rows], float))
+    claimed = np.array([shares[pick.option or ""] for pick, shares in rows])
+    bins = _bins(claimed, np.array([pick.option == pick.gold for pick, _ in rows], float))
     gaps = (one.questions * abs(one.probability - one.accuracy) for one in bins)
     return Calibration(
         questions=len(rows),

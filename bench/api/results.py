@@ -9,7 +9,7 @@ from bench.analysis.explanation import explain_all
 from bench.analysis.gate import Check, exit_status
 from bench.analysis.matching import picks
 from bench.analysis.verdict import PairMetrics, RunSet, Verdict
-from bench.core.answers import probabilities_of
+from bench.core.answers import pick_probability
 from bench.core.errors import BenchError
 from bench.core.questions import Case
 from bench.fitting.folder import heads_spec
@@ -196,13 +196,12 @@ _ANSWER_COLUMNS = (
 def _answers(run_set: RunSet | None) -> Iterator[tuple[object, ...]]:
     for run in run_set.runs if run_set else ():
         for case, question, _, option, gold, _ in picks(run.cases):
-            shares = option is not None and probabilities_of(case.answers[question])
             answer, truth = (
                 value and run.header.option_name(question, value) for value in (option, gold)
             )
             yield (
                 *(run.header.label, case.id, case.repeat, question, answer),
-                max(shares.values()) if shares else None,
+                None if option is None else pick_probability(case.answers[question]),
                 *(truth, None if gold is None else option == gold, case.latency_ms, case.error),
             )
 

@@ -15,6 +15,7 @@ from bench.cli.check import check, export, history
 from bench.cli.compare import compare, explain, report
 from bench.cli.fit import fit
 from bench.cli.group import ConfiguredGroup, TidyCommand
+from bench.cli.label import label
 from bench.cli.listings import backends, prompt, tasks
 from bench.cli.messages import OutputError, guard_output, show, show_log
 from bench.cli.run import INTERRUPTED, run
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _command in (
-    *(run, fit, compare, explain, report, check, history, export, sweep),
+    *(run, label, fit, compare, explain, report, check, history, export, sweep),
     *(serve, ask, backends, tasks, prompt),
 ):
     app.command(cls=TidyCommand)(_command)

@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from bench.cli import options
 from bench.cli.messages import show
@@ -16,10 +16,17 @@ from bench.settings.model import Settings
 _PANEL = "One question, instead of a file"
 _QUESTION_ID = "answer"
 _MAX_BYTES = 2**24
+_BATCH_FLAGS = ("task", "output")
 
 
-@options.with_settings(*options.ARMS, "questions", without=["cache"], one_arm=True)
+@options.with_settings(
+    *options.ARMS,
+    *options.TASK,
+    without=["cache", "limit", "seed", "shuffle_options"],
+    one_arm=True,
+)
 def ask(
+    context: Context,
     settings: Settings,
     file: Annotated[
         str | None,
@@ -51,14 +58,24 @@ def ask(
             metavar="TEXT", help="One of a score, lowest first. Repeatable.", rich_help_panel=_PANEL
         ),
     ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="For the answers to --task: .csv or .jsonl.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
-    """Answer one request."""
+    """Answer one request, or write the answers to a whole task."""
     from bench.report.reply import reply_document
     from bench.report.terminal import print_document
     from bench.serve.inference import ask_backend, open_to_answer, parse_json, text_request
     from bench.workflows.preparing import arm_to_answer
 
+    # bench.toml may name a task for the other commands.
+    sources = [getattr(context.get_parameter_source(name), "name", "") for name in _BATCH_FLAGS]
+    if "COMMANDLINE" in sources:
+        if not output or "DEFAULT" in sources or any((file, state, question, option, level)):
+            raise BenchError("Give both --task and --output, and no single request beside them.")
+        _ask_task(settings, output)
+        return
     arm, usual = arm_to_answer(settings)
     if state is None and question is None and not option and not level:
         asked = parse_json(_read(file or "-"))
@@ -84,6 +101,18 @@ def ask(
         print(json.dumps(reply, indent=2))
     else:
         print_document(reply_document(reply))
+
+
+def _ask_task(settings: Settings, output: Path) -> None:
+    from bench.report.text import counted
+    from bench.workflows.answers_file import write_answers
+
+    with redirect_stdout(sys.stderr):
+        tally = write_answers(settings, output)
+    show(f"Wrote the answers to {counted(tally.done, 'case')} in {output}.")
+    if tally.failed:
+        show(f"bench: {tally.failed.total():,} of them failed. Their rows hold the errors.")
+        raise Exit(1)
 
 
 def _from_flags(

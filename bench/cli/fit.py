@@ -17,7 +17,7 @@ _Labels = Annotated[
     list[str] | None,
     Option(
         metavar="RUN|SHEET",
-        help="A stored arm's answers in place of gold, or a sheet of corrections. Repeatable.",
+        help="A stored arm's answers in place of gold, or a filled-in label sheet. Repeatable.",
     ),
 ]
 _HoldOut = Annotated[
@@ -58,9 +58,10 @@ def fit(
     results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
-    """Learn a small head for each question, from gold, from a log or from a stored run.
+    """Learn a small head for each question, from gold, label sheets, a log or a stored run.
 
-    It keeps the fastest features that are about the best. The arm is decision,fitted=DIR.
+    Unlabelled cases help too. It keeps the fastest features that are about the best.
+    The arm is decision,fitted=DIR.
     """
     from bench.fitting.folder import heads_spec
     from bench.report.fit import fit_document
@@ -86,6 +87,9 @@ def fit(
     else:
         print_document(fit_document(found))
     arm = shlex.quote(heads_spec(output))
+    if not found.cases or (found.unlabelled_cases and not share):
+        show(f"Saved in {output}. For its answers, give `bench ask` a --task and --backend {arm}")
+        return
     cases = f"the {found.held_out:,} cases held out" if share else "other cases"
     task = "the same --task" if share else "their --task"
     show(f"Saved in {output}. To test it on {cases}, give `bench run` {task} and --backend {arm}")

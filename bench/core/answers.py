@@ -15,6 +15,7 @@ ROUNDING = 0.005
 """The most that rounding to two decimals moves one probability."""
 
 _NOVEL_LOGIT_RANGE = 0.01
+_LEAST_THRESHOLD = 1e-300
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -34,6 +35,9 @@ class Answer(TypedDict, total=False):
     x_option_mass: float
     x_novel: bool
     """Whether the state is unlike any that the arm has learned from."""
+    x_thresholds: dict[str, float]
+    """By option, where a rare one is picked before it is the likeliest. The pick is the option
+    whose probability is the greatest multiple of its threshold."""
     x_generated: bool
     """Whether the backend only named an option. Rows need it only for a noul of 0 or 1."""
 
@@ -70,14 +74,42 @@ def from_probabilities(
     return answer
 
 
-def from_logits(question: Closed, logits: Sequence[float], is_novel: bool = False) -> Answer:
-    """A novel state keeps its likeliest option, at a probability barely above the others'."""
-    top = max(logits)
-    scale = _NOVEL_LOGIT_RANGE / max(top - min(logits), _NOVEL_LOGIT_RANGE) if is_novel else 1
-    answer = from_probabilities(question, [math.exp(scale * (logit - top)) for logit in logits])
+def from_logits(
+    question: Closed, logits: Sequence[float], is_novel: bool = False, shifts: Sequence[float] = ()
+) -> Answer:
+    """Pick the option of the highest logit.
+
+    `shifts` are the part of the logits that favours rare options, and is no part of the
+    probabilities. A novel state keeps its pick, at a probability barely above the others'.
+    """
     if is_novel:
-        answer["x_novel"] = True
+        scale = _NOVEL_LOGIT_RANGE / max(max(logits) - min(logits), _NOVEL_LOGIT_RANGE)
+        return from_logits(question, [scale * logit for logit in logits]) | {"x_novel": True}
+    if not any(shifts):
+        return from_probabilities(question, _exponentials(logits))
+    calibrated = [logit - shift for logit, shift in zip(logits, shifts, strict=True)]
+    odds = [max(share, _LEAST_THRESHOLD) for share in _exponentials([-shift for shift in shifts])]
+    thresholds = {name: odd / sum(odds) for name, odd in zip(question.options, odds, strict=True)}
+    return _with_thresholds(from_probabilities(question, _exponentials(calibrated)), thresholds)
+
+
+def _exponentials(logits: Sequence[float]) -> list[float]:
+    top = max(logits)
+    return [math.exp(logit - top) for logit in logits]
+
+
+def _with_thresholds(answer: Answer, thresholds: dict[str, float]) -> Answer:
+    """A choice names the pick, and its confidence is in that."""
+    answer["x_thresholds"] = thresholds
+    if answer["type"] == "choice":
+        shares = answer["probabilities"]
+        answer["choice"] = _leading(shares, thresholds)
+        answer["confidence"] = _above_chance(shares[answer["choice"]], len(shares))
     return answer
+
+
+def _leading(shares: Mapping[str, float], thresholds: Mapping[str, float]) -> str:
+    return max(shares, key=lambda option: shares[option] / thresholds.get(option, 1))
 
 
 def from_option(question: Question, option: str) -> Answer:
@@ -97,18 +129,25 @@ def from_option(question: Question, option: str) -> Answer:
 
 def picked(answer: Answer) -> str:
     """The option that an answer stands for. Two answers agree when this is equal."""
+    thresholds = answer.get("x_thresholds", {})
     match answer["type"]:
         case "choice":
             return answer["choice"]
         case "noul":
-            return "true" if answer["noul"] >= 0.5 else "false"
+            return "true" if answer["noul"] >= thresholds.get("true", 0.5) else "false"
         case "regex":
             return answer["regex"]
         case "free":
             return answer["free"]
         case "score":
             levels = answer.get("probabilities")
-            return max(levels, key=levels.__getitem__) if levels else str(round(answer["score"]))
+            return _leading(levels, thresholds) if levels else str(round(answer["score"]))
+
+
+def pick_probability(answer: Answer) -> float | None:
+    """The probability of the `picked` option, or None for a generated answer."""
+    shares = probabilities_of(answer)
+    return shares[picked(answer)] if shares else None
 
 
 def probabilities_of(answer: Answer) -> dict[str, float] | None:
@@ -126,8 +165,11 @@ def probabilities_of(answer: Answer) -> dict[str, float] | None:
 
 def choice_confidence(shares: Sequence[float]) -> float:
     """How far the likeliest option stands above chance, from 0 to 1."""
-    chance = 1 / len(shares)
-    return 1.0 if len(shares) == 1 else max(0.0, (max(shares) - chance) / (1 - chance))
+    return _above_chance(max(shares), len(shares))
+
+
+def _above_chance(share: float, options: int) -> float:
+    return 1.0 if options == 1 else max(0.0, (share - 1 / options) / (1 - 1 / options))
 
 
 def score_confidence(shares: Sequence[float]) -> float:
@@ -171,6 +213,12 @@ def _checked(question: Question, given: object) -> Answer:
         raise _InvalidAnswerError(f"is not a {question.type}")
     if any(finite(given.get(key, 0)) is None for key in ("confidence", "x_option_mass")):
         raise _InvalidAnswerError("has a confidence or an option mass that is not a number")
+    if (thresholds := given.get("x_thresholds", {})) != {} and not (
+        isinstance(thresholds, Mapping)
+        and thresholds.keys() == set(getattr(question, "options", ()))
+        and all(0 < (finite(threshold) or 0) <= 1 for threshold in thresholds.values())
+    ):
+        raise _InvalidAnswerError("has thresholds that are not one probability for each option")
     answer = {key: given[key] for key in given if key not in ("probabilities", "x_generated")}
     probabilities = None if isinstance(question, Regex) else given.get("probabilities")
     if isinstance(probabilities, Mapping) and not probabilities:
@@ -179,7 +227,7 @@ def _checked(question: Question, given: object) -> Answer:
     if question.type in given or probabilities is None:  # either is enough, and both must agree
         stated = answer[question.type] = _value(question, given.get(question.type))
     if probabilities is not None and not isinstance(question, Regex):
-        answer |= _read_out(question, probabilities, stated)
+        answer |= _read_out(question, probabilities, stated, dict(thresholds))
     checked = cast(Answer, answer)
     generated = given.get("x_generated") is True
     if generated:
@@ -209,7 +257,9 @@ def _value(question: Question, value: object) -> str | float:
     return number if number <= highest else float(highest)
 
 
-def _read_out(question: Closed, probabilities: object, stated: Any) -> Answer:
+def _read_out(
+    question: Closed, probabilities: object, stated: Any, thresholds: dict[str, float]
+) -> Answer:
     if not isinstance(probabilities, Mapping) or probabilities.keys() != set(question.options):
         raise _InvalidAnswerError(
             "has probabilities that are not for exactly the question's options"
@@ -224,7 +274,11 @@ def _read_out(question: Closed, probabilities: object, stated: Any) -> Answer:
     if not total or not lowest <= total <= highest:
         raise _InvalidAnswerError(f"has probabilities that sum to {total:.3g}, not 1")
     answer = from_probabilities(question, shares)
-    if isinstance(question, Choice) and stated is not None:
+    if thresholds:
+        answer = _with_thresholds(answer, thresholds)
+        if answer.get("choice", stated) != stated and stated is not None:
+            raise _InvalidAnswerError("has a choice that its thresholds do not pick")
+    elif isinstance(question, Choice) and stated is not None:
         if max(shares) - probabilities[stated] > ROUNDING:
             raise _InvalidAnswerError("has a choice that is not its likeliest option")
         answer["choice"] = stated  # rounding can tie options, and then only this tells which led

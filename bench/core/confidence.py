@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bench.core.answers import Answer, probabilities_of
+from bench.core.answers import Answer, pick_probability
 
 
 def is_novel(answers: Mapping[str, Answer]) -> bool:
@@ -17,8 +17,7 @@ def request_confidence(answers: Mapping[str, Answer]) -> float:
     """
     if is_novel(answers):
         return 0.0
-    shares = (probabilities_of(answer) or {"": 0.0} for answer in answers.values())
-    return min((max(by_option.values()) for by_option in shares), default=0.0)
+    return min((pick_probability(answer) or 0.0 for answer in answers.values()), default=0.0)
 
 
 def is_sure(confidence: float, threshold: float) -> bool:

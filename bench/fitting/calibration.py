@@ -1,6 +1,7 @@
 """Turn a classifier's scores into logits, by a small linear map fitted on held-out scores."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
@@ -54,18 +55,27 @@ def calibration(scores: Floats, target: Target, *, has_text: bool) -> Linear:
     return Linear(np.tensordot(best[:2], mixes, 1), best[2:] @ offsets + never)
 
 
-def decision_map(scores: Floats, target: Target, *, has_text: bool) -> Linear:
-    """`calibration`, with rare answers favoured as far as serves their F1."""
-    calibrated = calibration(scores, target, has_text=has_text)
-    if target.commonest is None or not len(target.rows):
-        return calibrated
-    logits, labels = calibrated(scores[target.rows]), target.labels[target.rows]
-    shift = np.zeros(target.options)
-    for option in np.flatnonzero(target.counts):
-        if option != target.commonest:
-            threshold = _f1_threshold(softmax(logits, axis=1)[:, option], labels == option)
-            shift[option] = -logit(threshold)
-    return Linear(calibrated.weight, calibrated.bias + shift)
+@dataclass(frozen=True)
+class Decision:
+    calibrated: Linear
+    """From scores to logits."""
+    shift: Floats
+    """By option. It is added to the logits to pick, and favours rare answers for their F1."""
+
+    @classmethod
+    def of(cls, scores: Floats, target: Target, *, has_text: bool) -> "Decision":
+        calibrated, shift = calibration(scores, target, has_text=has_text), np.zeros(target.options)
+        if target.commonest is not None and len(target.rows):
+            shares = softmax(calibrated(scores[target.rows]), axis=1)
+            for option in set(np.flatnonzero(target.counts)) - {target.commonest}:
+                is_true = target.labels[target.rows] == option
+                shift[option] = -logit(_f1_threshold(shares[:, option], is_true))
+        return cls(calibrated, shift)
+
+    @property
+    def picking(self) -> Linear:
+        """From scores to logits, of which the highest is the pick."""
+        return Linear(self.calibrated.weight, self.calibrated.bias + self.shift)
 
 
 def _f1_threshold(probabilities: Floats, is_true: Ints) -> float:
@@ -102,7 +112,7 @@ def held_out_picks(scores: Floats, target: Target, folds: Ints, *, has_text: boo
     picks = np.zeros(len(folds), np.int64)
     for fold in np.unique(folds):
         others = np.flatnonzero(folds != fold)
-        to_logits = decision_map(scores[others], target.at(others), has_text=has_text)
+        to_logits = Decision.of(scores[others], target.at(others), has_text=has_text).picking
         picks[folds == fold] = to_logits(scores[folds == fold]).argmax(1)
     return picks
 

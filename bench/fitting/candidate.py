@@ -11,7 +11,7 @@ import numpy as np
 from bench.core.errors import BenchError, RequestRefusedError
 from bench.core.progress import show_progress
 from bench.core.questions import Choice, Content
-from bench.fitting.calibration import decision_map, held_out_picks, log_losses
+from bench.fitting.calibration import Decision, held_out_picks, log_losses
 from bench.fitting.features import (
     Features,
     Floats,
@@ -23,9 +23,10 @@ from bench.fitting.features import (
     option_features,
     option_texts,
 )
-from bench.fitting.heads import Dataset, Head, Mask, classifiers, held_out_scores
+from bench.fitting.heads import POOLED, Dataset, Head, Mask, classifiers, held_out_scores
 from bench.fitting.labels import Labels
 from bench.fitting.metrics import HeldOut, score
+from bench.fitting.pool import Pool
 
 _AS_GOOD_LOSS = 0.01
 _TIMED_STATES = 15
@@ -39,7 +40,7 @@ class Candidate:
     data: Dataset
     scores: Mapping[Head, Floats]
     """Held out, for the one head of each question."""
-    maps: Mapping[str, Linear] | None = None
+    maps: Mapping[str, Decision] | None = None
     """From scores to logits, by question. By default they are fitted on `scores`."""
     latency_ms: float = math.nan
     """To encode one state. `time_in_turns` sets it."""
@@ -47,16 +48,34 @@ class Candidate:
     @cached_property
     def picks(self) -> dict[str, Ints]:
         if maps := self.maps:
-            return {name: maps[name](found).argmax(1) for (name, _), found in self.scores.items()}
+            return {
+                name: maps[name].picking(found).argmax(1)
+                for (name, _), found in self.scores.items()
+            }
         return self.picks_from(self.scores)
 
     @property
     def held_out(self) -> dict[str, HeldOut]:
         return self.labels.held_out_answers(self.picks)
 
+    @property
+    def tested(self) -> dict[str, HeldOut]:
+        """The part of `held_out` that may be reported: the labels of cases that nobody chose."""
+        found = self.labels.fair.held_out_answers(self.picks)
+        return {name: part for name, part in found.items() if len(part.labels)}
+
     @cached_property
     def score(self) -> float:
+        """On all labels, to decide a race."""
         return score(self.held_out.values())
+
+    @cached_property
+    def decisions(self) -> Mapping[str, Decision]:
+        data = self.data
+        return self.maps or {
+            name: Decision.of(found, data.targets[name], has_text=name in data.options)
+            for (name, _), found in self.scores.items()
+        }
 
     @cached_property
     def losses(self) -> Floats:
@@ -75,14 +94,27 @@ class Candidate:
         """From features to logits, by question: fitted on `data`, and calibrated on `scores`."""
         rows = np.ones(len(data.folds), bool) if rows is None else rows
         fitted = classifiers(data, self.scores, rows)
-        return [
-            fitted[name, recipe].then(
-                self.maps[name]
-                if self.maps
-                else decision_map(found, self.data.targets[name], has_text=name in data.options)
-            )
-            for (name, recipe), found in self.scores.items()
-        ]
+        return [fitted[head].then(self.decisions[head[0]].picking) for head in self.scores]
+
+    def with_pool(self, pool: Pool) -> "Candidate":
+        """Let each choice learn from unlabelled states, where that lowers its held-out loss."""
+        data = replace(self.data, pool=pool)
+        pooled = held_out_scores(data, [(name, POOLED) for name in data.options])
+        scores = {}
+        for (name, recipe), found in self.scores.items():
+            other = pooled.get((name, POOLED))
+            if other is None or is_within_noise(
+                _losses(data, name, found) - _losses(data, name, other)
+            ):
+                scores[name, recipe] = found
+            else:
+                scores[name, POOLED] = other
+        return replace(self, data=data, scores=scores)
+
+    @property
+    def pooled(self) -> list[str]:
+        """The questions whose heads learn from unlabelled states."""
+        return [name for name, recipe in self.scores if recipe == POOLED]
 
     def on_all(self, labels: Labels, sample: Ints) -> "Candidate":
         """Cross-validate its choices on all of `labels`, of which it has seen a `sample`."""

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.arms.contract import Arm, Description
-from bench.core.questions import Choice, Content, as_text
+from bench.core.questions import Choice, Closed, Content, as_text
 
 ENTRY_POINT_GROUP = "bench.features"
 UNLABELLED = -1
+LONG_CHARS = 300
+"""A sentence encoder may read a longer state by sentence."""
 
 PROBES = (
     "The 3 parcels that I ordered on Monday have not come, and I would like a refund.",
@@ -68,6 +70,16 @@ class Stored:
     depth: int | None = None
 
 
+@dataclass(frozen=True)
+class Corpus:
+    """The text that heads will learn from."""
+
+    states: Sequence[Content] = ()
+    messages: Sequence[int] = ()
+    """For each state. Near-copies share a number."""
+    options: Sequence[str] = ()
+
+
 class Features(Protocol):
     variants: Sequence[Variant]
     """Depths go from the shallowest."""
@@ -78,6 +90,10 @@ class Features(Protocol):
 
     def check(self, state: Content) -> None:
         """Raise `RequestRefusedError` if the state is too long."""
+        ...
+
+    def unread(self, state: Content) -> str:
+        """Return the letters and symbols of the state that its features say nothing of."""
         ...
 
     def encode(self, states: Sequence[Content], advance: Advance = ...) -> Matrix:
@@ -93,11 +109,20 @@ class Features(Protocol):
 
 @runtime_checkable
 class SentenceEncoder(Features, Protocol):
+    @property
+    def by_sentence(self) -> bool:
+        """Whether it is `focused`."""
+        ...
+
     def unreadable(self, states: Sequence[Content]) -> float:
         """The share of states that are in a language which its vocabulary is not made for."""
         ...
 
     def in_dtype(self, dtype: str) -> "SentenceEncoder": ...
+
+    def focused(self, questions: Mapping[str, Closed]) -> "SentenceEncoder":
+        """A copy that weighs a long state's sentences by how near they lie to the questions."""
+        ...
 
     def finetuned(
         self, states: Sequence[Content], labels: Sequence[Ints], heads: Sequence[Linear]
@@ -106,10 +131,15 @@ class SentenceEncoder(Features, Protocol):
         ...
 
 
-def open_features(kind: str, arm: Arm, corpus: Sequence[Content]) -> Features:
-    """`arm` gives the model and how to run it. `corpus` is all that the heads will learn from."""
+def open_features(kind: str, arm: Arm, corpus: Corpus) -> Features:
+    """`arm` gives the model and how to run it."""
     features: Features = entry_points(group=ENTRY_POINT_GROUP)[kind].load()(arm, corpus)
     return features
+
+
+def unit(rows: Floats) -> Floats:
+    units: Floats = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+    return units
 
 
 def option_texts(question: Choice) -> list[str]:

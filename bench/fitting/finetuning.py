@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench.fitting.calibration import calibration, decision_map, shared_correction
+from bench.fitting.calibration import Decision, shared_correction
 from bench.fitting.candidate import Candidate, dataset, time_in_turns
-from bench.fitting.features import Features, Linear, SentenceEncoder
+from bench.fitting.features import Features, SentenceEncoder
 from bench.fitting.heads import Dataset, Mask, classifiers
 from bench.fitting.metrics import lead
 from bench.fitting.race import fastest_of_the_best
@@ -65,14 +65,15 @@ def _on_held_fold(start: Candidate, features: Features, data: Dataset, is_held: 
     rows, others = np.flatnonzero(is_held), np.flatnonzero(~is_held)
     held, fitted = data.at(rows), classifiers(data, start.scores, ~is_held)
     scores = {head: fitted[head](held.features) for head in start.scores}
-    calibrated, shifts = {}, {}
-    for (name, _), found in start.scores.items():
-        learned, has_text = (found[others], data.targets[name].at(others)), name in data.options
-        calibrated[name] = calibration(*learned, has_text=has_text)
-        shifts[name] = decision_map(*learned, has_text=has_text).bias - calibrated[name].bias
-    logits = {name: calibrated[name](found) for (name, _), found in scores.items()}
+    first = {
+        name: Decision.of(
+            found[others], data.targets[name].at(others), has_text=name in data.options
+        )
+        for (name, _), found in start.scores.items()
+    }
+    logits = {name: first[name].calibrated(found) for (name, _), found in scores.items()}
     maps = {
-        name: calibrated[name].then(Linear(correction.weight, correction.bias + shifts[name]))
+        name: Decision(first[name].calibrated.then(correction), first[name].shift)
         for name, correction in shared_correction(logits, held.targets).items()
     }
     labels = start.labels.at(rows)

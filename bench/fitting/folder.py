@@ -29,7 +29,7 @@ from bench.core.validation import listed
 from bench.fitting.features import Floats, Linear
 from bench.fitting.novelty import Centres
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "fitted.json"
 WEIGHTS = "heads.safetensors"
 
@@ -63,6 +63,12 @@ class Manifest(_Versioned):
     """What the features need, such as the `encoder` and the `tokenizer`."""
     boilerplate: list[str] = []
     """The hashes of the sentences and fields that are left out of every state."""
+    by_sentence: bool = False
+    """Whether the encoder reads a long state by sentence."""
+    symbols_matter: bool = False
+    """Whether the labels depend on symbols, such as emoji, that the encoder can't read."""
+    shifts: dict[str, list[float]] = {}
+    """By question with rare answers: the part of its logits that favours those."""
     states: list[str]
     """The `near_copy_keys` of the states on which the heads may not be scored."""
     certificate: Certificate | None = None

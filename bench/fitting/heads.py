@@ -14,12 +14,14 @@ from scipy.special import log_softmax
 from sklearn.svm import LinearSVC
 
 from bench.fitting.features import UNLABELLED, Floats, Ints, Linear, Matrix
+from bench.fitting.pool import Pool
 
 FOLDS = 5
 
 Recipe = float | str
-"""A ridge regression's penalty, a key of `_LOGISTIC`, or `SVM`."""
+"""A ridge regression's penalty, a key of `_LOGISTIC`, `SVM` or `POOLED`."""
 SVM = "svm"
+POOLED = "logistic with unlabelled cases"
 _PENALTIES = (0.3, 0.1, 1.0, 3.0)
 _LOGISTIC = {"logistic": (20, 30), "cautious logistic": (8, 3)}
 """The length of the prototypes that it starts from, and the inverse of its penalty."""
@@ -32,6 +34,8 @@ _LEAST_SPREAD = 0.1
 every case takes from its opening quote, would be scaled up until one new case swamped the heads."""
 _SHRINKAGE = 6
 
+Mask = NDArray[np.bool_]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -43,6 +47,8 @@ class Target:
     is_ordered: bool = False
     commonest: int | None = None
     """The option that most cases have, if the others are so rare that F1 must judge."""
+    is_chosen: Mask | None = None
+    """For each case: whether it was labelled for being hard, and so is no fair sample."""
 
     @cached_property
     def rows(self) -> Ints:
@@ -53,7 +59,15 @@ class Target:
         return np.bincount(self.labels[self.rows], minlength=self.options)
 
     def at(self, rows: Ints) -> "Target":
-        return replace(self, labels=self.labels[rows])
+        is_chosen = None if self.is_chosen is None else self.is_chosen[rows]
+        return replace(self, labels=self.labels[rows], is_chosen=is_chosen)
+
+    @property
+    def fair(self) -> "Target":
+        """Without the labels of chosen cases."""
+        if self.is_chosen is None:
+            return self
+        return replace(self, labels=np.where(self.is_chosen, UNLABELLED, self.labels))
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,7 @@ class Dataset:
     """By choice: the features of its options' own text, which count as one label each."""
     weights: Floats | None = None
     """How much each feature counts."""
+    pool: Pool | None = None
 
     def at(self, rows: Ints) -> "Dataset":
         targets = {name: target.at(rows) for name, target in self.targets.items()}
@@ -85,7 +100,6 @@ class Dataset:
 
 Head = tuple[str, Recipe]
 """A question's id, and how its classifier is learned."""
-Mask = NDArray[np.bool_]
 
 
 def classifiers(data: Dataset, heads: Iterable[Head], rows: Mask) -> dict[Head, Linear]:
@@ -103,11 +117,11 @@ def classifiers(data: Dataset, heads: Iterable[Head], rows: Mask) -> dict[Head, 
             stack = sparse.vstack if sparse.issparse(features) else np.vstack
             features, target = stack([features, data.options[choice]]), targets[choice]
             labels = np.r_[target.labels, np.arange(target.options)]
-            targets[choice] = replace(target, labels=labels)
+            targets[choice] = replace(target, labels=labels, is_chosen=None)
         if sparse.issparse(features) or not features.shape[0]:
             found |= {head: _svm(features, targets[head[0]]) for head in members}
         else:
-            found |= _dense(features, data.weights, targets, members)
+            found |= _dense(features, data, targets, members)
     return found
 
 
@@ -128,11 +142,11 @@ def held_out_scores(
 
 
 def _dense(
-    features: Floats, weights: Floats | None, targets: Mapping[str, Target], heads: Sequence[Head]
+    features: Floats, data: Dataset, targets: Mapping[str, Target], heads: Sequence[Head]
 ) -> Iterator[tuple[Head, Linear]]:
     """Learn on standardised features, whose rows have a length of about 1."""
     mean, spread = features.mean(0), features.std(0)
-    weights = np.ones_like(mean) if weights is None else weights
+    weights = np.ones_like(mean) if data.weights is None else data.weights
     least = _LEAST_SPREAD * np.median(spread) or 1
     scale = (weights / np.linalg.norm(weights) / np.maximum(spread, least)).astype(np.float32)
     used = np.flatnonzero(scale)
@@ -149,9 +163,15 @@ def _dense(
         if isinstance(recipe, float):
             share = picked.mean(0)
             yield (name, recipe), unscaled(solver.ridge(picked - share, recipe), share)
+        elif recipe == POOLED and data.pool:
+            start = data.pool.scorer(features, picked)
+            change = _logistic(standard, picked, start(features), _LOGISTIC["logistic"][1])
+            found = unscaled(change, start.bias)
+            yield (name, recipe), Linear(start.weight + found.weight, found.bias)
         else:
             length, freedom = _LOGISTIC[recipe]
-            weight = _logistic(standard, picked, length * _prototypes(standard, picked), freedom)
+            weight = length * _prototypes(standard, picked)
+            weight = weight + _logistic(standard, picked, standard @ weight, freedom)
             yield (name, recipe), unscaled(weight, np.zeros(picked.shape[1]))
 
 
@@ -197,13 +217,13 @@ def _prototypes(features: Floats, picked: Floats) -> Floats:
     return (directions / length).astype(np.float32)
 
 
-def _logistic(features: Floats, picked: Floats, start: Floats, freedom: float) -> Floats:
-    """A balanced logistic regression whose penalty pulls towards `start`, and not towards 0."""
+def _logistic(features: Floats, picked: Floats, first_logits: Floats, freedom: float) -> Floats:
+    """Fit a balanced logistic regression, whose logits are added to `first_logits`."""
     balance = (picked @ (picked.sum(0).mean() / np.maximum(picked.sum(0), 1)))[:, None]
-    first_logits = features @ start
+    shape = features.shape[1], picked.shape[1]
 
     def loss(flat: Floats) -> tuple[float, Floats]:
-        change = flat.reshape(start.shape).astype(np.float32)
+        change = flat.reshape(shape).astype(np.float32)
         logs = log_softmax(first_logits + features @ change, axis=1)
         slopes = features.T @ (balance * (np.exp(logs) - picked)) + change / freedom
         value = np.vdot(change, change) / 2 / freedom - np.vdot(balance * picked, logs)
@@ -211,12 +231,12 @@ def _logistic(features: Floats, picked: Floats, start: Floats, freedom: float) -
 
     best = minimize(
         loss,
-        np.zeros(start.size),
+        np.zeros(shape).ravel(),
         jac=True,
         method="L-BFGS-B",
         options={"maxiter": 40, "maxcor": 5, "ftol": 1e-3},
     )
-    return start + best.x.reshape(start.shape)
+    return np.reshape(best.x, shape)
 
 
 def _svm(terms: Matrix, target: Target) -> Linear:

@@ -2,16 +2,17 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bench.core.answers import picked
-from bench.core.copies import copy_key, near_copy_groups, near_copy_keys
+from bench.core.copies import connect, copy_key, near_copy_groups, near_copy_keys
 from bench.core.errors import BenchError
-from bench.core.questions import Case, Closed, Content, Regex, Score
+from bench.core.limits import MAX_ENCODED_CHARS
+from bench.core.questions import Case, Closed, Content, Regex, Score, as_text
 from bench.core.validation import listed
 from bench.fitting.boilerplate import find_boilerplate, without_boilerplate
 from bench.fitting.features import UNLABELLED, Ints
@@ -21,12 +22,17 @@ from bench.results.rows import Run
 from bench.settings.model import TaskSettings
 from bench.tasks import Task
 from bench.tasks.loading import sample, shuffled
+from bench.tasks.readers.labelling import Sheets
 from bench.tasks.task import by_hash
 
 log = logging.getLogger(__name__)
 
 MAX_CASES = 100_000
 THE_LOG = "the log"
+LEAST_POOL = 20
+
+_MOST_POOL_STATES = 10_000
+_MOST_POOL_CHARS = 2_000_000
 
 _SKEWED_SHARE = 0.85
 """Once one answer is this common, accuracy says little of the others."""
@@ -37,6 +43,14 @@ _Options = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
+class Unlabelled:
+    """What there is to learn from where no case has a label."""
+
+    task: Task
+    pool: list[Content]
+
+
+@dataclass(frozen=True)
 class Labels:
     cases: list[Case]
     questions: dict[str, Closed]
@@ -44,6 +58,8 @@ class Labels:
     targets: dict[str, Target]
     groups: Ints
     """For each case. Near-copies, and a text's translations, share a number."""
+    messages: Ints
+    """For each case. Only near-copies share a number."""
     folds: Ints
     teacher: str | None
     """Whose answers the labels are, unless they are all gold."""
@@ -52,6 +68,13 @@ class Labels:
     held_out: int
     near_copies: int
     boilerplate: list[str]
+    pool: list[Content]
+    """A sample of the states that have no label."""
+
+    @property
+    def fair(self) -> "Labels":
+        """Without the labels of chosen cases."""
+        return replace(self, targets={name: target.fair for name, target in self.targets.items()})
 
     @cached_property
     def states(self) -> list[Content]:
@@ -63,6 +86,7 @@ class Labels:
             cases=[self.cases[row] for row in rows],
             targets={name: target.at(rows) for name, target in self.targets.items()},
             groups=self.groups[rows],
+            messages=self.messages[rows],
             folds=self.folds[rows],
         )
 
@@ -91,24 +115,31 @@ class Labels:
 
 
 def gather(
-    task: Task, source: TaskSettings, teacher: Run | None, hold_out: float, corrections: _Options
-) -> Labels:
+    task: Task, source: TaskSettings, teacher: Run | None, hold_out: float, sheets: Sheets
+) -> Labels | Unlabelled:
     options, teachers_name = _taught(task, teacher) if teacher else _given(task)
-    options = _corrected(task, options, corrections)
+    options, chosen = _corrected(task, options, sheets)
     keys = near_copy_keys(
         [case.request.state for case in task.cases],
         [frozenset(options.get(case.id, {}).items()) or None for case in task.cases],
     )
-    ids = (case.id for case in task.cases)
+    ids = [case.id for case in task.cases]
+    message_of = dict(zip(ids, connect(keys), strict=True))
     group_of = dict(zip(ids, near_copy_groups(task.cases, keys), strict=True))
     labelled = [case for case in task.cases if options.get(case.id)]
-    if not labelled:
-        raise BenchError(
-            f"{task.name} has no labels to learn from. Give it gold (see --gold), or give a log "
-            "of calls, or let a stored run's answers teach with --labels RUN."
-        )
+    if hold_out and not labelled:
+        raise BenchError(f"{task.name} has no labels, so there is no test to hold out.")
     drawn = shuffled(dict.fromkeys(group_of[case.id] for case in labelled), source.seed, "hold out")
     held = set(drawn[: max(round(hold_out * len(drawn)), hold_out > 0)])
+    taken = {message_of[case.id] for case in labelled}
+    others = {
+        message_of[case.id]: case
+        for case in task.cases
+        if message_of[case.id] not in taken and group_of[case.id] not in held
+    }
+    pool = [case.request.state for case in pool_sample(others.values(), source.seed)]
+    if not labelled:
+        return Unlabelled(task, pool)
     kept = [case for case in labelled if group_of[case.id] not in held]
     cases = sample(kept, source.limit, source.seed) if source.limit else kept
     if len(cases) > MAX_CASES:
@@ -117,7 +148,11 @@ def gather(
     questions = _learnable(task, [options[case.id] for case in cases])
     cases = [case for case in cases if options[case.id].keys() & questions.keys()]
     targets = {
-        name: _target(question, [options[case.id].get(name) for case in cases])
+        name: _target(
+            question,
+            [options[case.id].get(name) for case in cases],
+            np.array([(case.id, name) in chosen for case in cases]),
+        )
         for name, question in questions.items()
     }
     numbers, groups = np.unique([group_of[case.id] for case in cases], return_inverse=True)
@@ -132,25 +167,49 @@ def gather(
         questions,
         targets,
         groups,
+        np.array([message_of[case.id] for case in cases]),
         folds,
         teachers_name,
         sorted(seen),
         len(labelled) - len(kept),
         len(cases) - len(numbers),
         find_boilerplate([case.request.state for case in cases]),
+        pool,
     )
 
 
-def _corrected(task: Task, options: _Options, corrections: _Options) -> _Options:
-    """A person's label overrules any other, on the case and on its copies."""
-    if not corrections:
-        return options
+def pool_sample(cases: Iterable[Case], seed: int) -> list[Case]:
+    """Draw as many cases as are worth the time to encode, in a random order."""
+    drawn = shuffled(cases, seed, "pool")
+    drawn = [case for case in drawn if len(as_text(case.request.state)) <= MAX_ENCODED_CHARS]
+    ends = np.cumsum([len(as_text(case.request.state)) for case in drawn])
+    return drawn[: min(int(ends.searchsorted(_MOST_POOL_CHARS)) + 1, _MOST_POOL_STATES)]
+
+
+def _corrected(
+    task: Task, options: _Options, sheets: Sheets
+) -> tuple[_Options, set[tuple[str, str]]]:
+    """Let a person's label overrule any other, on the case and on its copies.
+
+    Also return the case ids and questions that have a label only because a sheet chose them.
+    """
+    if not sheets.options:
+        return options, set()
     keys = {case.id: copy_key(case.request.state) for case in task.cases}
-    by_key = {keys[case_id]: labels for case_id, labels in corrections.items()}
-    log.info("The sheet corrects %s cases.", f"{sum(key in by_key for key in keys.values()):,}")
-    return {
-        case_id: options.get(case_id, {}) | by_key.get(key, {}) for case_id, key in keys.items()
+    by_key: _Options = defaultdict(dict)
+    for case_id, labels in sheets.options.items():
+        by_key[keys[case_id]] |= labels
+    log.info("The sheets label %s cases.", f"{sum(key in by_key for key in keys.values()):,}")
+    marked = {(keys[case_id], name) for case_id, name in sheets.chosen}
+    chosen = {
+        (case_id, name)
+        for case_id, key in keys.items()
+        for name in by_key[key]
+        if (key, name) in marked and (task.disputes_only or name not in options.get(case_id, {}))
     }
+    return {
+        case_id: options.get(case_id, {}) | by_key[key] for case_id, key in keys.items()
+    }, chosen
 
 
 def _given(task: Task) -> tuple[_Options, str | None]:
@@ -199,12 +258,13 @@ def _learnable(task: Task, options: Sequence[dict[str, str]]) -> dict[str, Close
     return questions
 
 
-def _target(question: Closed, options: Sequence[str | None]) -> Target:
+def _target(question: Closed, options: Sequence[str | None], is_chosen: Mask) -> Target:
     places: dict[str | None, int] = {option: index for index, option in enumerate(question.options)}
     labels = np.array([places.get(option, UNLABELLED) for option in options])
-    target = Target(labels, len(places), isinstance(question, Score))
-    is_skewed = target.counts.max() >= _SKEWED_SHARE * len(target.rows)
-    return replace(target, commonest=int(target.counts.argmax())) if is_skewed else target
+    target = Target(labels, len(places), isinstance(question, Score), is_chosen=is_chosen)
+    counts = target.fair.counts if len(target.fair.rows) else target.counts
+    is_skewed = counts.max() >= _SKEWED_SHARE * counts.sum()
+    return replace(target, commonest=int(counts.argmax())) if is_skewed else target
 
 
 def _folds(groups: Ints, first: Target, seed: int) -> Ints:

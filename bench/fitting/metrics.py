@@ -1,7 +1,7 @@
 """How well fitted heads did on the cases that were held out."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -76,9 +76,14 @@ class RaceEntry:
     dtype: str | None
     depth: int | None
     finetuned: bool
-    score: float
-    latency_ms: float
+    score: float | None
+    """None if no label is of a case that was drawn at random."""
+    latency_ms: float | None
     kept: bool
+    by_sentence: bool = False
+    """Whether an encoder reads long states by sentence, and not whole."""
+    pooled: list[str] = field(default_factory=list)
+    """The questions whose heads learned from unlabelled cases."""
 
 
 @dataclass(frozen=True)
@@ -91,27 +96,41 @@ class TimeSplit:
     """Whether that is clearly under the cross-validated figure."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitMetrics:
-    cases: int
-    tested_cases: int
-    """Those behind `overall` and `questions`: all, or what fine-tuning held out."""
-    held_out: int
+    """The defaults are those of a fit without labels."""
+
+    heads: list[str]
+    cases: int = 0
+    """Those with labels."""
+    unlabelled_cases: int = 0
+    """Those that any head learned from."""
+    tested_cases: int = 0
+    """Those behind `overall` and `questions`. Chosen cases never are, nor those of fine-tuning."""
+    chosen_cases: int = 0
+    """Those that were labelled for being hard."""
+    held_out: int = 0
     """Cases that were kept back for `bench run`."""
-    near_copies: int
+    near_copies: int = 0
     """Cases that repeat another, or share its group. They stay on one side of every split."""
-    depth: int | None
-    layers: int | None
-    teacher: str | None
-    raced_cases: int
+    depth: int | None = None
+    layers: int | None = None
+    teacher: str | None = None
+    raced_cases: int = 0
     race: list[RaceEntry]
-    notes: list[str]
-    score: float
-    overall: Metrics
-    questions: dict[str, QuestionFit]
-    with_half: Lead | None
+    notes: list[str] = field(default_factory=list)
+    needs_labels: list[str] = field(default_factory=list)
+    """The questions that a fit without labels gives no head."""
+    unread_share: float = 0
+    """Of the states, those that are novel because the features can't read a part."""
+    symbols_matter: bool = False
+    """Whether the labels depend on symbols, such as emoji, that the features can't read."""
+    score: float | None = None
+    overall: Metrics | None = None
+    questions: dict[str, QuestionFit] = field(default_factory=dict)
+    with_half: Lead | None = None
     """Against heads that were fitted on half of the labels."""
-    newest: TimeSplit | None
+    newest: TimeSplit | None = None
 
 
 def score(parts: Iterable[HeldOut]) -> float:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.fitting.features import Floats, Ints, Matrix
+from bench.fitting.features import Floats, Ints, Matrix, unit
 
 FALSE_ALARMS = 0.045
 """The share of held-out cases that is flagged."""
@@ -18,6 +18,8 @@ _AXES = 128
 _NARROW = 0.7
 _SHRINKAGE = 10
 _MOST_CASES = 5_000
+_UNREAD_BYTES = 12
+"""About a word or two in any script: 6 Russian letters, or 4 Chinese characters."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,13 @@ class Centres:
         features, members = features[::step], np.unique(labels[::step], return_inverse=True)[1]
         picked = np.eye(members.max() + 1, dtype=np.float32)[members]
         if not isinstance(features, np.ndarray):
-            centres = _unit(picked.T @ features).T
+            centres = unit(picked.T @ features).T
             return cls(np.zeros(0), centres, np.zeros((0, 0)))
         mean = features.mean(0)
         # Some models put all texts in one narrow cone, whose axis says nothing.
-        is_narrow = np.linalg.norm(_unit(features).mean(0)) > _NARROW
+        is_narrow = np.linalg.norm(unit(features).mean(0)) > _NARROW
         origin = 0.8 * mean if is_narrow else np.zeros_like(mean)
-        points = _unit(features - origin)
+        points = unit(features - origin)
         centres = points.T @ picked / picked.sum(0)
         within = points - picked @ centres.T
         variances, axes = np.linalg.eigh(within.T @ within)
@@ -52,7 +54,7 @@ class Centres:
     def distances(self, features: Matrix) -> Floats:
         if not self.axes.size:
             return np.asarray(1 - (features @ self.centres).max(1))
-        points = _unit(features - self.origin)
+        points = unit(features - self.origin)
         along, (centres_along, centres_size) = product(points, self.axes), self._projected
         near = product(points, self.centres) - product(along, centres_along)
         return np.asarray(1 - (along**2).sum(1) + (centres_size - 2 * near).min(1))
@@ -83,6 +85,9 @@ def threshold(distances: Floats) -> float:
     return float(np.quantile(distances, 1 - FALSE_ALARMS, method="higher"))
 
 
-def _unit(rows: Floats) -> Floats:
-    units: Floats = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-    return units
+def is_partly_unread(text: str, unread: str, *, symbols_matter: bool = False) -> bool:
+    """Whether the `unread` characters are a meaningful part of `text`. All of an empty text is."""
+    letters = "".join(filter(str.isalpha, unread))
+    if len(letters.encode()) >= _UNREAD_BYTES or (symbols_matter and len(unread) > len(letters)):
+        return True
+    return 2 * len(unread) >= len("".join(text.split()))

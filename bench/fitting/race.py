@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
 from bench.arms.contract import Arm
 from bench.core.errors import BenchError
-from bench.core.questions import Choice
+from bench.core.questions import Choice, Content, as_text
+from bench.fitting.boilerplate import without_boilerplate
 from bench.fitting.candidate import (
     Candidate,
     check_lengths,
@@ -18,9 +20,20 @@ from bench.fitting.candidate import (
     is_within_noise,
     time_in_turns,
 )
-from bench.fitting.features import Features, Ints, SentenceEncoder, open_features, option_texts
-from bench.fitting.labels import Labels
+from bench.fitting.features import (
+    LONG_CHARS,
+    Corpus,
+    Features,
+    Ints,
+    SentenceEncoder,
+    open_features,
+    option_texts,
+    unit,
+)
+from bench.fitting.labels import LEAST_POOL, Labels
 from bench.fitting.metrics import lead
+from bench.fitting.novelty import is_partly_unread
+from bench.fitting.pool import Pool
 from bench.settings.model import FitSettings
 
 log = logging.getLogger(__name__)
@@ -29,6 +42,7 @@ ENCODERS = ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2")
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _FOREIGN_SHARE = 0.05
+_LONG_SHARE = 0.1
 _LITTLE_TO_GAIN = 0.97
 _SCREENED_CASES = 200
 _FAR_BEHIND = 0.05
@@ -74,11 +88,29 @@ class Race:
         self._enter("tfidf", self._open("tfidf", self.arm))
         if kind in ("auto", "embed"):
             self._attempt("Sentence encoders", self._encoders)
+        if len(self.labels.pool) >= LEAST_POOL:
+            self._pool()
         if kind in ("auto", "layers"):
             self._attempt("A language model's layers", self._layers)
         time_in_turns(self.candidates)
         allowed = [found for found in self.candidates if kind in ("auto", found.kind)]
-        return _best(allowed) if self.settings.finetune else fastest_of_the_best(allowed)
+        # Accuracy does not show that a candidate would call many states novel.
+        states = self.labels.at(self.sample).states
+        readers = [one for one in allowed if unread_share(one.features, states) <= _FOREIGN_SHARE]
+        return (_best if self.settings.finetune else fastest_of_the_best)(readers or allowed)
+
+    def symbols_matter(self, winner: Candidate) -> bool:
+        """Whether TF-IDF is clearly ahead on the cases with symbols that `winner` can't read."""
+        unread = map(winner.features.unread, winner.labels.states)
+        rows = np.flatnonzero([not all(map(str.isalpha, text)) for text in unread])
+        control, ours = (
+            found.labels.at(rows).held_out_answers({q: p[rows] for q, p in found.picks.items()})
+            for found in (self.candidates[0], winner)
+        )
+        return any(
+            len(ours[name].labels) > 1 and lead([control[name]], [ours[name]]).is_clear
+            for name in ours
+        )
 
     def _attempt(self, what: str, enter: Callable[[], None]) -> None:
         """What the user did not ask for may drop out, as when its download fails."""
@@ -91,17 +123,40 @@ class Race:
 
     def _encoders(self) -> None:
         names = [self.settings.encoder] if self.settings.encoder else list(ENCODERS)
+        questions, states = self.labels.questions, self.labels.at(self.sample).states
         for name in names:
             encoder = self._open("embed", replace(self.arm, model=name, revision=None))
             assert isinstance(encoder, SentenceEncoder)
-            self._enter("embed", encoder)
+            self._enter("embed", encoder if self.settings.finetune else encoder.focused(questions))
             if name == ENCODERS[0] and not self.settings.encoder:
-                foreign = encoder.unreadable(self.labels.at(self.sample).states)
+                foreign = encoder.unreadable(states)
                 names += [MULTILINGUAL] if foreign > _FOREIGN_SHARE else []
         best = _best([found for found in self.candidates if found.kind == "embed"])
         if best.score < 1 and not self.settings.finetune:
             assert isinstance(best.features, SentenceEncoder)
-            self._enter("embed", best.features.in_dtype("float32"))
+            self._enter("embed", best.features.in_dtype("float32").focused(questions))
+            # Where a question is about the whole text, no sentence should count more than another.
+            if fmean(len(as_text(state)) > LONG_CHARS for state in states) > _LONG_SHARE:
+                self._enter("embed", best.features.in_dtype("int8"))
+
+    def _pool(self) -> None:
+        """Only the leading encoder reads the pool, since that takes most of the time."""
+        encoders = [found for found in self.candidates if found.kind == "embed"]
+        if not encoders or self.settings.finetune or not encoders[0].data.options:
+            why = "only choices on a sentence encoder learn from them, without --finetune"
+        elif len(self.sample) < len(self.labels.cases):
+            why = "there are so many labels that they would add nothing"
+        else:
+            time_in_turns(encoders)
+            leader = fastest_of_the_best(encoders)
+            pooled = leader.with_pool(
+                read_pool(leader.features, self.labels.pool, self.labels.boilerplate)
+            )
+            if pooled.pooled:
+                self.candidates.append(pooled)
+                return
+            why = "cross-validation showed no gain"
+        self.notes.append(f"The unlabelled cases were not used: {why}.")
 
     def _layers(self) -> None:
         is_optional = self.settings.kind == "auto" and not self.settings.model
@@ -129,7 +184,8 @@ class Race:
     def _open(self, kind: str, arm: Arm) -> Features:
         choices = [asked for asked in self.labels.questions.values() if isinstance(asked, Choice)]
         texts = [text for choice in choices for text in option_texts(choice)]
-        features = open_features(kind, arm, [*self.labels.states, *texts])
+        corpus = Corpus(self.labels.states, self.labels.messages.tolist(), texts)
+        features = open_features(kind, arm, corpus)
         check_lengths(features, self.labels)
         return features
 
@@ -138,6 +194,30 @@ class Race:
         log.info("Trying %s", f"{engine.model} in {engine.dtype}" if engine.dtype else "TF-IDF")
         found = cross_validate(kind, features, labels, dataset(features, labels, encoded))
         self.candidates.append(found)
+
+
+def unchecked_encoder(
+    settings: FitSettings, arm: Arm, states: Sequence[Content]
+) -> SentenceEncoder:
+    """Open an encoder where no labels can decide a race. Only our default is trusted in int8."""
+    name = settings.encoder or ENCODERS[0]
+    encoder = open_features("embed", replace(arm, model=name, revision=None), Corpus())
+    assert isinstance(encoder, SentenceEncoder)
+    if not settings.encoder and encoder.unreadable(states) > _FOREIGN_SHARE:
+        return unchecked_encoder(settings.changed(encoder=MULTILINGUAL), arm, states)
+    return encoder if name == ENCODERS[0] else encoder.in_dtype("float32")
+
+
+def read_pool(features: Features, states: Sequence[Content], boilerplate: list[str]) -> Pool:
+    log.info("Reading %s unlabelled cases", f"{len(states):,}")
+    encoded = encode(features, [without_boilerplate(state, boilerplate) for state in states])
+    return Pool(unit(encoded[:, features.topic]))
+
+
+def unread_share(features: Features, states: Sequence[Content]) -> float:
+    """Return the share of states that are novel because a part of them can't be read."""
+    unread = ((as_text(state), features.unread(state)) for state in states)
+    return fmean(bool(part) and is_partly_unread(text, part) for text, part in unread)
 
 
 def _screened_gap(leader: Candidate, layers: Features, encoded: object, few: Ints) -> float:

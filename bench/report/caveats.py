@@ -13,7 +13,7 @@ _CONDITIONS = {
     "model": ("Weights differ", "Check that these name one model."),
     "revision": ("Revisions differ", "Pin one with --revision."),
     "dtype": ("Precision differs", "Give {them} the same dtype."),
-    "device": ("Devices differ", "Give {them} the same device."),
+    "device": ("Devices differ", "Give {them} the same device (an encoder's is the CPU)."),
     "threads": ("Threads differ", "Give {them} the same count."),
     "kernel": ("Kernels differ", "So the ratio shows more than the method."),
     "cache": ("Caching differs", "Give {them} the same --cache."),

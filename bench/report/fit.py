@@ -8,6 +8,7 @@ from bench.report.document import Grid, Lead, Notes, Section, Warnings, section
 from bench.report.text import UNKNOWN, counted, number, percent, percent_range
 
 _A_POINT = 0.01
+_FAR = 0.05
 _MOST_NAMED = 6
 
 
@@ -15,8 +16,7 @@ def fit_document(found: FitMetrics) -> list[Section]:
     return section(
         "",
         Lead(fit_headline(found)),
-        _race(found),
-        _table(found),
+        *([_race(found), _table(found, found.overall)] if found.overall else []),
         Notes(list(fit_findings(found))),
         Warnings(list(fit_warnings(found))),
     )
@@ -24,6 +24,14 @@ def fit_document(found: FitMetrics) -> list[Section]:
 
 def fit_headline(found: FitMetrics) -> str:
     overall, kept = found.overall, next(entry for entry in found.race if entry.kept)
+    sources = [counted(found.cases, "case")] if found.cases else []
+    sources += [f"{found.unlabelled_cases:,} unlabelled cases"] if kept.pooled else []
+    fitted = (
+        f"Fitted {counted(len(found.heads), 'head')} on {' and '.join(sources)}, with "
+        f"{_name(kept)}."
+    )
+    if not overall:
+        return f"{fitted} The accuracy is not known, since no case drawn at random has a label."
     if overall.by_f1:
         against = f" against the teacher, {found.teacher}," if found.teacher else ""
         measure, value = f"F1 of the rare answers{against}", "{} ({})".format(*_f1_cells(overall))
@@ -31,10 +39,9 @@ def fit_headline(found: FitMetrics) -> str:
         measure = f"agreement with the teacher, {found.teacher}," if found.teacher else "accuracy"
         value = f"{percent(overall.accuracy)} ({percent_range(overall.accuracy_interval)})"
     tested = f"On {found.tested_cases:,} held-out cases," if kept.finetuned else "Cross-validated"
-    headline = (
-        f"Fitted {counted(len(found.questions), 'head')} on {counted(found.cases, 'case')}, with "
-        f"{_name(kept)}. {tested} {measure} is {value}."
-    )
+    if found.chosen_cases and not kept.finetuned:
+        tested = f"On the {found.tested_cases:,} cases drawn at random, cross-validated"
+    headline = f"{fitted} {tested} {measure} is {value}."
     if (newest := found.newest) and newest.is_worse:
         headline += (
             f" Expect less on new traffic: the newest cases got {_score(found, newest.score)}."
@@ -56,28 +63,35 @@ def _measure(found: FitMetrics) -> str:
     return f"{plain} or F1" if len(by_f1) > 1 else "F1" if True in by_f1 else plain
 
 
-def _score(found: FitMetrics, value: float) -> str:
-    return f"{value:.3f}" if found.overall.by_f1 else percent(value, 1)
+def _score(found: FitMetrics, value: float | None) -> str:
+    return f"{value:.3f}" if found.overall and found.overall.by_f1 else percent(value, 1)
 
 
 def _race(found: FitMetrics) -> Grid:
     cases = f" on {found.raced_cases:,} cases" if found.raced_cases < found.cases else ""
     rows = [
-        [_name(entry), _score(found, entry.score), number(entry.latency_ms), _mark(entry)]
+        [_entrant(found, entry), _score(found, entry.score), number(entry.latency_ms), _mark(entry)]
         for entry in found.race
     ]
     return Grid(["features", f"{_measure(found)}{cases}", "ms a case", ""], rows)
+
+
+def _entrant(found: FitMetrics, entry: RaceEntry) -> str:
+    name = _name(entry)
+    if entry.features == "embed" and not entry.by_sentence:
+        name += ", long states whole" * any(other.by_sentence for other in found.race)
+    return name + ", with unlabelled cases" * bool(entry.pooled)
 
 
 def _mark(entry: RaceEntry) -> str:
     return "kept" if entry.kept else ""
 
 
-def _table(found: FitMetrics) -> Grid:
+def _table(found: FitMetrics, overall: Metrics) -> Grid:
     measure = "agreement" if found.teacher else "accuracy"
     headers = ["question", "labels", "commonest", measure, "95%", "F1", "95%"]
     rows = [[name, *_cells(question.figures)] for name, question in found.questions.items()]
-    return Grid(headers, rows + ([["(all)", *_cells(found.overall)]] if len(rows) > 1 else []))
+    return Grid(headers, rows + ([["(all)", *_cells(overall)]] if len(rows) > 1 else []))
 
 
 def _cells(metrics: Metrics) -> list[str]:
@@ -100,10 +114,16 @@ def fit_findings(found: FitMetrics) -> Iterator[str]:
     yield from found.notes
     kept = next(entry for entry in found.race if entry.kept)
     for control in found.race:
-        behind = kept.score - control.score
-        if control.features == "tfidf" and not control.kept and behind <= _A_POINT:
-            did = "came within a point" if behind > 0 else "did as well"
-            yield f"TF-IDF {did}, and needs no model: try --features tfidf."
+        behind = (kept.score or 0) - (control.score or 0)
+        if found.overall and control.features == "tfidf" and not control.kept:
+            if behind < -_FAR:
+                scores = f"{_score(found, control.score)} against {_score(found, kept.score)}"
+                yield f"TF-IDF did far better, {scores}: try --features tfidf."
+            elif behind <= _A_POINT:
+                did = "came within a point" if behind > 0 else "did as well"
+                yield f"TF-IDF {did}, and needs no model: try --features tfidf."
+    if not found.overall:
+        yield "To measure it, fill in a sheet from `bench label`, and give that as --labels."
     if rare := [name for name, fit in found.questions.items() if fit.figures.by_f1]:
         yield f"Tuned and judged by F1, since one answer is far the commonest: {listed(rare)}."
     if found.near_copies:
@@ -127,6 +147,19 @@ def fit_findings(found: FitMetrics) -> Iterator[str]:
 
 
 def fit_warnings(found: FitMetrics) -> Iterator[str]:
+    if found.needs_labels:
+        yield f"These need labels, and have no head yet: {listed(found.needs_labels)}."
+    name = _name(next(entry for entry in found.race if entry.kept))
+    if found.symbols_matter:
+        yield (
+            f"{name} can't read emoji and other symbols, and the labels depend on them. "
+            "A state that has one is novel, and gets no confidence."
+        )
+    elif found.unread_share >= _A_POINT:
+        yield (
+            f"{name} can't read a part of {percent(found.unread_share)} of the states. "
+            "Such a state is novel, and gets no confidence."
+        )
     questions = found.questions.items()
     if weak := [name for name, fit in questions if not fit.figures.constant.is_clear]:
         yield f"Not shown to beat always giving one answer: {listed(weak)}."

@@ -27,7 +27,7 @@ def reply_document(reply: SystemOneReply) -> list[Section]:
 def _value(answer: Answer) -> str:
     match answer["type"]:
         case "noul":
-            return "yes" if answer["noul"] >= 0.5 else "no"
+            return "yes" if picked(answer) == "true" else "no"
         case "score" if answer.get("x_generated"):
             return _level(answer, str(round(answer["score"])))
         case "score":
@@ -42,6 +42,10 @@ def _remark(answer: Answer) -> str:
     if answer.get("x_generated"):
         return "generated, so no probabilities"
     remarks = [f"confidence {answer['confidence']:.2f}"] if "confidence" in answer else []
+    if thresholds := answer.get("x_thresholds"):
+        remarks.append(f"picked by a threshold of {percent(thresholds[picked(answer)])}")
+    if answer.get("x_novel"):
+        remarks.append("the state is novel")
     if "x_option_mass" in answer:
         remarks.append(f"option mass {percent(answer['x_option_mass'])}")
     return ", ".join(remarks)

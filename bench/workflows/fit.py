@@ -10,14 +10,27 @@ from pathlib import Path
 import numpy as np
 
 from bench.arms.contract import Arm
+from bench.arms.plugin import find_plugin
 from bench.core.errors import BenchError
+from bench.core.questions import Choice, Closed
+from bench.core.validation import listed
 from bench.fitting import folder as store
 from bench.fitting import novelty
+from bench.fitting.boilerplate import find_boilerplate
 from bench.fitting.candidate import Candidate
-from bench.fitting.features import PROBES, Features, Floats, Ints, Linear
+from bench.fitting.features import (
+    PROBES,
+    UNLABELLED,
+    Features,
+    Floats,
+    Ints,
+    Linear,
+    SentenceEncoder,
+    option_features,
+)
 from bench.fitting.finetuning import HELD_FOLD, finetune
-from bench.fitting.heads import Dataset, held_out_scores
-from bench.fitting.labels import Labels, gather
+from bench.fitting.heads import FOLDS, Dataset, held_out_scores
+from bench.fitting.labels import LEAST_POOL, Labels, Unlabelled, gather
 from bench.fitting.metrics import (
     FitMetrics,
     Lead,
@@ -28,7 +41,7 @@ from bench.fitting.metrics import (
     question_fit,
     score,
 )
-from bench.fitting.race import Race
+from bench.fitting.race import Race, read_pool, unchecked_encoder, unread_share
 from bench.results.rows import Run
 from bench.results.store import Results
 from bench.settings.model import FIT_MODEL_SETTINGS, FitSettings, TaskSettings
@@ -60,12 +73,16 @@ def fit_heads(
     """
     store.check_writable(output)
     taught = _labels(settings, results, labels, hold_out, cases, questions)
+    given = settings.model_dump(include=set(FIT_MODEL_SETTINGS), exclude_none=True)
+    arm = Arm(backend="", method="", label="fit", **given)
+    if arm.device not in (None, "cpu") and not (settings.finetune or settings.kind == "layers"):
+        log.warning("Encoders and TF-IDF run only on the CPU, so they do not use %s.", arm.device)
+    if isinstance(taught, Unlabelled):
+        return _fit_without_labels(settings, arm, taught, output)
     store.check_writable(output, taught.questions)
     if settings.finetune and len(np.unique(taught.groups)) < _LEAST_TO_FINETUNE:
         raise BenchError(f"--finetune needs at least {_LEAST_TO_FINETUNE} different cases.")
 
-    given = settings.model_dump(include=set(FIT_MODEL_SETTINGS), exclude_none=True)
-    arm = Arm(backend="", method="", label="fit", **given)
     sample = np.sort(shuffled(range(len(taught.cases)), settings.seed)[:CASES_TO_RACE_ON])
     race = Race(settings, arm, taught, sample)
     winner = race.run()
@@ -90,54 +107,132 @@ def fit_heads(
         else:
             race.notes.append("Fine-tuning did harm on held-out cases, so it was not kept.")
 
-    heads = tested.heads(data)
-    joined = Linear(
-        np.hstack([head.weight for head in heads], dtype=np.float32),
-        np.concatenate([head.bias for head in heads], dtype=np.float32),
-    )
-    stored = features.stored(joined)
-    judged = {name: part for name, part in tested.held_out.items() if len(part.labels)}
+    judged = tested.tested
+    fair = np.any([target.fair.labels != UNLABELLED for target in taught.targets.values()], axis=0)
     found = FitMetrics(
+        heads=list(taught.questions),
         cases=len(taught.cases),
-        tested_cases=len(tested.labels.cases),
+        unlabelled_cases=len(taught.pool) if tested.pooled else 0,
+        tested_cases=int(fair[data.folds == HELD_FOLD if tested is not frozen else ...].sum()),
+        chosen_cases=int((~fair).sum()),
         held_out=taught.held_out,
         near_copies=taught.near_copies,
-        depth=stored.depth,
-        layers=stored.layers,
         teacher=taught.teacher,
         raced_cases=raced_cases,
         race=entries,
         notes=race.notes,
-        score=tested.score,
-        overall=figures(judged.values()),
+        unread_share=unread_share(features, winner.labels.states),
+        symbols_matter=race.symbols_matter(winner),
+        score=score(judged.values()) if judged else None,
+        overall=figures(judged.values()) if judged else None,
         questions={
             name: question_fit(judged[name], recipe, taught.targets[name].counts)
             for name, recipe in tested.scores
             if name in judged
         },
-        with_half=_with_half(frozen) if tested is frozen else None,
-        newest=_newest(frozen),
+        with_half=_with_half(frozen) if judged and tested is frozen else None,
+        newest=_newest(frozen) if fair.all() else None,
     )
-    centres = novelty.Centres.of(data.features[:, features.topic], _centre_labels(data))
-    probe = features.encode(PROBES) if isinstance(data.features, np.ndarray) else np.zeros(0)
+    shifts = {name: decision.shift for name, decision in tested.decisions.items()}
+    return _save(
+        output,
+        features,
+        tested.heads(data),
+        novelty.Centres.of(data.features[:, features.topic], _centre_labels(data)),
+        distances,
+        found,
+        questions=taught.questions,
+        labels=sum(len(target.rows) for target in taught.targets.values()),
+        shifts={name: shift.tolist() for name, shift in shifts.items() if shift.any()},
+        boilerplate=taught.boilerplate,
+        states=taught.seen_states,
+    )
+
+
+def _fit_without_labels(
+    settings: FitSettings, arm: Arm, given: Unlabelled, output: Path
+) -> FitMetrics:
+    """Fit the choices that `embed` can answer, from their options' text and the pool."""
+    asked = {name: one for name, one in given.task.questions.items() if isinstance(one, Closed)}
+    declined = find_plugin("embed").profile(arm).declines(asked)
+    choices = {
+        name: one for name, one in asked.items() if isinstance(one, Choice) and name not in declined
+    }
+    if problem := (
+        (not choices and f"only labels can teach {listed(asked)}")
+        or (len(given.pool) < LEAST_POOL and f"has under {LEAST_POOL} different states")
+        or (
+            (settings.finetune or settings.kind not in ("auto", "embed"))
+            and "only a sentence encoder can do without them, and with no --finetune"
+        )
+    ):
+        raise BenchError(
+            f"{given.task.name} has no labels, and {problem}. Label some cases with `bench label`, "
+            "or give it gold (see --gold), or let a stored run's answers teach with --labels RUN."
+        )
+    store.check_writable(output, choices)
+    features = unchecked_encoder(settings, arm, given.pool).focused(choices)
+    boilerplate = find_boilerplate(given.pool)
+    pool = read_pool(features, given.pool, boilerplate)
+    heads = [pool.head(option_features(features.encode, choice)) for choice in choices.values()]
+    widest = max(heads, key=lambda head: len(head.bias))
+    guesses = (pool.embeddings @ widest.weight[features.topic] + widest.bias).argmax(1)
+    folds = np.arange(len(guesses)) % FOLDS
+    found = FitMetrics(
+        heads=list(choices),
+        unlabelled_cases=len(given.pool),
+        race=[replace(_bare_entry("embed", features), pooled=list(choices))],
+        needs_labels=list(declined),
+        unread_share=unread_share(features, given.pool),
+    )
+    return _save(
+        output,
+        features,
+        heads,
+        novelty.Centres.of(pool.embeddings, guesses),
+        novelty.held_out_distances(pool.embeddings, guesses, folds, np.unique(folds)),
+        found,
+        questions=choices,
+        labels=0,
+        boilerplate=boilerplate,
+        states=[],
+    )
+
+
+def _save(
+    output: Path,
+    features: Features,
+    heads: Sequence[Linear],
+    centres: novelty.Centres,
+    distances: Floats,
+    found: FitMetrics,
+    **facts: object,
+) -> FitMetrics:
+    """Write the folder. `distances` are of held-out states, and `facts` go in the manifest."""
+    joined = Linear(
+        np.hstack([head.weight for head in heads], dtype=np.float32),
+        np.concatenate([head.bias for head in heads], dtype=np.float32),
+    )
+    stored, kept = features.stored(joined), next(entry for entry in found.race if entry.kept)
+    found = replace(found, depth=stored.depth, layers=stored.layers)
+    probe = np.zeros(0) if kept.features == "tfidf" else features.encode(PROBES)
     weights = store.Heads(joined, probe, centres, novelty.threshold(distances))
     engine = features.describe()
     is_local = engine.model and Path(engine.model).expanduser().is_dir()
     store.write(
         output,
         {store.WEIGHTS: weights.to_bytes(), **stored.files},
-        features=frozen.kind,
+        features=kept.features,
         model=str(Path(str(engine.model)).expanduser().absolute()) if is_local else engine.model,
         revision=engine.revision,
         dtype=engine.dtype,
         layers=stored.layers,
         depth=stored.depth,
-        questions=taught.questions,
-        labels=sum(len(target.rows) for target in taught.targets.values()),
-        teacher=taught.teacher,
+        teacher=found.teacher,
         figures=asdict(found),
-        boilerplate=taught.boilerplate,
-        states=taught.seen_states,
+        by_sentence=kept.by_sentence,
+        symbols_matter=found.symbols_matter,
+        **facts,
     )
     return found
 
@@ -149,7 +244,7 @@ def _labels(
     hold_out: float,
     cases: object,
     questions: object,
-) -> Labels:
+) -> Labels | Unlabelled:
     sheets = [name for name in sources if os.path.isfile(name)]  # noqa: PTH113 (never raises)
     teacher = _teacher(results, [name for name in sources if name not in sheets])
     source: TaskSettings = settings
@@ -164,10 +259,10 @@ def _labels(
     task = cases if isinstance(cases, Task) else whole_task(source, cases, shared)
     for note in task.notes:
         log.info("%s", note)
-    corrections = {
-        key: value for sheet in sheets for key, value in labels_for_task(sheet, task).items()
-    }
-    return gather(task, source, teacher, hold_out, corrections)
+    if task.disputes_only and cases is None:  # a sheet that is the task also says how it was drawn
+        alone = (source.model_copy(update={"task": name}) for name in source.tasks)
+        sheets = [str(one.task) for one in alone if whole_task(one).disputes_only] + sheets
+    return gather(task, source, teacher, hold_out, labels_for_task(sheets, task))
 
 
 def _teacher(results: Results, names: Sequence[str]) -> Run | None:
@@ -183,16 +278,27 @@ def _teacher(results: Results, names: Sequence[str]) -> Run | None:
 
 
 def _entry(candidate: Candidate, *, kept: bool) -> RaceEntry:
-    engine = candidate.features.describe()
-    return RaceEntry(
-        features=candidate.kind,
-        model=engine.model,
-        dtype=engine.dtype,
-        depth=candidate.features.variants[0].depth,
-        finetuned=False,
-        score=candidate.score,
+    return replace(
+        _bare_entry(candidate.kind, candidate.features),
+        score=score(candidate.tested.values()) if candidate.tested else None,
         latency_ms=candidate.latency_ms,
         kept=kept,
+        pooled=candidate.pooled,
+    )
+
+
+def _bare_entry(kind: str, features: Features) -> RaceEntry:
+    engine = features.describe()
+    return RaceEntry(
+        features=kind,
+        model=engine.model,
+        dtype=engine.dtype,
+        depth=features.variants[0].depth,
+        finetuned=False,
+        score=None,
+        latency_ms=None,
+        kept=True,
+        by_sentence=isinstance(features, SentenceEncoder) and features.by_sentence,
     )
 
 
@@ -216,8 +322,8 @@ def _with_half(candidate: Candidate) -> Lead:
     groups = candidate.labels.groups
     half = (np.random.default_rng(0).permutation(groups.max() + 1) % 2 == 0)[groups]
     scores = held_out_scores(candidate.data, list(candidate.scores), half)
-    halved = candidate.labels.held_out_answers(candidate.picks_from(scores))
-    return lead(candidate.held_out.values(), halved.values())
+    halved = candidate.labels.fair.held_out_answers(candidate.picks_from(scores))
+    return lead(candidate.tested.values(), [halved[name] for name in candidate.tested])
 
 
 def _newest(candidate: Candidate) -> TimeSplit | None:

@@ -1,19 +1,34 @@
-"""Read a filled-in sheet from `bench explain --csv` as labels for stored runs, or for a task."""
+"""Write a label sheet, and read a filled-in one as labels for stored runs, or for a task."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.analysis.labels import NO_LABELS, Labels
 from bench.analysis.matching import picks
+from bench.core.copies import copy_key
 from bench.core.errors import BenchError, did_you_mean
-from bench.core.questions import Closed, QuestionType
+from bench.core.questions import Closed, QuestionType, as_text
 from bench.core.validation import ErrorList, listed
 from bench.results.rows import Run
+from bench.results.store import write_output
 from bench.settings.model import TaskSettings
-from bench.tasks import Task
-from bench.tasks.readers.labelling import CASE_HASH, CASE_ID, DRAWN_FROM
+from bench.tasks import Task, load_task
+from bench.tasks.readers.columns import STATE_NAMES
+from bench.tasks.readers.labelling import (
+    AT_RANDOM,
+    CASE_HASH,
+    CASE_ID,
+    DRAWN,
+    DRAWN_FROM,
+    MARK,
+    SheetCase,
+    Sheets,
+    labelling_sheet,
+    questions_file,
+)
 from bench.tasks.readers.opening import opened
 from bench.tasks.readers.reading import read_content
 from bench.tasks.readers.spelling import normalize, number_in, truth_in
@@ -21,6 +36,9 @@ from bench.tasks.readers.tables import Table
 from bench.tasks.task import by_hash
 
 log = logging.getLogger(__name__)
+
+_QUESTIONS = ".questions.json"
+_OUR_COLUMNS = frozenset(map(normalize, (MARK, CASE_HASH, DRAWN, DRAWN_FROM)))
 
 
 @dataclass(frozen=True)
@@ -30,6 +48,25 @@ class _Question:
     """By the name that the sheet shows."""
     is_complete: bool
     """False if the options are only those that the rows happen to hold."""
+
+
+def check_sheet_writable(path: Path) -> None:
+    """Only a sheet of ours that nobody has filled in may be overwritten."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(BenchError):
+        old = load_task(TaskSettings(task=str(path), questions=path.with_suffix(_QUESTIONS)))
+        if old.disputes_only and not any(case.gold for case in old.cases):
+            return
+    raise BenchError(f"{path} holds labels or other data, which would be lost. Name another.")
+
+
+def write_sheet(path: Path, entries: Sequence[SheetCase], origin: Mapping[str, str]) -> None:
+    """Write the sheet, and its questions beside it."""
+    check_sheet_writable(path)
+    write_output(path, labelling_sheet(entries, origin))
+    if questions := questions_file(entries):
+        write_output(path.with_suffix(_QUESTIONS), questions)
 
 
 def labels_for_runs(path: str | Path | None, runs: Sequence[Run]) -> Labels:
@@ -47,13 +84,14 @@ def labels_for_runs(path: str | Path | None, runs: Sequence[Run]) -> Labels:
         shown = {header.option_name(name, option): option for option in options}
         questions[name] = _Question(kind, shown, name in header.options)
     hashes = {case.id: case.case_hash for run in runs for case in run.cases}
-    return _read(
-        str(path), questions, hashes, {case.case_hash for run in runs for case in run.cases}
-    )
+    known = {case.case_hash for run in runs for case in run.cases}
+    return _read(str(path), questions, hashes, known, {})[0]
 
 
-def labels_for_task(path: str | Path, task: Task) -> dict[str, dict[str, str]]:
-    """The sheet's options by case id, and then by question."""
+def labels_for_task(paths: Sequence[str], task: Task) -> Sheets:
+    """Join sheets to a task. A later sheet's label overrules an earlier one's."""
+    if not paths:
+        return Sheets()
     questions = {
         name: _Question(question.type, dict(zip(names, question.options, strict=True)), True)
         for name, question in task.questions.items()
@@ -63,10 +101,14 @@ def labels_for_task(path: str | Path, task: Task) -> dict[str, dict[str, str]]:
     cases = by_hash(task)
     hashes = {case.id: digest for digest, case in cases.items()}
     found: dict[str, dict[str, str]] = {}
-    labels = _read(str(path), questions, hashes, cases.keys())
-    for (digest, name), option in labels.options.items():
-        found.setdefault(cases[digest].id, {})[name] = option
-    return found
+    by_state = {copy_key(as_text(case.request.state)): digest for digest, case in cases.items()}
+    fair, chosen = set[tuple[str, str]](), set[tuple[str, str]]()
+    for path in paths:
+        labels, not_random = _read(path, questions, hashes, cases.keys(), by_state)
+        for (digest, name), option in labels.options.items():
+            found.setdefault(cases[digest].id, {})[name] = option
+            (chosen if digest in not_random else fair).add((cases[digest].id, name))
+    return Sheets(found, chosen - fair)
 
 
 def _options_seen(runs: Iterable[Run], question: str) -> list[str]:
@@ -81,19 +123,34 @@ def _options_seen(runs: Iterable[Run], question: str) -> list[str]:
 
 
 def _read(
-    path: str, questions: Mapping[str, _Question], hashes: Mapping[str, str], known: Collection[str]
-) -> Labels:
-    """`hashes` are by case id, for a sheet that has lost its column of hashes."""
+    path: str,
+    questions: Mapping[str, _Question],
+    hashes: Mapping[str, str],
+    known: Collection[str],
+    by_state: Mapping[str, str],
+) -> tuple[Labels, set[str]]:
+    """Return the labels, and the hashes of the cases that were not drawn at random.
+
+    `hashes` are by case id, for a sheet that has lost its column of hashes. `by_state` has them by
+    `copy_key`, for a sheet whose questions have been reworded since.
+    """
     if not Path(path).is_file():
         raise BenchError(
             f"--labels takes the sheet of `bench explain --csv`, and {path} is no file."
         )
     options: dict[tuple[str, str], str] = {}
-    strangers, drawn_from = [], set[str]()
+    strangers, drawn_from, not_random = [], set[str](), set[str]()
     for number, cells in _rows(path, questions):
         digest = cells.get(normalize(CASE_HASH), "").removeprefix("h") or hashes.get(
             cells.get(CASE_ID, ""), ""
         )
+        if digest not in known:
+            texts = (cells[name] for name in STATE_NAMES if name in cells and name not in questions)
+            digest = by_state.get(copy_key(next(texts, "")), digest)
+        # A table of the user's own is taken to be a fair sample, as gold is.
+        is_ours = not _OUR_COLUMNS.isdisjoint(cells)
+        if is_ours and normalize(cells.get(normalize(DRAWN), "")) != AT_RANDOM:
+            not_random.add(digest)
         drawn_from.update(cells.get(normalize(DRAWN_FROM), "").split())
         for name, question in questions.items():
             if not (cell := cells.get(normalize(name))):
@@ -115,7 +172,7 @@ def _read(
             len(strangers),
             strangers[0],
         )
-    return Labels(options, frozenset(drawn_from))
+    return Labels(options, frozenset(drawn_from)), not_random
 
 
 def _rows(path: str, questions: Collection[str]) -> list[tuple[int, dict[str, str]]]:

@@ -73,6 +73,15 @@ def arm_to_answer(settings: Settings, questions: object = None) -> tuple[Arm, di
     return arm, dict(shared.questions or profile_of(arm).questions)
 
 
+def task_to_answer(settings: Settings) -> tuple[Task, Arm]:
+    """For `ask --task`: every case, with the questions that the arm can answer."""
+    arm, usual = arm_to_answer(settings)
+    shared = QuestionsFile(usual) if usual and not settings.questions else None
+    task = _without_refused(whole_task(settings, shared=shared), arm, profile_of(arm))
+    task = answerable(task, [arm])
+    return task, with_declined(task, arm)
+
+
 def _prepared(arm: Arm, settings: Settings, shared: QuestionsFile) -> Arm:
     """Give an arm and its children the schema, and their own models unless one is named."""
 

@@ -25,13 +25,14 @@ from bench.core.questions import Case, as_text
 from bench.report.advice import Commands
 from bench.results.rows import LatencyRow, Run
 from bench.results.select import runs_named
-from bench.results.store import Results, write_output
+from bench.results.store import Results
 from bench.settings.model import TaskSettings
 from bench.tasks import load_task
 from bench.tasks.catalog import catalog
-from bench.tasks.readers.labelling import Dispute, labelling_sheet, questions_file
+from bench.tasks.readers.labelling import DRAWN_FROM, SheetCase
 from bench.tasks.readers.opening import HUB
 from bench.tasks.task import by_hash
+from bench.workflows.label_sheet import write_sheet
 
 log = logging.getLogger(__name__)
 
@@ -183,31 +184,16 @@ def write_for_labelling(
         return f"There is no disagreement to label, so {path} was not written."
     if not remarks.keys() <= cases.keys():
         raise BenchError("--csv needs the states: put the task's file back as it was measured.")
-    if _holds_labels(path):
-        raise BenchError(f"{path} holds labels or other data, which would be lost. Name another.")
     # In the order of their hashes, so that the top rows are a random part.
-    disputes = [Dispute(cases[digest], digest, remarks[digest]) for digest in sorted(remarks)]
+    disputes = [SheetCase(cases[digest], digest, remarks[digest]) for digest in sorted(remarks)]
     runs = dict.fromkeys(row.run for one in explanations for row in (one.ours, one.theirs))
     filtered = any(one.left_out for one in explanations)
-    write_output(path, labelling_sheet(disputes, [] if filtered else list(runs)))
-    if questions := questions_file(disputes):
-        write_output(path.with_suffix(".questions.json"), questions)
+    write_sheet(path, disputes, {DRAWN_FROM: "" if filtered else " ".join(runs)})
     return (
         f"Wrote {len(disputes):,} cases to {path}. Fill in the column named after each question, "
         "from the top and skipping no row, as far as you like. "
         f"Then: {commands.line('compare', *runs, '--labels', str(path))}"
     )
-
-
-def _holds_labels(path: Path) -> bool:
-    """Only a sheet of ours that nobody has filled in may be overwritten."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    source = TaskSettings(task=str(path), questions=path.with_suffix(".questions.json"))
-    try:
-        return any(case.gold for case in load_task(source).cases)
-    except BenchError:
-        return True
 
 
 def states_of(cases: Mapping[str, Case]) -> dict[str, str]:

@@ -1,61 +1,73 @@
-"""A sheet of disputed cases for a person to label: how it is written, and read back as a task."""
+"""A sheet of cases for a person to label: how it is written, and read back as a task."""
 
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bench.core.questions import Case, Question, Request
 from bench.tasks.readers.columns import STATE_NAMES
 from bench.tasks.readers.spelling import escape_formula, normalize
 
-_MARK = "to label (from bench)"
+MARK = "to label (from bench)"
 """The column that tells such a sheet from one whose apostrophes are the user's own."""
 _HOLDS_JSON = "state is JSON"
 CASE_ID = "case id"
 CASE_HASH = "bench: case hash"
 DRAWN_FROM = "bench: all disputes of"
+DRAWN = "bench: drawn"
+AT_RANDOM, BY_DOUBT = "at random", "by doubt"
 
 
 @dataclass(frozen=True)
-class Dispute:
+class SheetCase:
     case: Case
     case_hash: str
     remarks: Mapping[str, Mapping[str, str]]
     """By question id and then by heading, such as an arm's label."""
 
 
-def labelling_sheet(disputes: Sequence[Dispute], runs: Sequence[str]) -> bytes:
+@dataclass(frozen=True)
+class Sheets:
+    """What people wrote in the sheets of a task."""
+
+    options: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By case id, and then by question id."""
+    chosen: Collection[tuple[str, str]] = ()
+    """The case ids and questions whose rows were not drawn at random."""
+
+
+def labelling_sheet(entries: Sequence[SheetCase], origin: Mapping[str, str]) -> bytes:
     """A row for each case, with an empty column for each question beside the remarks on it.
 
-    `runs` are those whose disputes are all there, which they are not after a filter.
+    `origin` says how the cases were drawn. Every row has it, so that it survives sorting.
     """
     headings: dict[str, dict[str, None]] = {}
-    for dispute in disputes:
-        for name, remarks in dispute.remarks.items():
+    for entry in entries:
+        for name, remarks in entry.remarks.items():
             headings.setdefault(name, {}).update(dict.fromkeys(remarks))
-    taken = {normalize(name) for dispute in disputes for name in dispute.case.request.questions}
+    taken = {normalize(name) for entry in entries for name in entry.case.request.questions}
     state_column = next(name for name in STATE_NAMES if name not in taken)
-    has_json = any(not isinstance(dispute.case.request.state, str) for dispute in disputes)
+    has_json = any(not isinstance(entry.case.request.state, str) for entry in entries)
     rows = []
-    for dispute in disputes:
-        state = dispute.case.request.state
+    for entry in entries:
+        state = entry.case.request.state
         row = {
-            CASE_ID: dispute.case.id,
+            CASE_ID: entry.case.id,
             state_column: state
             if isinstance(state, str)
             else json.dumps(state, ensure_ascii=False),
-            _MARK: ", ".join(dispute.remarks),
+            MARK: ", ".join(entry.remarks),
         }
         for name in headings:
-            remarks = dispute.remarks.get(name, {})
+            remarks = entry.remarks.get(name, {})
             row |= {name: ""} | {
                 f"{name}: {heading}": remarks.get(heading, "") for heading in sorted(headings[name])
             }
-        row[CASE_HASH] = f"h{dispute.case_hash}"  # a spreadsheet takes 12e3 for a number
-        row[DRAWN_FROM] = " ".join(runs)
+        row[CASE_HASH] = f"h{entry.case_hash}"  # a spreadsheet takes 12e3 for a number
+        row |= origin
         rows.append(
             row | {_HOLDS_JSON: "" if isinstance(state, str) else "yes"} if has_json else row
         )
@@ -68,12 +80,12 @@ def labelling_sheet(disputes: Sequence[Dispute], runs: Sequence[str]) -> bytes:
     return out.getvalue().encode("utf-8-sig")
 
 
-def questions_file(disputes: Sequence[Dispute]) -> bytes | None:
+def questions_file(entries: Sequence[SheetCase]) -> bytes | None:
     """None if the cases ask different questions under one id."""
     questions: dict[str, Question] = {}
-    for dispute in disputes:
-        for name in dispute.remarks:
-            asked = dispute.case.request.questions[name]
+    for entry in entries:
+        for name in entry.remarks:
+            asked = entry.case.request.questions[name]
             if questions.setdefault(name, asked) != asked:
                 return None
     wire = Request(state="", questions=questions).to_wire()["questions"]
@@ -96,14 +108,14 @@ def _counts_from(levels: Sequence[object]) -> int | None:
 
 
 def is_labelling_sheet(columns: Sequence[str]) -> bool:
-    return _MARK in columns
+    return MARK in columns
 
 
 def remark_columns(columns: Sequence[str]) -> list[str]:
     """Those that are only there for the person who labels."""
     if not is_labelling_sheet(columns):
         return []
-    return [name for name in columns if name in (_MARK, _HOLDS_JSON) or ": " in name]
+    return [name for name in columns if name in (MARK, _HOLDS_JSON) or ": " in name]
 
 
 def restored_state(cells: Mapping[str, str], state: object) -> object:
