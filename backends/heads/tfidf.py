@@ -17,7 +17,7 @@ from bench.arms.contract import Arm, Description
 from bench.core.errors import RequestRefusedError
 from bench.core.limits import MAX_ENCODED_CHARS
 from bench.core.questions import Content, as_text
-from bench.fitting.features import Advance, Corpus, Floats, Ints, Linear, Stored, Variant
+from bench.fitting.features import LEAST_TERM_STATES, Advance, Corpus, Floats, Ints, Linear, Stored, Variant
 from bench.fitting.folder import Heads, Manifest, checked_file
 
 from .serving import StateFeatures
@@ -28,8 +28,6 @@ _CHARACTERS = (2, 3, 4, 5)
 
 _LONG_NUMBER = regex.compile(r"\d(?:[\s\p{P}]{0,3}\d){5,}")
 _LETTER = regex.compile(r"\p{L}")
-_LEAST_STATES = 3
-"""A rarer term could be chained with the others of its state, and so give that state's secrets."""
 _MOST_TERMS = 50_000
 _MOST_COUNTED_STATES = 20_000
 
@@ -131,23 +129,23 @@ def open_to_fit(arm: Arm, corpus: Corpus) -> Tfidf:
         by_message[message].append(hashes)
     distinct = [np.unique(np.concatenate(parts)) for parts in by_message.values()]
     # The options' text is in the folder anyway.
-    terms, spread = _counts([*distinct, *by_text[len(states) :] * _LEAST_STATES])
+    terms, spread = _counts([*distinct, *by_text[len(states) :] * LEAST_TERM_STATES])
     counts = _counts(by_text)[1]
-    common = np.flatnonzero(spread >= _LEAST_STATES)
+    common = np.flatnonzero(spread >= LEAST_TERM_STATES)
     kept = np.sort(common[np.argsort(-counts[common], kind="stable")[:_MOST_TERMS]])
     # An unknown term weighs as one seen once, so held-out cases fare as new ones will.
     idf = 1 + np.log((1 + len(counted)) / (1 + np.r_[counts[kept], 1]))
     used = Counter(
         one for text in states for one in {*map(_script, _LETTER.findall("".join({*text})))}
     )
-    scripts = [script for script, count in used.items() if count >= _LEAST_STATES]
+    scripts = [script for script, count in used.items() if count >= LEAST_TERM_STATES]
     return Tfidf(terms[kept], idf.astype(np.float32), np.array(scripts, np.uint32))
 
 
 def _counts(hashes: Sequence[_Hashes]) -> tuple[_Hashes, Ints]:
     # A term of no state keeps the features from being empty.
     return np.unique(
-        np.concatenate([*hashes, np.zeros(_LEAST_STATES, np.uint32)]), return_counts=True
+        np.concatenate([*hashes, np.zeros(LEAST_TERM_STATES, np.uint32)]), return_counts=True
     )
 
 

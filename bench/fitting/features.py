@@ -14,6 +14,8 @@ from bench.core.questions import Choice, Closed, Content, as_text
 
 ENTRY_POINT_GROUP = "bench.features"
 UNLABELLED = -1
+LEAST_TERM_STATES = 4
+"""TF-IDF keeps no rarer term: the hashes of a state's own terms can be chained into its text."""
 LONG_CHARS = 300
 """A sentence encoder may read a longer state by sentence."""
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.fitting.features import Floats, Ints, Matrix, unit
+from bench.fitting.features import LEAST_TERM_STATES, Floats, Ints, Matrix, unit
 
 FALSE_ALARMS = 0.045
 """The share of held-out cases that is flagged."""
@@ -74,10 +74,13 @@ def product(rows: Matrix, weight: Floats) -> Floats:
 
 def held_out_distances(features: Matrix, labels: Ints, folds: Ints, held: Ints) -> Floats:
     """The distances of the cases in the `held` folds, from centres that the other folds give."""
-    distances = []
+    distances, unseen = [], features
+    if not isinstance(features, np.ndarray):
+        # These terms were kept only because the held-out case counted too.
+        unseen = features.multiply((features != 0).sum(0) != LEAST_TERM_STATES).tocsr()
     for fold in held:
         inside, outside = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        distances.append(Centres.of(features[inside], labels[inside]).distances(features[outside]))
+        distances.append(Centres.of(features[inside], labels[inside]).distances(unseen[outside]))
     return np.concatenate(distances)
 
 

@@ -20,6 +20,7 @@ from bench.fitting import labels
 from bench.results.store import Results
 from bench.settings.model import TaskSettings
 from bench.tasks import load_task
+from bench.tasks.readers.labelling import Sheets
 from bench.workflows import fit
 
 QUESTIONS = {
@@ -164,7 +165,7 @@ def test_a_model_is_known_by_its_weights_and_not_its_name(folder, model, tiny_mo
         ("*.json", lambda content: content[:99], "is damaged"),
         (
             "*.json",
-            lambda content: content.replace(b'"format": 2', b'"format": 3'),
+            lambda content: content.replace(b'"format": 3', b'"format": 4'),
             "later release",
         ),
         (
@@ -245,7 +246,7 @@ def test_equal_states_and_translations_share_a_fold_and_count_as_seen():
         source,
         None,
         0,
-        {},
+        Sheets(),
     )
     folds = {
         (case.group.replace("19", "0"), fold)

@@ -20,7 +20,7 @@ from bench.arms.contract import Arm
 from bench.core.errors import BenchError
 from bench.fitting import folder as store
 from bench.fitting import race
-from bench.fitting.features import open_features
+from bench.fitting.features import Corpus, open_features
 from bench.settings.model import TaskSettings
 from bench.tasks import load_task
 
@@ -84,7 +84,7 @@ def test_the_fastest_is_kept_unless_the_labels_show_it_to_be_worse(monkeypatch):
 
 
 def test_an_english_encoder_knows_what_it_cannot_read():
-    encoder = open_features("embed", Arm(backend="", method="", label="", model=MINILM), [])
+    encoder = open_features("embed", Arm(backend="", method="", label="", model=MINILM), Corpus())
     german = "Meine Bestellung ist immer noch nicht angekommen"
     assert encoder.unreadable([FOREIGN, german, "我的包裹还没到", TICKET]) == 0.75
 
