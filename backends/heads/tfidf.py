@@ -17,7 +17,16 @@ from bench.arms.contract import Arm, Description
 from bench.core.errors import RequestRefusedError
 from bench.core.limits import MAX_ENCODED_CHARS
 from bench.core.questions import Content, as_text
-from bench.fitting.features import LEAST_TERM_STATES, Advance, Corpus, Floats, Ints, Linear, Stored, Variant
+from bench.fitting.features import (
+    LEAST_TERM_STATES,
+    Advance,
+    Corpus,
+    Floats,
+    Ints,
+    Linear,
+    Stored,
+    Variant,
+)
 from bench.fitting.folder import Heads, Manifest, checked_file
 
 from .serving import StateFeatures

@@ -97,18 +97,21 @@ class Candidate:
         return [fitted[head].then(self.decisions[head[0]].picking) for head in self.scores]
 
     def with_pool(self, pool: Pool) -> "Candidate":
-        """Let each choice learn from unlabelled states, where that lowers its held-out loss."""
+        """Let each choice learn from unlabelled states, if its held-out loss or score gains.
+
+        On a hundred labels, either measure alone often misses a real gain of several points.
+        """
         data = replace(self.data, pool=pool)
         pooled = held_out_scores(data, [(name, POOLED) for name in data.options])
+        theirs = self.labels.held_out_answers(self.picks | self.picks_from(pooled))
         scores = {}
         for (name, recipe), found in self.scores.items():
-            other = pooled.get((name, POOLED))
-            if other is None or is_within_noise(
-                _losses(data, name, found) - _losses(data, name, other)
-            ):
-                scores[name, recipe] = found
-            else:
+            other = pooled.get((name, POOLED), found)
+            is_better = score([theirs[name]]) > score([self.held_out[name]])
+            if is_better or _losses(data, name, other).sum() < _losses(data, name, found).sum():
                 scores[name, POOLED] = other
+            else:
+                scores[name, recipe] = found
         return replace(self, data=data, scores=scores)
 
     @property

@@ -153,7 +153,7 @@ class Race:
                 read_pool(leader.features, self.labels.pool, self.labels.boilerplate)
             )
             if pooled.pooled:
-                self.candidates.append(pooled)
+                self.candidates[self.candidates.index(leader)] = pooled
                 return
             why = "cross-validation showed no gain"
         self.notes.append(f"The unlabelled cases were not used: {why}.")

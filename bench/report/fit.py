@@ -77,10 +77,9 @@ def _race(found: FitMetrics) -> Grid:
 
 
 def _entrant(found: FitMetrics, entry: RaceEntry) -> str:
-    name = _name(entry)
-    if entry.features == "embed" and not entry.by_sentence:
-        name += ", long states whole" * any(other.by_sentence for other in found.race)
-    return name + ", with unlabelled cases" * bool(entry.pooled)
+    has_rival = entry.features == "embed" and any(other.by_sentence for other in found.race)
+    is_whole = has_rival and not entry.by_sentence
+    return _name(entry) + ", read whole" * is_whole + ", with unlabelled cases" * bool(entry.pooled)
 
 
 def _mark(entry: RaceEntry) -> str:

@@ -2,10 +2,16 @@ import math
 
 import pytest
 
-from bench.core.answers import from_option, from_probabilities, picked, probabilities_of
+from bench.core.answers import (
+    checked_answers,
+    from_option,
+    from_probabilities,
+    picked,
+    probabilities_of,
+)
 from bench.core.errors import CaseError
 from bench.core.hashing import hash_json, hash_token_ids
-from bench.core.questions import Choice, Noul, Regex, Score
+from bench.core.questions import Choice, Noul, Regex, Request, Score
 
 CHOICE = Choice(criteria={"a": None, "b": None, "c": None})
 SCORE = Score(criteria=["low", "middle", "high"])
@@ -55,3 +61,15 @@ def test_generated_text_is_checked(question, text):
 def test_stored_hashes_keep_their_definition():
     assert hash_token_ids([[1, 2], [3]]) == "da72f95aa502d5fd"
     assert hash_json({"b": "é", "a": [1]}) == "7134a179e98760dd"
+
+
+@pytest.mark.parametrize(
+    "thresholds", [{"a": 0.5}, {"a": 0, "b": 1}, {"a": "x", "b": 0.5}, 0.3, {"a": 0.2, "b": 0.8}]
+)
+def test_thresholds_must_be_sound_and_agree_with_the_choice(thresholds):
+    request = Request(state="", questions={"q": Choice(criteria=dict.fromkeys("ab"))})
+    answer = {"type": "choice", "choice": "b", "probabilities": {"a": 0.7, "b": 0.3}}
+    sound = checked_answers(request, {"q": answer | {"x_thresholds": {"a": 0.8, "b": 0.2}}})
+    assert (picked(sound["q"]), sound["q"]["confidence"]) == ("b", 0)
+    with pytest.raises(CaseError, match="thresholds"):
+        checked_answers(request, {"q": answer | {"x_thresholds": thresholds}})

@@ -10,13 +10,17 @@ import sys
 import textwrap
 from pathlib import Path
 from types import SimpleNamespace
+from zlib import crc32
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from tiny_encoders import MINILM
 
 import bench
 from bench.arms.contract import Arm
+from bench.core.answers import picked, probabilities_of
+from bench.core.confidence import request_confidence
 from bench.core.errors import BenchError
 from bench.fitting import folder as store
 from bench.fitting import race
@@ -238,3 +242,114 @@ def test_a_cascades_own_answers_teach_nothing(heads):
     row = bench.run([f"cascade,{children},threshold=0.6"], task="tickets").arms["cascade"]
     found = bench.fit(labels="cascade", features="tfidf")
     assert 0 < found.figures["cases"] == round(row.fallback_share * row.cases) < row.cases
+
+
+@pytest.mark.parametrize("kind", ["tfidf", "embed"])
+def test_a_state_with_an_unread_clause_is_novel_but_a_stray_symbol_is_not(heads, kind):
+    ends = {" เบรกไม่ทำงาน": True, f" {FOREIGN}": True, " 刹车失灵了": True, " Thanks👍": None}
+    with bench.load(heads[kind].backend) as loaded:
+        assert {
+            end: loaded.ask(TICKET + end)["answers"]["refund"].get("x_novel") for end in ends
+        } == ends
+
+
+def test_symbols_that_decide_the_labels_make_a_state_novel():
+    cases = invented(60, lambda index, _: ("😍😡"[index % 2], index % 2 == 0, {}))
+    found = bench.fit(cases, questions={"q": bench.Noul()}, encoder=MINILM)
+    assert "can't read emoji" in str(found)
+    assert "TF-IDF did far better" in str(found)
+    with bench.load(found.backend) as loaded:
+        assert loaded.ask(cases[0]["state"])["answers"]["q"]["x_novel"]
+
+
+def test_one_sentence_of_a_long_state_decides():
+    draw = random.Random(0)
+    people = ["My great-aunt from the north", "A friend of my grandfather", "Our youngest cousin"]
+    deeds = ["baked bread for the whole village", "read a long novel", "swam across the lake"]
+    task = load_task(TaskSettings(task="tickets-train", limit=40))
+
+    def story():
+        return " ".join(f"{draw.choice(people)} {draw.choice(deeds)} today." for _ in range(6))
+
+    long = [
+        {"state": f"{story()} {case.request.state}", "gold": {"queue": case.gold["queue"]}}
+        for case in task.cases
+    ]
+    found = bench.fit(long, questions={"queue": task.questions["queue"]}, encoder=MINILM)
+    [whole] = [entry for entry in found.figures["race"][1:] if not entry["by_sentence"]]
+    assert found.figures["score"] > whole["score"] + 0.1
+    with bench.load(found.backend) as loaded:
+        assert loaded.ask(f"{TICKET} {story()}")["answers"]["queue"]["choice"] == "billing"
+
+
+def test_tf_idf_keeps_no_rare_term_and_no_long_number():
+    cases = invented(60, lambda index, _: (["kitten", "tractor"][index % 2], index % 2 == 0, {}))
+    for case in cases[:3]:
+        case["state"] += " xyzzy"
+    for case in cases[3:13]:
+        case["state"] += " 4111 5892-7736 0264"
+    cases += [cases[0] | {"state": f"{cases[0]['state']} #{number}"} for number in range(9)]
+    bench.fit(cases, questions={"q": bench.Noul()}, features="tfidf")
+    terms = load_file(next(Path("fitted").glob("terms-*")))["terms"]
+    runs = ["kitt", "xyzz", "4111", "892-7", "0264"]
+    assert [run for run in runs if crc32(run.encode()) in terms] == ["kitt"]
+
+
+@pytest.mark.parametrize(
+    ("question", "rare", "usual"),
+    [
+        (bench.Noul(), True, False),
+        (bench.Choice(criteria=dict.fromkeys("ab")), "b", "a"),
+        (bench.Score(criteria=["low", "high"]), "high", "low"),
+    ],
+)
+def test_a_rare_answer_keeps_its_probability_and_is_picked_at_a_threshold(question, rare, usual):
+    def label(index, draw):
+        is_rare = index % 20 == 0
+        word = "fraud" if draw.random() < (0.8 if is_rare else 0.1) else ""
+        return word, rare if is_rare else usual, {}
+
+    cases = invented(1000, label)
+    found = bench.fit(cases[:600], questions={"q": question}, features="tfidf")
+    option = {True: "true", "b": "b", "high": "1"}[rare]
+    with bench.load(found.backend) as loaded:
+        answers = [loaded.ask(case["state"])["answers"]["q"] for case in cases[600:]]
+    answers = [answer for answer in answers if "x_novel" not in answer]
+    shares = np.array([probabilities_of(answer)[option] for answer in answers])
+    is_picked = np.array([picked(answer) == option for answer in answers])
+    assert shares.mean() == pytest.approx(0.05, abs=0.02)
+    assert (is_picked == (shares >= answers[0]["x_thresholds"][option])).all()
+    assert is_picked.sum() > 2 * (shares > 0.5).sum()
+    assert request_confidence({"q": answers[is_picked.argmax()]}) == shares[is_picked.argmax()]
+
+
+def test_heads_of_format_2_still_answer_as_they_did():
+    stored = Path(__file__).with_name("format-2")
+    expected = {"stolen card here": 0.9654841, "my bag late": 0.0809641}
+    with bench.load(f"decision,fitted={stored}") as loaded:
+        for state, noul in expected.items():
+            answer = loaded.ask(state)["answers"]["fraud"]
+            assert answer == {"type": "noul", "noul": pytest.approx(noul, abs=1e-6)}
+        assert loaded.ask("zzz")["answers"]["fraud"]["noul"] == pytest.approx(0.4975, abs=1e-6)
+        assert "x_novel" not in loaded.ask("stolen card here crèmé")["answers"]["fraud"]
+
+
+def test_tf_idf_is_fitted_and_served_without_heavy_libraries():
+    code = """
+import sys
+class Slim:
+    def find_spec(self, name, *_):
+        if name in ("torch", "transformers", "matplotlib", "pyarrow"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Slim())
+from bench.cli import app
+app("fit --task tickets-train --features tfidf".split(), standalone_mode=False)
+app("ask --task tickets --backend decision,fitted=fitted --output a.csv".split())
+"""
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)
+
+
+def test_an_encoder_says_that_it_runs_on_the_cpu(heads, caplog):
+    for arm in ("embed", heads["embed"].backend):
+        bench.load(arm, device="cuda").close()
+    assert caplog.text.count("runs only on the CPU, so it does not use cuda") == 2

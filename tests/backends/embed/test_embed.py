@@ -1,10 +1,12 @@
 """`embed`, on the real default encoder, and what a run does with the questions that it declines."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny_encoders import MINILM
+from tiny_encoders import MINILM, save_tiny_encoder
 
 import bench
 from bench.core.errors import BenchError, RequestRefusedError
@@ -121,3 +123,44 @@ def test_a_run_in_which_it_could_answer_nothing_is_refused():
         bench.run(["embed"], task=[{"state": "a"}], questions={"q": bench.Noul()})
     with pytest.raises(BenchError, match="embed can't answer 'refund'"):
         bench.run(["cascade,first=embed,fallback=decision,threshold=0.9"], task="tickets")
+
+
+def test_the_one_sentence_that_names_a_topic_decides(embed):
+    story = "My aunt painted the fence green. After lunch a colleague baked some bread. " * 8
+    for cue, option in {"Will it rain?": "get_weather", "Put on some jazz.": "PlayMusic"}.items():
+        assert embed.ask(story + cue, TOPIC)["answers"]["topic"]["choice"] == option
+
+
+def test_an_unread_clause_makes_a_state_novel(embed):
+    ends = {" เบรกไม่ทำงาน": True, "🎷": None, " at the café": None}
+    for end, is_novel in ends.items():
+        assert embed.ask(f"put on jazz{end}", TOPIC)["answers"]["topic"].get("x_novel") is is_novel
+
+
+@pytest.mark.engines
+def test_the_prompt_opens_every_window_and_no_other_line(tmp_path):
+    encoder = save_tiny_encoder(tmp_path, prompt="Topic: ", added_tokens=["\n"])
+    opened = cached_export(encoder, None, False).open("float32")
+    pieces = opened.pieces("\n".join(f"line {number}" for number in range(40)))
+    windows = [list(map(opened.tokenizer.id_to_token, ids)) for ids in pieces]
+    assert {tuple(tokens[:3]) for tokens in windows} == {("[CLS]", "topic", ":")}
+    read = [token for tokens in windows for token in tokens[3:-1] if token not in ("\n", "line")]
+    assert read == list(map(str, range(40)))
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("modules.json", '.Transformer"', '.StaticEmbedding"', "static model"),
+        ("1_Pooling/config.json", "true", "false", "include_prompt=False"),
+        ("config.json", "30522", "30522000", "2 GB"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_without_its_weights(
+    tiny_encoder, file, old, new, cause
+):
+    shutil.copytree(tiny_encoder, "other", ignore=shutil.ignore_patterns("*.safetensors"))
+    Path("other", file).write_text(Path("other", file).read_text().replace(old, new))
+    with pytest.raises(BenchError, match=rf"\A[^\n]*{cause}[^\n]*\Z"):
+        cached_export("other", None, False)
