@@ -80,7 +80,7 @@ def test_it_gates_a_router_and_says_what_needs_the_full_install(slim, tmp_path):
     for line in (
         *(f"run --task log.jsonl --limit 2 --backend {arm}" for arm in ("embed", "guidance")),
         "run --task tickets --limit 2 --backend decision",
-        "fit --task log.jsonl --output heads",
+        "fit --task log.jsonl --features embed --output heads",
         "report --output report.html",
         "tasks t.parquet",
     ):
