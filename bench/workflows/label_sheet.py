@@ -17,6 +17,8 @@ from bench.results.store import write_output
 from bench.settings.model import TaskSettings
 from bench.tasks import Task, load_task
 from bench.tasks.readers.columns import STATE_NAMES
+from bench.tasks.readers.gold import only_item
+from bench.tasks.readers.json_rows import as_cell
 from bench.tasks.readers.labelling import (
     AT_RANDOM,
     CASE_HASH,
@@ -31,7 +33,13 @@ from bench.tasks.readers.labelling import (
 )
 from bench.tasks.readers.opening import opened
 from bench.tasks.readers.reading import read_content
-from bench.tasks.readers.spelling import normalize, number_in, truth_in
+from bench.tasks.readers.spelling import (
+    is_missing,
+    normalize,
+    number_in,
+    truth_in,
+    unescape_formula,
+)
 from bench.tasks.readers.tables import Table
 from bench.tasks.task import by_hash
 
@@ -135,9 +143,7 @@ def _read(
     `copy_key`, for a sheet whose questions have been reworded since.
     """
     if not Path(path).is_file():
-        raise BenchError(
-            f"--labels takes the sheet of `bench explain --csv`, and {path} is no file."
-        )
+        raise BenchError(f"--labels takes a label sheet, and {path} is no file.")
     options: dict[tuple[str, str], str] = {}
     strangers, drawn_from, not_random = [], set[str](), set[str]()
     for number, cells in _rows(path, questions):
@@ -181,16 +187,27 @@ def _rows(path: str, questions: Collection[str]) -> list[tuple[int, dict[str, st
         opened(path) as file,
         read_content(file, path, TaskSettings(task=path), wanted, ErrorList(path)) as content,
     ):
-        table = content.body
-        columns = list(map(normalize, table.columns)) if isinstance(table, Table) else []
-        if not isinstance(table, Table) or not {CASE_ID, normalize(CASE_HASH)} & set(columns):
-            raise BenchError(f"{path} has no column {CASE_ID!r}, as `bench explain --csv` writes.")
-        return [(number, dict(zip(columns, cells, strict=False))) for number, cells in table.rows()]
+        body = content.body
+        if isinstance(body, Table):
+            rows = [(n, dict(zip(body.columns, cells, strict=False))) for n, cells in body.rows()]
+        else:  # the sheet has been through pandas, say, and was saved as JSON or Parquet
+            objects = enumerate((row for _, row in body if isinstance(row, dict)), 1)
+            rows = [(n, {key: _as_text(row[key]) for key in row}) for n, row in objects]
+    rows = [(number, {normalize(key): row[key] for key in row}) for number, row in rows]
+    if rows and not any({CASE_ID, normalize(CASE_HASH)} & row.keys() for _, row in rows):
+        raise BenchError(f"{path} has no column {CASE_ID!r}, which a label sheet needs.")
+    return rows
+
+
+def _as_text(value: object) -> str:
+    return "" if is_missing(value) else unescape_formula(as_cell(only_item(value)))
 
 
 def _option(cell: str, question: _Question, place: str) -> str:
     if question.type == "regex":
         return cell
+    if cell not in question.options:
+        cell = str(only_item(cell))
     if question.type == "noul":
         if (truth := truth_in(cell)) is None:
             raise BenchError(f"{place}: {cell!r} is neither yes nor no.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from tiny_encoders import MINILM
 from tracked_runs import invoke
@@ -23,6 +24,7 @@ from bench.tasks import load_task
 from bench.tasks.readers.labelling import Sheets
 from bench.workflows.answers_file import write_answers
 from bench.workflows.label import write_label_sheet
+from bench.workflows.label_sheet import labels_for_task
 
 TICKETS = load_task(TaskSettings(task="tickets-train"))
 GOLD = {case.request.state: case.gold_options for case in TICKETS.cases}
@@ -137,6 +139,21 @@ def test_accuracy_is_estimated_only_from_the_cases_drawn_at_random(saving):
     assert "On the 40 cases drawn at random" in str(both)
     for source in (TASK | {"labels": "second.csv"}, TASK | {"task": "second.csv"}):
         assert "accuracy is not known" in str(bench.fit(**source, features="tfidf"))
+
+
+@pytest.mark.parametrize("name", ["saved.parquet", "saved.json", "saved.jsonl"])
+def test_a_sheet_is_read_back_as_pandas_saves_it(name):
+    write_label_sheet(Settings.of(**TASK), Path("sheet.csv"), 5, None)
+    sheet = pd.read_csv("sheet.csv").assign(queue=[["sales"]] * 5, refund=True)
+    if name.endswith("parquet"):
+        sheet.to_parquet(name)
+    else:
+        sheet.to_json(name, **{"orient": "records", "lines": True} if name[-1] == "l" else {})
+    found = labels_for_task([name], load_task(TaskSettings(**TASK)))
+    assert found == Sheets(
+        {case: {"queue": "sales", "refund": "true"} for case in found.options}, set()
+    )
+    assert len(found.options) == 5
 
 
 def test_labels_outlive_a_reworded_question():

@@ -55,7 +55,7 @@ class GoldReader:
         question = self.question
         is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith("["))
         if is_list and not (isinstance(value, str) and self._is_an_answer(value)):
-            value = _only_item(value)
+            value = only_item(value)
         if self._gold_map and isinstance(value, str | int | float):
             value = self._gold_map.get(_whole(str(value).strip()), value)
         is_name = isinstance(question, Choice) and self._gold_from is None
@@ -257,7 +257,7 @@ def gold_record(gold: Mapping[str, object]) -> dict[str, object]:
 def _spelt(field: Field, value: object, otherwise: object) -> object:
     """As `GoldReader` takes it: null as its option, and a level as its index."""
     if not isinstance(value, str) or not isinstance(field.question, Regex | Choice):
-        value = _only_item(value)
+        value = only_item(value)
     if value is None or value in ("null", "None", "NULL"):
         for_null = field.option_for(None)
         return for_null if value is None or (for_null and not field.option_for(value)) else value
@@ -305,7 +305,7 @@ def _items(cell: str) -> list[str]:
     return [part.strip("'\" ") for part in parts]
 
 
-def _only_item(value: object) -> object:
+def only_item(value: object) -> object:
     """A list of one item stands for that item. A number in it is as open to doubt as a cell's."""
     held = _structure(value)
     if not isinstance(held, list) or len(held) > 1:
