@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from bench.analysis.capacity import Attempt, Capacity, capacity
+from bench.analysis.sweep.capacity import Attempt, Capacity, capacity
 from bench.runner.schedule import arrivals_s
 from bench.sweep.search import Search, typical_seed
 

@@ -10,11 +10,11 @@ import numpy as np
 from harness import print_row
 from scipy.signal import lfilter
 
-from bench.analysis.gate import Check, Gate, Speed
-from bench.analysis.history import Match, Metric, against_history, against_named
+from bench.analysis.gate.checks import Check, Gate, Speed
+from bench.analysis.gate.history import Match, Metric, against_history, against_named
+from bench.analysis.gate.regression import check
+from bench.analysis.gate.slowdown import Verdict, paired_slowdown
 from bench.analysis.intervals import Floats
-from bench.analysis.regression import check
-from bench.analysis.slowdown import Verdict, paired_slowdown
 from bench.analysis.speed import PairedBlocks
 from bench.analysis.summary import latency_row
 from bench.results.rows import CaseRow, LatencyRow, RetryRow, Run, RunRow

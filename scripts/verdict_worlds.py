@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from harness import print_row
 
-from bench.analysis.gate import Gate, exit_status
-from bench.analysis.history import Match
-from bench.analysis.labels import NO_LABELS, Labels, with_labels
+from bench.analysis.answers.labels import NO_LABELS, Labels, with_labels
+from bench.analysis.answers.switch import may_switch
+from bench.analysis.gate.checks import Gate, exit_status
+from bench.analysis.gate.history import Match
+from bench.analysis.gate.regression import check
 from bench.analysis.matching import answer_pairs, shared_cases
-from bench.analysis.regression import check
 from bench.analysis.summary import latency_row
-from bench.analysis.switch import may_switch
 from bench.core.questions import FieldType
 from bench.results.rows import CaseRow, Run, RunRow
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from bench.analysis.answers.quality import accuracy, novel_share
 from bench.analysis.askings import timed_cases
 from bench.analysis.generation import generation
 from bench.analysis.matching import (
@@ -13,7 +14,6 @@ from bench.analysis.matching import (
     shared_cases,
     unit_of,
 )
-from bench.analysis.quality import accuracy, novel_share
 from bench.analysis.speed import block_seconds, percentile_ms, questions_per_s, timing
 from bench.core.hashing import hash_json
 from bench.results.rows import AgreementRow, CaseRow, Identity, LatencyRow, Run, SpeedFigures

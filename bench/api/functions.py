@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.analysis.summary import latency_row
-from bench.analysis.verdict import judge, pair_runs
 from bench.api.results import (
     CheckResult,
     Comparison,

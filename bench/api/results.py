@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bench.analysis.explanation import explain_all
-from bench.analysis.gate import Check, exit_status
+from bench.analysis.compare.explanation import explain_all
+from bench.analysis.compare.verdict import PairMetrics, RunSet, Verdict
+from bench.analysis.gate.checks import Check, exit_status
 from bench.analysis.matching import picks
-from bench.analysis.verdict import PairMetrics, RunSet, Verdict
 from bench.core.answers import pick_probability
 from bench.core.errors import BenchError
 from bench.core.questions import Case

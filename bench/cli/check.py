@@ -66,7 +66,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether latency regressed: pass (exit 0), regressed (1) or inconclusive (3)."""
-    from bench.analysis.gate import exit_status
+    from bench.analysis.gate.checks import exit_status
     from bench.report.advice import Commands
     from bench.report.check import checks_document, checks_json, checks_junit, checks_markdown
     from bench.report.terminal import print_document

@@ -56,8 +56,8 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Say which arm is faster, how often they agree, and whether to switch."""
-    from bench.analysis.explanation import Filter
-    from bench.analysis.verdict import judge
+    from bench.analysis.compare.explanation import Filter
+    from bench.analysis.compare.verdict import judge
     from bench.report.advice import Commands
     from bench.report.terminal import print_document
     from bench.report.verdict import verdict_document, verdict_json
@@ -104,7 +104,7 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """List the questions on which arms disagree, and why."""
-    from bench.analysis.explanation import Filter, cause_named, explain_all
+    from bench.analysis.compare.explanation import Filter, cause_named, explain_all
     from bench.report.advice import Commands
     from bench.report.document import section
     from bench.report.explain import explanations_document, explanations_json, totals
@@ -151,8 +151,8 @@ def report(
     results: options.ResultsFile = DEFAULT_RESULTS,
 ) -> None:
     """Write the verdict as one offline HTML page, or as Markdown for a pull request."""
-    from bench.analysis.explanation import explain_all
-    from bench.analysis.verdict import judge
+    from bench.analysis.compare.explanation import explain_all
+    from bench.analysis.compare.verdict import judge
     from bench.report.advice import Commands
     from bench.report.page import Report
     from bench.results.store import Results

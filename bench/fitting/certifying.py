@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from bench.analysis.certificate import Evidence, Observation, is_over_budget, self_disagreement
+from bench.analysis.answers.certificate import (
+    Evidence,
+    Observation,
+    is_over_budget,
+    self_disagreement,
+)
 from bench.cascade.certificate import Certificate
 from bench.cascade.coverage import Coverage, Reading
 from bench.core.answers import Answer, picked

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from bench.analysis.capacity import Capacity, RateSweep
+from bench.analysis.sweep.capacity import Capacity, RateSweep
 from bench.report.caveats import caveat_lines
 from bench.report.charts import INK, add_legend, dress, line_style
 from bench.report.document import Grid, Lines, Section, Warnings, section

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from bench.analysis.certificate import min_units
+from bench.analysis.answers.certificate import min_units
 from bench.chat.calls import UNSUPPORTED
 from bench.fitting.certifying import Certification, Trial
 from bench.fitting.traffic import MIN_CALLS, NamedKind, Traffic

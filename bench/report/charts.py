@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from bench.analysis.history import Series, all_series
+from bench.analysis.compare.verdict import ArmMetrics, Verdict
+from bench.analysis.gate.history import Series, all_series
 from bench.analysis.speed import latencies_ms
-from bench.analysis.sweep import ArmAtPoint, Sweep
-from bench.analysis.verdict import ArmMetrics, Verdict
+from bench.analysis.sweep.points import ArmAtPoint, Sweep
 from bench.core.errors import BenchError
 from bench.report.history import changes_text, series_conditions, series_title
 from bench.report.suspects import changes_along

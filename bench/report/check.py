@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from bench.analysis.gate import Ceiling, Check, Failures, Finding, Speed, worst
-from bench.analysis.history import Match, Metric, obstacles, on_askings
-from bench.analysis.slowdown import Verdict
+from bench.analysis.gate.checks import Ceiling, Check, Failures, Finding, Speed, worst
+from bench.analysis.gate.history import Match, Metric, obstacles, on_askings
+from bench.analysis.gate.slowdown import Verdict
 from bench.analysis.speed import cases_to_carry
 from bench.report.advice import Advice, Commands, advised
 from bench.report.caveats import caveat_lines

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from bench.analysis.answers.quality import record_agreement
+from bench.analysis.compare.verdict import commonest_error, overview_metrics
 from bench.analysis.fairness import caveats, engine_warnings
 from bench.analysis.generation import field_coverage
 from bench.analysis.matching import answer_pairs, is_equal_work, shared_cases
-from bench.analysis.quality import record_agreement
 from bench.analysis.speed import speedup
 from bench.analysis.summary import fallback_share, latency_row
-from bench.analysis.verdict import commonest_error, overview_metrics
 from bench.report.caveats import caveat_lines
 from bench.report.document import Lines, Section, Warnings, section
 from bench.report.sentences import fields_sentence, speed_sentence

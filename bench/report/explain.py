@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from bench.analysis.causes import Cause, Disagreement
-from bench.analysis.explanation import Explanation
+from bench.analysis.compare.causes import Cause, Disagreement
+from bench.analysis.compare.explanation import Explanation
 from bench.analysis.matching import grouped
 from bench.report.document import Card, Grid, Section, section
 from bench.report.text import FAILED, UNKNOWN, count, counted, number, percent

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.history import metric_value, oldest_first
+from bench.analysis.gate.history import metric_value, oldest_first
 from bench.report.text import printable
 from bench.results.rows import Identity, LatencyRow
 from bench.tasks.readers.spelling import escape_formula

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from bench.analysis.fallback import Fallback
-from bench.analysis.verdict import PairMetrics, Verdict
+from bench.analysis.compare.fallback import Fallback
+from bench.analysis.compare.verdict import PairMetrics, Verdict
 from bench.arms.spec import ArmSpec
 from bench.core.redaction import HIDDEN
 from bench.report.advice import Advice, spec_of

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from bench.analysis.history import Change, Figure, Track
+from bench.analysis.gate.history import Change, Figure, Track
 from bench.report.document import Heading, Notes, Section, section
 from bench.report.suspects import changes_along
 from bench.report.text import counted, number, percent

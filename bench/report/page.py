@@ -9,9 +9,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from bench.analysis.explanation import Explanation
-from bench.analysis.gate import Check
-from bench.analysis.verdict import RunSet, Verdict
+from bench.analysis.compare.explanation import Explanation
+from bench.analysis.compare.verdict import RunSet, Verdict
+from bench.analysis.gate.checks import Check
 from bench.core.distribution import needs_full_install
 from bench.report import verdict as titles
 from bench.report.advice import Commands

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bench.analysis.calibration import TEMPERATURE_RANGE
-from bench.analysis.causes import Control
-from bench.analysis.difference import Difference
-from bench.analysis.fastest import Fastest
+from bench.analysis.answers.difference import Difference
+from bench.analysis.answers.quality import MIN_PICKS_TO_TELL, OptionAgreement
+from bench.analysis.answers.switch import Switch
+from bench.analysis.compare.calibration import TEMPERATURE_RANGE
+from bench.analysis.compare.causes import Control
+from bench.analysis.compare.fastest import Fastest
+from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.analysis.generation import FieldCoverage
-from bench.analysis.quality import MIN_PICKS_TO_TELL, OptionAgreement
 from bench.analysis.speed import MIN_PAIRED_BLOCKS, Speedup
-from bench.analysis.switch import Switch
-from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.arms.contract import RECORD_METHODS
 from bench.report.advice import Advice, Commands, advised, prefixed, spec_of
 from bench.report.text import counted, listed, number, percent, percent_range, ratio_range, times

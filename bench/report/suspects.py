@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from bench.analysis.history import Change, Series, differences
+from bench.analysis.gate.history import Change, Series, differences
 from bench.results.rows import Identity
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bench.analysis.sweep import ArmAtPoint, Leader, Sweep
+from bench.analysis.sweep.points import ArmAtPoint, Leader, Sweep
 from bench.report.advice import Advice, Commands, advised, prefixed
 from bench.report.caveats import caveat_lines
 from bench.report.document import Grid, Notes, Section, Warnings, section

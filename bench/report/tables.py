@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from bench.analysis.confusion import Confusion
+from bench.analysis.answers.confusion import Confusion
+from bench.analysis.answers.quality import Agreement
+from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.analysis.intervals import Interval
-from bench.analysis.quality import Agreement
-from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.arms.contract import SCHEMA_METHOD
 from bench.report.document import Grid
 from bench.report.text import FAILED, UNKNOWN, count, number, percent, percent_range

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal
 
-from bench.analysis.fastest import fastest
+from bench.analysis.compare.fastest import fastest
+from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.analysis.speed import QUANTILES, cases_to_carry
-from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.report import tables
 from bench.report.advice import Advice, Commands
 from bench.report.caveats import caveat_lines

@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import islice
 from statistics import median
 
-from bench.analysis.capacity import Attempt, Objective
 from bench.analysis.summary import latency_row
+from bench.analysis.sweep.capacity import Attempt, Objective
 from bench.arms.plugin import replays
 from bench.core.errors import BenchError
 from bench.core.questions import Case

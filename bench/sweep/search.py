@@ -8,8 +8,8 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from bench.analysis.capacity import SETTLING, Attempt, Objective, capacity
 from bench.analysis.intervals import Floats
+from bench.analysis.sweep.capacity import SETTLING, Attempt, Objective, capacity
 from bench.runner.schedule import arrivals_s
 
 MAX_RATE = 20_000

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.analysis.certificate import min_units
+from bench.analysis.answers.certificate import min_units
 from bench.arms.plugin import open_backend
 from bench.core.answers import Answer
 from bench.core.errors import BenchError, CaseError

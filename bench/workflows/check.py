@@ -9,8 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
-from bench.analysis.gate import Check, Gate
-from bench.analysis.history import (
+from bench.analysis.answers.labels import NO_LABELS
+from bench.analysis.gate.checks import Check, Gate
+from bench.analysis.gate.history import (
     Match,
     Metric,
     against_history,
@@ -18,9 +19,8 @@ from bench.analysis.history import (
     newest_group,
     newest_of_each_arm,
 )
-from bench.analysis.labels import NO_LABELS
-from bench.analysis.rebasing import on_its_cases
-from bench.analysis.regression import check
+from bench.analysis.gate.rebasing import on_its_cases
+from bench.analysis.gate.regression import check
 from bench.analysis.summary import latency_row
 from bench.core.errors import BenchError
 from bench.results.rows import AcceptedRow, LatencyRow, Run

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.analysis.labels import NO_LABELS, Labels
+from bench.analysis.answers.labels import NO_LABELS, Labels
 from bench.analysis.matching import picks
 from bench.core.copies import copy_key
 from bench.core.errors import BenchError, did_you_mean

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from bench.analysis.explanation import Explanation
-from bench.analysis.history import (
+from bench.analysis.compare.explanation import Explanation
+from bench.analysis.compare.verdict import RunSet, pair_runs
+from bench.analysis.gate.history import (
     Figure,
     Series,
     Track,
@@ -19,7 +20,6 @@ from bench.analysis.history import (
     metric_value,
 )
 from bench.analysis.summary import agreement_row
-from bench.analysis.verdict import RunSet, pair_runs
 from bench.core.errors import BenchError
 from bench.core.questions import Case, as_text
 from bench.report.advice import Commands

@@ -10,7 +10,7 @@ from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
-from bench.analysis.history import earlier_baselines
+from bench.analysis.gate.history import earlier_baselines
 from bench.analysis.summary import agreement_row, disagreements, latency_row
 from bench.arms.contract import Arm
 from bench.core.errors import BenchError, SharedFileError

@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from bench.analysis.capacity import summarise_rates
-from bench.analysis.sweep import summarise_sweep
+from bench.analysis.sweep.capacity import summarise_rates
+from bench.analysis.sweep.points import summarise_sweep
 from bench.report.advice import Commands
 from bench.report.capacity import capacity_document, capacity_figure, capacity_json
 from bench.report.charts import sweep_figure

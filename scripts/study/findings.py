@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from bench.analysis.capacity import RateSweep
+from bench.analysis.answers.quality import accuracy
 from bench.analysis.intervals import Interval, wilson_interval
 from bench.analysis.matching import answer_pairs, picks, shared_cases
-from bench.analysis.quality import accuracy
 from bench.analysis.speed import Speedup, speedup
+from bench.analysis.sweep.capacity import RateSweep
 from study.commands import Usage
 from study.measuring import USAGE, results_in
 from study.publishing import CAPACITY, RATE_SWEEP

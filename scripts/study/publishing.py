@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from bench.analysis.capacity import RateSweep, summarise_rates
+from bench.analysis.sweep.capacity import RateSweep, summarise_rates
 from bench.core.answers import Answer, picked
 from bench.results.jsonl import read_rows
 from bench.results.rows import CaseRow, LatencyRow, Row, RunRow

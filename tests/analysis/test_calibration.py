@@ -5,7 +5,7 @@ from scipy import optimize, special
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from bench.analysis.calibration import calibration
+from bench.analysis.compare.calibration import calibration
 from bench.analysis.matching import picks
 
 OPTIONS = ["x", "y", "z"]

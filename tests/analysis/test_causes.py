@@ -5,7 +5,7 @@ import math
 import pytest
 from invented_runs import case, pairs_of, run
 
-from bench.analysis.causes import Cause, Diagnostics, explain, letters_control
+from bench.analysis.compare.causes import Cause, Diagnostics, explain, letters_control
 from bench.results.rows import EvidenceRow
 from bench_backends.shared.scoring import RULES, option_tree
 

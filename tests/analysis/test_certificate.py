@@ -7,9 +7,9 @@ import pytest
 from invented_runs import answering, case, pairs_of, run
 from scipy.stats import binomtest
 
-from bench.analysis.certificate import Evidence, Observation
-from bench.analysis.fallback import fallback
-from bench.analysis.verdict import judge, pair_runs
+from bench.analysis.answers.certificate import Evidence, Observation
+from bench.analysis.compare.fallback import fallback
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
 from bench.report.document import to_markdown
 from bench.report.verdict import verdict_document, verdict_json

@@ -4,9 +4,9 @@ import pytest
 from invented_runs import case, run
 from sklearn import metrics
 
-from bench.analysis.confusion import confusion
+from bench.analysis.answers.confusion import confusion
+from bench.analysis.answers.quality import accuracy
 from bench.analysis.matching import picks
-from bench.analysis.quality import accuracy
 
 
 def test_the_scores_are_scikit_learns():

@@ -4,15 +4,15 @@ from invented_runs import answering, case, pairs_of, run
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
-from bench.analysis.difference import accuracy_difference
-from bench.analysis.matching import picks
-from bench.analysis.quality import (
+from bench.analysis.answers.difference import accuracy_difference
+from bench.analysis.answers.quality import (
     accuracy,
     agreement,
     breakdown,
     by_option,
     self_agreement,
 )
+from bench.analysis.matching import picks
 
 
 def test_figures_equal_scikit_learns():

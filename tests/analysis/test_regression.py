@@ -3,7 +3,7 @@ import pytest
 from check_simulation import history_verdicts, paired_verdicts
 from scipy import stats
 
-from bench.analysis.slowdown import (
+from bench.analysis.gate.slowdown import (
     Noise,
     Slowdown,
     estimate_noise,

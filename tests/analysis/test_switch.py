@@ -4,8 +4,8 @@ import pytest
 from invented_runs import answering, case, pairs_of, run, store
 from tracked_runs import invoke
 
-from bench.analysis.switch import may_switch
-from bench.analysis.verdict import judge, pair_runs
+from bench.analysis.answers.switch import may_switch
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.sentences import gains_and_losses, switch_sentence
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bench.analysis.causes import Cause
+from bench.analysis.compare.causes import Cause
 from bench.report.explain import _MEANINGS
 
 

@@ -2,7 +2,7 @@ import io
 
 from tracked_runs import tracked_row
 
-from bench.analysis.history import Change
+from bench.analysis.gate.history import Change
 from bench.report.charts import history_figure
 from bench.report.history import changes_text, sparkline
 

@@ -3,7 +3,7 @@
 import pytest
 from invented_runs import answering, case, run
 
-from bench.analysis.verdict import judge, pair_runs
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
 from bench.report.sentences import advice
 from bench.report.verdict import doubts, opening, verdict_json

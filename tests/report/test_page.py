@@ -10,9 +10,9 @@ from html.parser import HTMLParser
 import pytest
 from invented_runs import answering, case, typical_pair
 
-from bench.analysis.explanation import explain_all
+from bench.analysis.compare.explanation import explain_all
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.analysis.summary import latency_row
-from bench.analysis.verdict import judge, pair_runs
 from bench.report.advice import Commands
 from bench.report.charts import latency_figure
 from bench.report.page import Report

@@ -1,7 +1,7 @@
 import pytest
 from invented_runs import answering, case, run, typical_pair
 
-from bench.analysis.verdict import judge, pair_runs
+from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
 from bench.report.sentences import advice
 

@@ -1,6 +1,6 @@
 from tracked_runs import tracked_run
 
-from bench.analysis.sweep import summarise_sweep
+from bench.analysis.sweep.points import summarise_sweep
 from bench.report.advice import Commands
 from bench.report.charts import sweep_figure
 from bench.report.sweep import sweep_document

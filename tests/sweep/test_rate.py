@@ -8,7 +8,7 @@ import pytest
 from capacity_simulation import Queue
 from tracked_runs import invoke
 
-from bench.analysis.capacity import Attempt, capacity
+from bench.analysis.sweep.capacity import Attempt, capacity
 from bench.core.errors import BenchError
 from bench.core.questions import Case, Noul, Request
 from bench.sweep import search

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bench.analysis.difference import accuracy_difference
-from bench.analysis.gate import Failures, Finding, Gate
+from bench.analysis.answers.difference import accuracy_difference
+from bench.analysis.answers.labels import Labels, with_labels
+from bench.analysis.answers.quality import share_of
+from bench.analysis.answers.switch import Obstacle, Outcome, may_switch, sign_test, unfit_to_judge
+from bench.analysis.gate.checks import Failures, Finding, Gate
+from bench.analysis.gate.slowdown import Verdict
 from bench.analysis.intervals import wilson_interval
-from bench.analysis.labels import Labels, with_labels
 from bench.analysis.matching import AnswerPair, CasePair, answer_pairs, per_question, shared_cases
-from bench.analysis.quality import share_of
-from bench.analysis.slowdown import Verdict
-from bench.analysis.switch import Obstacle, Outcome, may_switch, sign_test, unfit_to_judge
 from bench.results.rows import CaseRow, LatencyRow, Run
 
 _ROUNDING = 1e-9

@@ -7,27 +7,10 @@ from itertools import combinations
 from statistics import median
 from typing import NamedTuple
 
-from bench.analysis.calibration import Calibration, calibration
-from bench.analysis.causes import Control, Diagnostics, letters_control
-from bench.analysis.confusion import Confusion, confusion
-from bench.analysis.difference import Difference, accuracy_difference, labelled_questions
-from bench.analysis.fairness import Caveat, caveats
-from bench.analysis.fallback import Fallback, fallback
-from bench.analysis.generation import FieldCoverage, Generation, field_coverage, generation
-from bench.analysis.intervals import Interval
-from bench.analysis.labels import NO_LABELS, Labels, with_labels
-from bench.analysis.matching import (
-    AnswerPair,
-    CasePair,
-    Pick,
-    answer_pairs,
-    left_out,
-    per_question,
-    picks,
-    same_prompt,
-    shared_cases,
-)
-from bench.analysis.quality import (
+from bench.analysis.answers.confusion import Confusion, confusion
+from bench.analysis.answers.difference import Difference, accuracy_difference, labelled_questions
+from bench.analysis.answers.labels import NO_LABELS, Labels, with_labels
+from bench.analysis.answers.quality import (
     Accuracy,
     Agreement,
     OptionAgreement,
@@ -40,8 +23,25 @@ from bench.analysis.quality import (
     record_agreement,
     self_agreement,
 )
+from bench.analysis.answers.switch import Switch, difference_by_question, may_switch, unfit_to_judge
+from bench.analysis.compare.calibration import Calibration, calibration
+from bench.analysis.compare.causes import Control, Diagnostics, letters_control
+from bench.analysis.compare.fallback import Fallback, fallback
+from bench.analysis.fairness import Caveat, caveats
+from bench.analysis.generation import FieldCoverage, Generation, field_coverage, generation
+from bench.analysis.intervals import Interval
+from bench.analysis.matching import (
+    AnswerPair,
+    CasePair,
+    Pick,
+    answer_pairs,
+    left_out,
+    per_question,
+    picks,
+    same_prompt,
+    shared_cases,
+)
 from bench.analysis.speed import Speedup, Timing, speedup, timing
-from bench.analysis.switch import Switch, difference_by_question, may_switch, unfit_to_judge
 from bench.arms.contract import SCHEMA_METHOD
 from bench.core.errors import BenchError
 from bench.core.questions import OPEN_TYPES

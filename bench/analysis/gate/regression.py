@@ -6,14 +6,13 @@ from typing import get_args
 
 from scipy.special import bdtr, bdtrc
 
+from bench.analysis.answers.labels import NO_LABELS, Labels
 from bench.analysis.askings import timed_cases, timed_pairs
 from bench.analysis.fairness import caveats, engine_warnings
-from bench.analysis.findings import answer_findings, count_findings, summary_findings
-from bench.analysis.gate import FAR_OVER, SEVERITY, Ceiling, Check, Finding, Gate, Speed
-from bench.analysis.history import CasesOf, Match, Metric, metric_value, on_askings
-from bench.analysis.labels import NO_LABELS, Labels
-from bench.analysis.matching import both_answered, shared_cases
-from bench.analysis.slowdown import (
+from bench.analysis.gate.checks import FAR_OVER, SEVERITY, Ceiling, Check, Finding, Gate, Speed
+from bench.analysis.gate.findings import answer_findings, count_findings, summary_findings
+from bench.analysis.gate.history import CasesOf, Match, Metric, metric_value, on_askings
+from bench.analysis.gate.slowdown import (
     ENOUGH_RUNS,
     WINDOW_RUNS,
     allowing_for_machine,
@@ -27,6 +26,7 @@ from bench.analysis.slowdown import (
     runs_to_settle,
     without_spikes,
 )
+from bench.analysis.matching import both_answered, shared_cases
 from bench.analysis.speed import QUANTILES, Percentile, latencies_ms, paired_blocks, percentile_ms
 from bench.results.rows import Askings, CaseRow, LatencyRow, Run
 

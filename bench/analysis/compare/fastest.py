@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from bench.analysis.switch import sign_test
-from bench.analysis.verdict import ArmMetrics, PairMetrics, Verdict
+from bench.analysis.answers.switch import sign_test
+from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 
 
 class Fastest(NamedTuple):

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from bench.analysis.causes import Cause, Disagreement, explain
+from bench.analysis.compare.causes import Cause, Disagreement, explain
+from bench.analysis.compare.verdict import RunPair, RunSet
 from bench.analysis.matching import answer_pairs, picks
-from bench.analysis.verdict import RunPair, RunSet
 from bench.core.errors import BenchError, did_you_mean
 from bench.results.rows import RunRow
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from scipy.special import bdtr
 
-from bench.analysis.difference import (
+from bench.analysis.answers.difference import (
     Difference,
     difference,
     gain,

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
+from bench.analysis.answers.switch import Switch
 from bench.analysis.fairness import Caveat
-from bench.analysis.history import Match, Metric, on_askings
+from bench.analysis.gate.history import Match, Metric, on_askings
+from bench.analysis.gate.slowdown import BUSY_MACHINE, Noise, Slowdown, Verdict
 from bench.analysis.intervals import Interval
-from bench.analysis.slowdown import BUSY_MACHINE, Noise, Slowdown, Verdict
 from bench.analysis.speed import Percentile, cases_to_carry
-from bench.analysis.switch import Switch
 from bench.results.rows import Askings, LatencyRow
 
 FAR_OVER = 1.5

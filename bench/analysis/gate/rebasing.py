@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bench.analysis.history import CasesOf, arm_of, obstacles, on_askings
+from bench.analysis.gate.history import CasesOf, arm_of, obstacles, on_askings
 from bench.analysis.matching import shared_cases
 from bench.analysis.summary import latency_row
 from bench.results.rows import LatencyRow, Run

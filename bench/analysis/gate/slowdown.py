@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from bench.analysis.history import Metric
+from bench.analysis.gate.history import Metric
 from bench.analysis.intervals import Floats, Interval, ratio_interval
 from bench.analysis.speed import MIN_PAIRED_BLOCKS, QUANTILES, PairedBlocks, cases_to_carry
 

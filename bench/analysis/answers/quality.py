@@ -7,7 +7,7 @@ from itertools import product
 from operator import attrgetter
 from statistics import fmean
 
-from bench.analysis.confusion import Counts, confusion, margins
+from bench.analysis.answers.confusion import Counts, confusion, margins
 from bench.analysis.intervals import Interval, share_interval, sum_by_unit
 from bench.analysis.matching import AnswerPair, Pick, answer_pairs, grouped, per_question
 from bench.core.confidence import is_novel

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.analysis.certificate import Evidence, Observation, self_disagreement
+from bench.analysis.answers.certificate import Evidence, Observation, self_disagreement
 from bench.analysis.matching import AnswerPair, grouped
 from bench.analysis.speed import QUANTILES, Percentile, case_cost, cases_to_carry
 from bench.core.answers import picked, probabilities_of

@@ -1,0 +1,1 @@
+"""What `bench compare`, `report` and `explain` say of the arms of a run."""
