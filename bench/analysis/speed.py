@@ -13,6 +13,7 @@ from bench.analysis.askings import timed_cases, timed_pairs
 from bench.analysis.intervals import Floats, Interval, ratio_interval
 from bench.analysis.matching import CasePair, both_answered, is_equal_work
 from bench.core.billing import is_priced, token_cost
+from bench.core.json_fields import total
 from bench.results.rows import CaseRow, Run
 
 MIN_PAIRED_BLOCKS = 6
@@ -295,16 +296,7 @@ def _charged_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
 
 def token_counts(answered: Sequence[CaseRow]) -> dict[str, int | None]:
     """A total is unknown unless every case reports its part."""
-    return {name: _total(getattr(case, name) for case in answered) for name in _COUNTS}
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    total = None
-    for count in counts:
-        if count is None:
-            return None
-        total = (total or 0) + count
-    return total
+    return {name: total([getattr(case, name) for case in answered] or [None]) for name in _COUNTS}
 
 
 def case_cost(run: Run, case: CaseRow) -> float | None:

@@ -11,8 +11,9 @@ from bench.arms.contract import Arm
 from bench.arms.options import MAX_PARALLEL, CommonOptions, Role, anchor_keys
 from bench.arms.plugin import Plugin, find_plugin
 from bench.arms.spec import ArmSpec
-from bench.core.errors import BenchError, did_you_mean, unknown_name
+from bench.core.errors import BenchError
 from bench.core.redaction import HIDDEN, hide_value
+from bench.core.validation import suggestion, unknown_name
 
 _PROMPT_KEYS = ("system", "examples", "shots")
 _ARM_FIELDS = CommonOptions.model_fields.keys() & Arm.__dataclass_fields__.keys() - {"label"}
@@ -85,7 +86,7 @@ def _check_keys(spec: ArmSpec, plugin: Plugin, subject: str) -> None:
         if key not in known:
             if children := plugin.options_model.keys_with(Role.CHILD):
                 quoting = f'A wrapped arm with keys goes in quotes: {children[0]}="name,key=value".'
-                fix = did_you_mean(key, known, quoting)
+                fix = suggestion(key, known, quoting)
                 raise BenchError(f"{subject}: there is no key {key!r}. {fix}")
             raise BenchError(f"{subject}: {unknown_name('key', key, known)}")
         if not value:

@@ -12,8 +12,9 @@ from pydantic import Field, create_model
 from bench.arms.contract import Arm, Backend, MethodKind
 from bench.arms.options import Options, Role
 from bench.core.distribution import INSTALL_FULL, NOT_IN_SLIM, needs_full_install
-from bench.core.errors import BenchError, did_you_mean
+from bench.core.errors import BenchError
 from bench.core.questions import Question, Request
+from bench.core.validation import suggestion
 
 ENTRY_POINT_GROUP = "bench.backends"
 
@@ -120,7 +121,7 @@ def backend_names() -> list[str]:
 def find_plugin(name: str) -> Plugin:
     points = entry_points(group=ENTRY_POINT_GROUP)
     if name not in points.names:
-        fix = did_you_mean(name, points.names, "`bench backends` lists them.")
+        fix = suggestion(name, points.names, "`bench backends` lists them.")
         raise BenchError(f"There is no backend {name!r}. {fix}")
     try:
         plugin = points[name].load()

@@ -91,7 +91,7 @@ def prompt(
     """Print exactly what a model will see."""
     from bench.arms.contract import RECORD_METHODS
     from bench.arms.plugin import plugin_of
-    from bench.core.errors import unknown_name
+    from bench.core.validation import unknown_name
     from bench.prompt import Renderer
     from bench.report.text import printable
     from bench.workflows.preparing import task_and_arms

@@ -1,8 +1,5 @@
 """The errors that a user may see. Each message names the cause and, where there is one, the fix."""
 
-from collections.abc import Collection, Iterable
-from difflib import get_close_matches
-
 
 class BenchError(Exception):
     """Bad usage, input or set-up. It ends a command with its message and exit status 2."""
@@ -46,13 +43,3 @@ class RequestRefusedError(CaseError):
 
 class SchemaRefusedError(RequestRefusedError):
     """An engine can't compile a schema or a grammar."""
-
-
-def did_you_mean(name: str, known: Iterable[str], otherwise: str) -> str:
-    nearest = get_close_matches(name, known, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else otherwise
-
-
-def unknown_name(what: str, name: str, known: Collection[str]) -> str:
-    fix = did_you_mean(name, known, f"Choose from: {', '.join(known)}.")
-    return f"there is no {what} {name!r}. {fix}"

@@ -1,9 +1,11 @@
 """Values and token counts from JSON of unknown shape. What is absent or mistyped is None."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from bench.core.answers import finite
+
+Number = TypeVar("Number", int, float)
 
 
 def dig(value: object, *path: str | int) -> Any:
@@ -51,8 +53,9 @@ def count(value: object, *path: str | int) -> int | None:
     return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
 
 
-def total(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))
+def total(amounts: Sequence[Number | None]) -> Number | None:
+    """Return the sum, or None if any amount is unknown."""
+    return None if None in amounts else sum(amount for amount in amounts if amount)
 
 
 def started_cold(cached: Sequence[int | None]) -> bool | None:

@@ -109,10 +109,15 @@ def listed(names: Iterable[object]) -> str:
     return f"{shown} and {hidden:,} more" if hidden > 0 else shown
 
 
-def suggestion(wrong: str, names: Collection[str]) -> str:
-    """A sentence with the nearest of `names`, or else with all of them."""
+def suggestion(wrong: str, names: Collection[str], otherwise: str | None = None) -> str:
+    """Return a sentence with the nearest of `names`. Failing that, `otherwise`, or all of them."""
     by_normalized = {name[:_QUOTED_CHARS].casefold(): name for name in names}
     nearest = difflib.get_close_matches(wrong[:_QUOTED_CHARS].casefold(), by_normalized, n=1)
     if nearest:
         return f"Did you mean {quoted(by_normalized[nearest[0]])}?"
-    return f"Choose from {listed(names)}."
+    return f"Choose from {listed(names)}." if otherwise is None else otherwise
+
+
+def unknown_name(what: str, name: str, known: Collection[str]) -> str:
+    fix = suggestion(name, known, f"Choose from: {', '.join(known)}.")
+    return f"there is no {what} {name!r}. {fix}"

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from bench.cascade.coverage import Coverage, Reading
 from bench.cascade.kinds import Kind, find_kinds
 from bench.core.copies import copy_key
-from bench.core.errors import BenchError, unknown_name
+from bench.core.errors import BenchError
 from bench.core.hashing import hash_json
 from bench.core.json_fields import dig, number
 from bench.core.questions import Case
+from bench.core.validation import unknown_name
 from bench.fitting.folder import Manifest
 from bench.fitting.labels import MAX_CASES
 from bench.schema import Schema

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from bench.core.errors import BenchError, did_you_mean
+from bench.core.errors import BenchError
+from bench.core.validation import suggestion
 from bench.results.jsonl import append_rows, read_rows
 from bench.results.rows import (
     AcceptedRow,
@@ -90,7 +91,7 @@ class Results:
         """What to say of a name that stands for none of the `known` runs."""
         words = {word for row in known for word in (row.run, row.group, row.label)}
         listing = f"To list them: {shlex.join(['bench', 'history', '--results', str(self.path)])}"
-        return did_you_mean(name, words, listing if known else "--results names another file.")
+        return suggestion(name, words, listing if known else "--results names another file.")
 
     def run_path(self, run_id: str) -> Path:
         if not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):

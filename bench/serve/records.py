@@ -7,10 +7,10 @@ from copy import deepcopy
 from typing import Any
 
 from bench.core.answers import Answer, picked
-from bench.core.errors import BenchError, CaseError, unknown_name
+from bench.core.errors import BenchError, CaseError
 from bench.core.json_fields import dig
 from bench.core.questions import Question, Regex
-from bench.core.validation import listed
+from bench.core.validation import listed, unknown_name
 from bench.schema import Field, Schema
 from bench.schema.fields import REQUIRED
 from bench.schema.normalize import Node

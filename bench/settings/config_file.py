@@ -9,8 +9,9 @@ from typing import Any
 from bench.arms.options import anchor
 from bench.arms.parsing import anchored, child_specs, parse_arms, redacted
 from bench.arms.spec import ArmSpec
-from bench.core.errors import BenchError, unknown_name
+from bench.core.errors import BenchError
 from bench.core.redaction import HIDDEN, names_a_secret
+from bench.core.validation import unknown_name
 
 MAX_CONFIG_BYTES = 1_000_000
 _NAMES_OR_PATHS = ("task", "examples", "model", "baseline", "labels", "encoder")

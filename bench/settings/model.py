@@ -20,7 +20,8 @@ from pydantic import (
 
 from bench.arms.options import AnswerForm, CacheMode, Order
 from bench.arms.spec import ArmSpec
-from bench.core.errors import BenchError, did_you_mean
+from bench.core.errors import BenchError
+from bench.core.validation import suggestion
 
 if TYPE_CHECKING:
     from bench.arms.contract import Arm
@@ -67,7 +68,7 @@ class _Group(BaseModel):
     def of(cls, **values: Any) -> Self:
         """None stands for the default."""
         if unknown := [name for name in values if name not in cls.model_fields]:
-            fix = did_you_mean(unknown[0], cls.model_fields, "They are named after the flags.")
+            fix = suggestion(unknown[0], cls.model_fields, "They are named after the flags.")
             raise BenchError(f"There is no setting {unknown[0]!r}. {fix}")
         try:
             return cls(**{name: value for name, value in values.items() if value is not None})

@@ -9,9 +9,9 @@ from pathlib import Path
 from bench.analysis.answers.labels import NO_LABELS, Labels
 from bench.analysis.matching import picks
 from bench.core.copies import copy_key
-from bench.core.errors import BenchError, did_you_mean
+from bench.core.errors import BenchError
 from bench.core.questions import Closed, QuestionType, as_text
-from bench.core.validation import ErrorList, listed
+from bench.core.validation import ErrorList, listed, suggestion
 from bench.results.rows import Run
 from bench.results.store import write_output
 from bench.settings.model import TaskSettings
@@ -221,7 +221,7 @@ def _option(cell: str, question: _Question, place: str) -> str:
     ]
     if len(alike) == 1:
         return alike[0]
-    nearest = did_you_mean(cell, question.options, "")
+    nearest = suggestion(cell, question.options, "")
     if question.is_complete or nearest:
         fix = nearest or f"Choose from: {listed(question.options)}."
         raise BenchError(f"{place}: {cell!r} is no option. {fix}")

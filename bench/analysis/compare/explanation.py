@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from bench.analysis.compare.causes import Cause, Disagreement, explain
 from bench.analysis.compare.verdict import RunPair, RunSet
 from bench.analysis.matching import answer_pairs, picks
-from bench.core.errors import BenchError, did_you_mean
+from bench.core.errors import BenchError
+from bench.core.validation import suggestion
 from bench.results.rows import RunRow
 
 NEITHER = "neither"
@@ -108,7 +109,7 @@ def _require_known(
 ) -> None:
     for name in names:
         if name not in known:
-            fix = did_you_mean(name, known, f"Choose from: {', '.join(sorted(known)[:12])}.")
+            fix = suggestion(name, known, f"Choose from: {', '.join(sorted(known)[:12])}.")
             raise BenchError(f"{flag} {name!r} is not {where}. {fix}")
 
 

@@ -13,6 +13,7 @@ from bench.analysis.speed import QUANTILES, Percentile, case_cost, cases_to_carr
 from bench.core.answers import picked, probabilities_of
 from bench.core.billing import is_priced
 from bench.core.confidence import is_sure, request_confidence
+from bench.core.json_fields import total
 from bench.results.rows import CaseRow, Run
 
 CURVE_BUDGETS = (
@@ -159,15 +160,15 @@ def _service(
             latencies_ms.append(math.inf)  # a failure ranks as the slowest, as everywhere
         else:
             if not request[0].against_case.cache_hit:
-                latencies_ms.append(_total([case.latency_ms for _, case in calls]))
+                latencies_ms.append(total([case.latency_ms for _, case in calls]))
             billed = (call for call in calls if _has_prices(call[0]) and not call[1].error)
-            costs.append(_total([case_cost(*call) for call in billed]))
+            costs.append(total([case_cost(*call) for call in billed]))
         right += [
             (pair.option if is_kept else pair.against_option) == pair.gold
             for pair in request
             if pair.gold is not None
         ]
-    cost = _total(costs) if costs and _has_prices(baseline) else None
+    cost = total(costs) if costs and _has_prices(baseline) else None
     return Service(
         p50_ms=_percentile(latencies_ms, "p50"),
         p95_ms=_percentile(latencies_ms, "p95"),
@@ -178,10 +179,6 @@ def _service(
 
 def _has_prices(run: Run) -> bool:
     return is_priced(run.header.settings.keys)
-
-
-def _total(amounts: Sequence[float | None]) -> float | None:
-    return None if None in amounts else math.fsum(filter(None, amounts))
 
 
 def _percentile(latencies_ms: Sequence[float | None], name: Percentile) -> float | None:
