@@ -36,7 +36,6 @@ _WORD = regex.compile(r"\w+|\S")
 _CHARACTERS = (2, 3, 4, 5)
 
 _LONG_NUMBER = regex.compile(r"\d(?:[\s\p{P}]{0,3}\d){5,}")
-_LETTER = regex.compile(r"\p{L}")
 _MOST_TERMS = 50_000
 _MOST_COUNTED_STATES = 20_000
 
@@ -62,7 +61,7 @@ class Tfidf:
     def unread(self, state: Content) -> str:
         """Return the letters of scripts that the learned states did not use."""
         text = _folded(state)
-        letters = [] if text.isascii() else _LETTER.findall(text)
+        letters = [] if text.isascii() else filter(str.isalpha, text)
         return "".join(letter for letter in letters if _script(letter) not in self._scripts)
 
     def read(self, state: Content) -> StateFeatures:
@@ -144,9 +143,7 @@ def open_to_fit(arm: Arm, corpus: Corpus) -> Tfidf:
     kept = np.sort(common[np.argsort(-counts[common], kind="stable")[:_MOST_TERMS]])
     # An unknown term weighs as one seen once, so held-out cases fare as new ones will.
     idf = 1 + np.log((1 + len(counted)) / (1 + np.r_[counts[kept], 1]))
-    used = Counter(
-        one for text in states for one in {*map(_script, _LETTER.findall("".join({*text})))}
-    )
+    used = Counter(one for text in states for one in {*map(_script, filter(str.isalpha, {*text}))})
     scripts = [script for script, count in used.items() if count >= LEAST_TERM_STATES]
     return Tfidf(terms[kept], idf.astype(np.float32), np.array(scripts, np.uint32))
 

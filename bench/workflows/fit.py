@@ -67,7 +67,7 @@ def fit_heads(
     cases: object = None,
     questions: object = None,
 ) -> FitMetrics:
-    """`labels` may name a stored run to learn from, and sheets of corrections.
+    """`labels` may name a stored run to learn from, and label sheets.
 
     With a run and no task, the task is that run's own. `cases` may be a `Task` that has been read.
     """
@@ -109,11 +109,12 @@ def fit_heads(
 
     judged = tested.tested
     fair = np.any([target.fair.labels != UNLABELLED for target in taught.targets.values()], axis=0)
+    is_tested = fair if tested is frozen else fair & (data.folds == HELD_FOLD)
     found = FitMetrics(
         heads=list(taught.questions),
         cases=len(taught.cases),
         unlabelled_cases=len(taught.pool) if tested.pooled else 0,
-        tested_cases=int(fair[data.folds == HELD_FOLD if tested is not frozen else ...].sum()),
+        tested_cases=int(is_tested.sum()),
         chosen_cases=int((~fair).sum()),
         held_out=taught.held_out,
         near_copies=taught.near_copies,
@@ -158,14 +159,13 @@ def _fit_without_labels(
     choices = {
         name: one for name, one in asked.items() if isinstance(one, Choice) and name not in declined
     }
-    if problem := (
-        (not choices and f"only labels can teach {listed(asked)}")
-        or (len(given.pool) < LEAST_POOL and f"has under {LEAST_POOL} different states")
-        or (
-            (settings.finetune or settings.kind not in ("auto", "embed"))
-            and "only a sentence encoder can do without them, and with no --finetune"
-        )
-    ):
+    needs = {
+        f"{listed(asked)} can't be answered without them": not choices,
+        f"it has under {LEAST_POOL} different states": len(given.pool) < LEAST_POOL,
+        f"--features {settings.features} needs them": settings.features in ("tfidf", "layers"),
+        "--finetune needs them": settings.finetune,
+    }
+    if problem := next(filter(needs.get, needs), None):
         raise BenchError(
             f"{given.task.name} has no labels, and {problem}. Label some cases with `bench label`, "
             "or give it gold (see --gold), or let a stored run's answers teach with --labels RUN."

@@ -83,14 +83,14 @@ def test_the_pool_helps_with_unequal_options_and_states_that_fit_none(shares, st
 @pytest.mark.parametrize(("is_related", "used"), [(True, ["q"]), (False, [])])
 def test_the_pool_is_used_only_where_cross_validation_shows_a_gain(is_related, used):
     options, states, truth = clusters([0.1] * 10)
-    # The labels of the second task follow a feature that the clusters ignore.
-    truth = truth[:30] if is_related else (states[:200, 0] > 0).astype(int)
-    count, options = len(truth), options[: truth.max() + 1]
+    count, pool, truth = 40, states[40:], truth[:40]
+    if not is_related:  # states that lie between the options, and drag their centres together
+        pool = unit(options[np.arange(500) % 10] - states[:500] / 2 + options[np.arange(500) % 5])
     targets = {"q": Target(truth, len(options))}
     data = Dataset(states[:count], targets, np.arange(count) % 5, {"q": options})
-    scores = held_out_scores(data, [("q", "logistic" if is_related else 0.3)])
+    scores = held_out_scores(data, [("q", "logistic")])
     known = replace(TAUGHT, questions={"q": None}, targets=targets, groups=np.arange(count))
-    found = Candidate("embed", None, known, data, scores).with_pool(Pool(states[count:]))
+    found = Candidate("embed", None, known, data, scores).with_pool(Pool(pool))
     assert found.pooled == used
 
 
@@ -100,7 +100,7 @@ def test_with_no_labels_it_fits_what_embed_can_answer_and_claims_nothing():
     assert "These need labels, and have no head yet: 'refund', 'anger'." in str(found)
     assert "%" not in str(found)
     assert bench.run([found.backend], task="tickets").arms["fitted"].accuracy > 0.75
-    for flags, cause in [({"features": "tfidf"}, "encoder"), ({"hold_out": 0.2}, "no test")]:
+    for flags, cause in [({"features": "tfidf"}, "tfidf needs"), ({"hold_out": 0.2}, "no test")]:
         with pytest.raises(BenchError, match=cause):
             bench.fit(**TASK, **flags)
 
