@@ -19,7 +19,7 @@ from bench.results.rows import Run, RunRow
 
 # fmt: off
 CaveatKind = Literal[
-    "condition", "prompts", "log", "unreported", "engine", "cache hits", "own queue", "busy client",
+    "condition", "prompts", "unreported", "engine", "cache hits", "own queue", "busy client",
     "more labels", "labels against examples", "labels against unknown", "labels against none",
     "more examples", "shared cases", "skipped questions", "declined questions", "free fields",
     "copies", "templates", "gold", "disputes only", "failures", "less work", "first failure",
@@ -81,9 +81,7 @@ def caveats(
 def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
     rows = ours, theirs
     yield from (*_learning(ours, theirs), *_learning(theirs, ours))
-    if replayed := [row.label for row in rows if row.replayed]:
-        yield Caveat("log", arm=replayed[0])
-    if replayed or ours.declined_questions != theirs.declined_questions:
+    if ours.replayed or theirs.replayed or ours.declined_questions != theirs.declined_questions:
         return  # there is no ratio to qualify
     is_prompted = all(row.engine.has_prompt and not row.engine.fitted_labels for row in rows)
     for name in _CONDITIONS if is_prompted else ("device", "threads", "load", "machine"):

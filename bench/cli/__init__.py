@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -34,11 +35,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (
-    *(run, label, fit, compare, explain, report, check, history, export, sweep),
-    *(serve, ask, backends, tasks, prompt),
-):
-    app.command(cls=TidyCommand)(_command)
+_COMMANDS_BY_JOB: dict[str, list[Callable[..., None]]] = {
+    "Compare ways to answer": [run, compare, explain, report, sweep],
+    "Catch a regression": [check, history, export],
+    "Replace a router's calls": [label, fit, ask, serve],
+    "See what there is": [backends, tasks, prompt],
+}
+for _job, _commands in _COMMANDS_BY_JOB.items():
+    for _command in _commands:
+        app.command(cls=TidyCommand, rich_help_panel=_job)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -24,7 +24,6 @@ _CONDITIONS = {
 _LEARNED = "{arm} learned from {labels:,} labels{teacher}"
 _SENTENCES: dict[CaveatKind, str] = {
     "prompts": "Prompts differ, so wording is compared along with method.",
-    "log": "{arm} is a log of another time, so nothing is known to be equal.",
     "unreported": "Not reported by {arms}, so they may differ: {names}.",
     "engine": "{arm}: {warning}",
     "cache hits": "{arm}: {hits:,} replies came from a cache, and are left out of the latency.",
@@ -77,10 +76,24 @@ def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
     lines = (
         _condition([facts for facts in conditions if facts["name"] == caveat.facts["name"]])
         if caveat.kind == "condition"
-        else _sentence(caveat)
+        else _sentence(_with_all_others(caveat, caveats))
         for caveat in caveats
     )
     return list(dict.fromkeys(lines))
+
+
+def _with_all_others(caveat: Caveat, caveats: Sequence[Caveat]) -> Caveat:
+    """An arm that learned from labels differs from each arm that did not in the same way."""
+    if caveat.kind != "labels against none":
+        return caveat
+    alike = [
+        one.facts
+        for one in caveats
+        if one.kind == caveat.kind and one.facts["arm"] == caveat.facts["arm"]
+    ]
+    others = " and ".join(dict.fromkeys(facts["other"] for facts in alike))
+    taking = [facts["other"] for facts in alike if facts["takes_examples"]]
+    return Caveat(caveat.kind, **{**caveat.facts, "other": others, "takes_examples": taking})
 
 
 def _condition(pairs: Sequence[Mapping[str, Any]]) -> str:
@@ -119,5 +132,5 @@ def _sentence(caveat: Caveat) -> str:
         case "more examples":
             facts["theirs"] = facts["theirs"] or "none"
         case "labels against none" if facts["takes_examples"]:
-            text += " To give it examples, use --examples with --shots."
+            text += " To give a language model examples, use --examples with --shots."
     return text.format(**facts)

@@ -92,7 +92,6 @@ def test_a_log_without_times_gives_no_speed(files):
 def test_a_logs_own_times_are_used(files):
     found = replayed(files, [call(text, latency_ms=250) for text in "abc"])
     assert found.arms["log"].p50_ms == 250
-    assert "log of another time" in str(found)
 
 
 def test_recorded_needs_a_log(tmp_path):
