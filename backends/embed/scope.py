@@ -26,7 +26,7 @@ def declined(questions: Mapping[str, Question]) -> dict[str, str]:
     reasons = {}
     for name, question in questions.items():
         if not isinstance(question, Choice):
-            reasons[name] = f"a {question.type}, and no choice"
+            reasons[name] = "it answers only choices"
         elif askers[option_sets[name]] > 1:
             reasons[name] = "another question has the same options"
         elif _names_no_topics(question.options, tuple(map(bool, question.criteria.values()))):

@@ -97,6 +97,8 @@ class FittedHeads:
     def _is_novel(self, text: str, state: StateFeatures) -> bool:
         if not (centres := self._heads.centres):
             return False
+        if len(text) > (self._manifest.tested_chars or len(text)):
+            return True
         unread = self._features.unread(text) if self._manifest.format > 2 else ""
         if is_partly_unread(text, unread, symbols_matter=self._manifest.symbols_matter):
             return True

@@ -35,7 +35,12 @@ from .serving import StateFeatures
 _WORD = regex.compile(r"\w+|\S")
 _CHARACTERS = (2, 3, 4, 5)
 
-_LONG_NUMBER = regex.compile(r"\d(?:[\s\p{P}]{0,3}\d){5,}")
+_MAY_BE_SECRET = regex.compile(
+    r"\d(?:[\s\p{P}]{0,3}\d){5,}"  # a long number
+    r"|(?<![\w.+-])[\w.+-]++@[\w.-]+"  # an address
+    r"|(?<![a-z\d_+/=-])(?=[a-z_+/=-]*+\d)[a-z\d_+/=-]{10,}|[a-z]{24,}"  # a key
+)
+"""A quoted thread repeats a secret in enough messages for its terms to be kept."""
 _MOST_TERMS = 50_000
 _MOST_COUNTED_STATES = 20_000
 
@@ -129,7 +134,7 @@ def _hashed_terms(state: Content) -> tuple[_Hashes, _Hashes]:
 def open_to_fit(arm: Arm, corpus: Corpus) -> Tfidf:
     """Keep the commonest terms that enough distinct states have, and those of the options' text."""
     texts = (as_text(state)[:MAX_ENCODED_CHARS] for state in corpus.states[-_MOST_COUNTED_STATES:])
-    states = [_LONG_NUMBER.sub(" ", _folded(text)) for text in texts]
+    states = [_MAY_BE_SECRET.sub(" ", _folded(text)) for text in texts]
     counted = [*states, *corpus.options]
     by_text = [np.unique(np.concatenate(_hashed_terms(text))) for text in counted]
     by_message = defaultdict(list)

@@ -65,6 +65,8 @@ class Manifest(_Versioned):
     """The hashes of the sentences and fields that are left out of every state."""
     by_sentence: bool = False
     """Whether the encoder reads a long state by sentence."""
+    tested_chars: int | None = None
+    """A longer state is novel, since too few of the labelled ones were so long."""
     symbols_matter: bool = False
     """Whether the labels depend on symbols, such as emoji, that the encoder can't read."""
     shifts: dict[str, list[float]] = {}

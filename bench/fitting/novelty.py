@@ -18,8 +18,9 @@ _AXES = 128
 _NARROW = 0.7
 _SHRINKAGE = 10
 _MOST_CASES = 5_000
-_UNREAD_BYTES = 12
-"""About a word or two in any script: 6 Russian letters, or 4 Chinese characters."""
+_UNREAD_BYTES = 6
+"""A short word in any script: 3 Russian letters, or 2 Chinese characters."""
+_STRAY_SYMBOLS = 2
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ def threshold(distances: Floats) -> float:
 def is_partly_unread(text: str, unread: str, *, symbols_matter: bool = False) -> bool:
     """Whether the `unread` characters are a meaningful part of `text`. All of an empty text is."""
     letters = "".join(filter(str.isalpha, unread))
-    if len(letters.encode()) >= _UNREAD_BYTES or (symbols_matter and len(unread) > len(letters)):
+    symbols = len(set(unread) - set(letters))
+    if len(letters.encode()) >= _UNREAD_BYTES or symbols > (
+        0 if symbols_matter else _STRAY_SYMBOLS
+    ):
         return True
     return 2 * len(unread) >= len("".join(text.split()))

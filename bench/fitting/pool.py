@@ -16,6 +16,7 @@ _TEMPERATURE = 0.045
 _GUESS_WEIGHT = 0.3
 """Of a sure guess, where a label weighs 1."""
 _SHRINKAGE = 3
+_LOPSIDED = 10
 _LENGTH = 20
 """Turns a centre's score into about a logit."""
 
@@ -48,16 +49,33 @@ class Pool:
 
     def head(self, options: Floats) -> Linear:
         """With no labels to calibrate on, it is as sure on average as the options' text alone."""
-        scorer = self.scorer(options, np.eye(len(options), dtype=np.float32))
         width = self.embeddings.shape[1]
-        cosines = self.embeddings @ unit(options[:, :width]).T
-        wanted = softmax(cosines / (1 - cosines.mean()) / _TEMPERATURE, axis=1).max(1).mean()
+        if self.is_lopsided(options):
+            plain = self.text_head(options)
+            return Linear(np.pad(plain.weight, [(0, options.shape[1] - width), (0, 0)]), plain.bias)
+        scorer = self.scorer(options, np.eye(len(options), dtype=np.float32))
+        wanted = softmax(self.text_head(options)(self.embeddings), axis=1).max(1).mean()
         logits = self.embeddings @ scorer.weight[:width] + scorer.bias
         factor = minimize_scalar(
             lambda factor: abs(softmax(factor * logits, axis=1).max(1).mean() - wanted),
             bounds=(0, 2),
         ).x
         return Linear(factor * scorer.weight, factor * scorer.bias)
+
+    def is_lopsided(self, options: Floats) -> bool:
+        """Whether one option's text draws far more states than the median option's does.
+
+        The rare options then take over clusters of the common one, and no label would show it.
+        """
+        guesses = self.text_head(options)(self.embeddings).argmax(1)
+        counts = np.sort(np.bincount(guesses, minlength=len(options)))
+        return bool(counts[-1] > max(_LOPSIDED * counts[(len(counts) - 1) // 2], len(guesses) / 5))
+
+    def text_head(self, options: Floats) -> Linear:
+        """Return logits from the options' text alone, as `embed` does."""
+        directions = unit(options[:, : self.embeddings.shape[1]]).T
+        scale = max(1 - float((self.embeddings @ directions).mean()), 1e-6)
+        return Linear(directions / scale / _TEMPERATURE, np.zeros(len(options), np.float32))
 
     def _guesses(self, logits: Floats) -> Floats:
         """[state, option]: the squared probability of each state's likeliest option, else 0."""

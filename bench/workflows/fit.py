@@ -12,13 +12,14 @@ import numpy as np
 from bench.arms.contract import Arm
 from bench.arms.plugin import find_plugin
 from bench.core.errors import BenchError
-from bench.core.questions import Choice, Closed
+from bench.core.questions import Choice, Closed, as_text
 from bench.core.validation import listed
 from bench.fitting import folder as store
 from bench.fitting import novelty
-from bench.fitting.boilerplate import find_boilerplate
+from bench.fitting.boilerplate import find_boilerplate, without_boilerplate
 from bench.fitting.candidate import Candidate
 from bench.fitting.features import (
+    LONG_CHARS,
     PROBES,
     UNLABELLED,
     Features,
@@ -51,6 +52,8 @@ from bench.tasks.readers.questions_file import given_questions
 from bench.workflows.label_sheet import labels_for_task
 
 log = logging.getLogger(__name__)
+
+_LONG_CASES = 5
 
 CASES_TO_RACE_ON = 2_000
 """More would change the choices little, and every candidate's features stay in memory."""
@@ -147,6 +150,7 @@ def fit_heads(
         shifts={name: shift.tolist() for name, shift in shifts.items() if shift.any()},
         boilerplate=taught.boilerplate,
         states=taught.seen_states,
+        tested_chars=_tested_chars(taught) if frozen.kind == "embed" else None,
     )
 
 
@@ -168,13 +172,14 @@ def _fit_without_labels(
     if problem := next(filter(needs.get, needs), None):
         raise BenchError(
             f"{given.task.name} has no labels, and {problem}. Label some cases with `bench label`, "
-            "or give it gold (see --gold), or let a stored run's answers teach with --labels RUN."
+            "name its gold with --gold, or learn from a stored run's answers with --labels RUN."
         )
     store.check_writable(output, choices)
     features = unchecked_encoder(settings, arm, given.pool).focused(choices)
     boilerplate = find_boilerplate(given.pool)
     pool = read_pool(features, given.pool, boilerplate)
-    heads = [pool.head(option_features(features.encode, choice)) for choice in choices.values()]
+    options = {name: option_features(features.encode, choice) for name, choice in choices.items()}
+    heads = list(map(pool.head, options.values()))
     widest = max(heads, key=lambda head: len(head.bias))
     guesses = (pool.embeddings @ widest.weight[features.topic] + widest.bias).argmax(1)
     folds = np.arange(len(guesses)) % FOLDS
@@ -183,6 +188,12 @@ def _fit_without_labels(
         unlabelled_cases=len(given.pool),
         race=[replace(_bare_entry("embed", features), pooled=list(choices))],
         needs_labels=list(declined),
+        notes=[
+            f"Most cases seem to have one answer to {name!r}, so its head is from the options' "
+            "text alone. Label some cases to improve on that."
+            for name in choices
+            if pool.is_lopsided(options[name])
+        ],
         unread_share=unread_share(features, given.pool),
     )
     return _save(
@@ -197,6 +208,14 @@ def _fit_without_labels(
         boilerplate=boilerplate,
         states=[],
     )
+
+
+def _tested_chars(taught: Labels) -> int:
+    """Return the length up to which the labels show how an embedding does. In a longer text, the
+    sentence that decides is diluted, and a head would be sure of the common answer."""
+    texts = (as_text(without_boilerplate(state, taught.boilerplate)) for state in taught.states)
+    long = sorted(len(text) for text in texts if len(text) > LONG_CHARS)
+    return 2 * long[-_LONG_CASES] if len(long) >= _LONG_CASES else LONG_CHARS
 
 
 def _save(

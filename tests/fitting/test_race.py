@@ -246,11 +246,19 @@ def test_a_cascades_own_answers_teach_nothing(heads):
 
 @pytest.mark.parametrize("kind", ["tfidf", "embed"])
 def test_a_state_with_an_unread_clause_is_novel_but_a_stray_symbol_is_not(heads, kind):
-    ends = {" เบรกไม่ทำงาน": True, f" {FOREIGN}": True, " 刹车失灵了": True, " Thanks👍": None}
+    ends = {" เบรกไม่ทำงาน": True, f" {FOREIGN}": True, " 火事": True, " Thanks👍": None}
     with bench.load(heads[kind].backend) as loaded:
         assert {
             end: loaded.ask(TICKET + end)["answers"]["refund"].get("x_novel") for end in ends
         } == ends
+
+
+def test_a_state_far_longer_than_the_labelled_ones_is_novel_to_an_encoder():
+    cases = invented(60, lambda index, _: (["kitten", "tractor"][index % 2], index % 2 == 0, {}))
+    found = bench.fit(cases, questions={"q": bench.Noul()}, features="embed", encoder=MINILM)
+    with bench.load(found.backend) as loaded:
+        answers = [loaded.ask(f"{cases[0]['state']}. " * n)["answers"]["q"] for n in (1, 30)]
+    assert [answer.get("x_novel") for answer in answers] == [None, True]
 
 
 def test_symbols_that_decide_the_labels_make_a_state_novel():
@@ -288,10 +296,12 @@ def test_tf_idf_keeps_no_rare_term_and_no_long_number():
         case["state"] += " xyzzy"
     for case in cases[3:13]:
         case["state"] += " 4111 5892-7736 0264"
+    for case in cases[13:23]:
+        case["state"] += " > key AKIAZQ8XWV7KPLM3 of marisol@example.org"
     cases += [cases[0] | {"state": f"{cases[0]['state']} #{number}"} for number in range(9)]
     bench.fit(cases, questions={"q": bench.Noul()}, features="tfidf")
     terms = load_file(next(Path("fitted").glob("terms-*")))["terms"]
-    runs = ["kitt", "xyzz", "4111", "892-7", "0264"]
+    runs = ["kitt", "xyzz", "4111", "892-7", "0264", "akia", "kplm", "maris"]
     assert [run for run in runs if crc32(run.encode()) in terms] == ["kitt"]
 
 

@@ -82,6 +82,13 @@ def test_the_pool_helps_with_unequal_options_and_states_that_fit_none(shares, st
     assert (Pool(states).head(options)(states[:600]).argmax(1) == truth).mean() > alone + 0.03
 
 
+def test_a_pool_of_nearly_one_option_changes_no_answer_without_labels():
+    options, states, _ = clusters([0.97, 0.03, 0, 0])
+    options[0] = unit(states.mean(0, keepdims=True))[0]
+    picks = Pool(states).head(options)(states).argmax(1)
+    assert (picks == (states @ options.T).argmax(1)).all()
+
+
 @pytest.mark.parametrize(("is_related", "used"), [(True, ["q"]), (False, [])])
 def test_the_pool_is_used_only_where_cross_validation_shows_a_gain(is_related, used):
     options, states, truth = clusters([0.1] * 10)

@@ -95,7 +95,13 @@ def _rows_in(
     columns, data = document.get("columns"), document.get("data")
     if isinstance(columns, list) and isinstance(data, list) and _all(data, list):
         return [dict(zip(map(str, columns), row, strict=False)) for row in data], False
-    if _ROW_KEYS & document.keys() or is_call(document) or is_export(document):
+    # pandas numbers the cells of each column, and one may be called `state`.
+    are_numbered = _all(values, dict) and all("".join(cells).isdecimal() for cells in values)
+    if (
+        (_ROW_KEYS & document.keys() and not are_numbered)
+        or is_call(document)
+        or is_export(document)
+    ):
         return None
     nested = {
         key: rows
