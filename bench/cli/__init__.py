@@ -4,9 +4,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,7 +34,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_COMMANDS_BY_JOB: dict[str, list[Callable[..., None]]] = {
+_COMMANDS_BY_JOB: dict[str, list[Any]] = {
     "Compare ways to answer": [run, compare, explain, report, sweep],
     "Catch a regression": [check, history, export],
     "Replace a router's calls": [label, fit, ask, serve],
