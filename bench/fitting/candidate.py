@@ -104,7 +104,7 @@ class Candidate:
         data = replace(self.data, pool=pool)
         pooled = held_out_scores(data, [(name, POOLED) for name in data.options])
         theirs = self.labels.held_out_answers(self.picks | self.picks_from(pooled))
-        scores = {}
+        scores: dict[Head, Floats] = {}
         for (name, recipe), found in self.scores.items():
             other = pooled.get((name, POOLED), found)
             is_better = score([theirs[name]]) > score([self.held_out[name]])
