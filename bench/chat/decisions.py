@@ -78,6 +78,8 @@ def answer_to_wire(question: Wire, answer: Answer) -> Wire:
     """`answer` has probabilities, in the order of the question's choices or levels."""
     named: Wire = {"type": question["type"], "name": question.get("name")}
     named |= {key: True for key in ("x_novel", "x_generated") if answer.get(key)}
+    if "x_thresholds" in answer:
+        named["x_thresholds"] = answer["x_thresholds"]
     if answer["type"] == "noul":
         return named | {"probability": float(answer["noul"])}
     shares = answer["probabilities"]
@@ -108,6 +110,8 @@ def answers_from_wire(questions: Mapping[str, Question], reply: object) -> dict[
         if dig(wire, "name") not in (None, name):
             raise CaseError("invalid reply: its answers are not in the order of the questions")
         answer = {key: dig(wire, key) for key in ("x_novel", "x_generated")}
+        if thresholds := dig(wire, "x_thresholds"):
+            answer["x_thresholds"] = thresholds
         if isinstance(question, Noul):
             answer["noul"] = dig(wire, "probability")
         elif isinstance(question, Score):

@@ -205,7 +205,7 @@ def _corrected(
         (case_id, name)
         for case_id, key in keys.items()
         for name in by_key[key]
-        if (key, name) in marked and (task.disputes_only or name not in options.get(case_id, {}))
+        if (key, name) in marked and (task.is_label_sheet or name not in options.get(case_id, {}))
     }
     return {
         case_id: options.get(case_id, {}) | by_key[key] for case_id, key in keys.items()

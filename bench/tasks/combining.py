@@ -37,6 +37,7 @@ def combined(tasks: Sequence[Task]) -> Task:
         tuple(dict.fromkeys(notes)),
         next((task.shared for task in tasks if task.shared.is_given), QuestionsFile()),
         tuple(dict.fromkeys(text for task in tasks for text in task.system_prompts)),
+        is_label_sheet=any(task.is_label_sheet for task in tasks),
         disputes_only=any(task.disputes_only for task in tasks),
         example_turns=first.example_turns,
     )

@@ -29,6 +29,7 @@ class Task:
     """The questions that it was read with, if they stood apart from its cases."""
     system_prompts: tuple[str, ...] = ()
     """Those of a log's calls."""
+    is_label_sheet: bool = False
     disputes_only: bool = False
     """Whether it is a sheet of disputed cases, from `bench explain --csv`."""
     skipped_questions: tuple[str, ...] = ()

@@ -278,9 +278,9 @@ def _labels(
     task = cases if isinstance(cases, Task) else whole_task(source, cases, shared)
     for note in task.notes:
         log.info("%s", note)
-    if task.disputes_only and cases is None:  # a sheet that is the task also says how it was drawn
+    if task.is_label_sheet and cases is None:  # a sheet that is the task also says how it was drawn
         alone = (source.model_copy(update={"task": name}) for name in source.tasks)
-        sheets = [str(one.task) for one in alone if whole_task(one).disputes_only] + sheets
+        sheets = [str(one.task) for one in alone if whole_task(one).is_label_sheet] + sheets
     return gather(task, source, teacher, hold_out, labels_for_task(sheets, task))
 
 

@@ -64,7 +64,7 @@ def check_sheet_writable(path: Path) -> None:
         return
     with suppress(BenchError):
         old = load_task(TaskSettings(task=str(path), questions=path.with_suffix(_QUESTIONS)))
-        if old.disputes_only and not any(case.gold for case in old.cases):
+        if old.is_label_sheet and not any(case.gold for case in old.cases):
             return
     raise BenchError(f"{path} holds labels or other data, which would be lost. Name another.")
 

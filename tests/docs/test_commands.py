@@ -25,7 +25,8 @@ from typer.testing import CliRunner
 import bench
 from bench.arms.contract import DEFAULT_MODEL
 from bench.cli import app
-from bench.tasks import public
+from bench.settings.model import TaskSettings
+from bench.tasks import load_task, public
 
 SERVED_QUESTIONS = ["queue", "refund", "anger"]
 NOT_RUN = {
@@ -51,6 +52,8 @@ def stand_ins(tiny_model):
         "--hold-out 25%": "--hold-out 25% --limit 57",
         "--certify 10%": f"--certify 10% {ONE_ENCODER}",
         "--certify 20%": f"--certify 20% {ONE_ENCODER}",
+        "questions.yaml --output heads": f"questions.yaml --output heads {ONE_ENCODER}",
+        "--labels sheet.csv --": "--features tfidf --limit 999 --labels sheet.csv --",
         "--slo p95=300ms": "--slo p95=0.01ms",
         "$API": "http://127.0.0.1:8000/v1",
     }
@@ -77,6 +80,8 @@ def project(tmp_path, monkeypatch, tiny_model):
         table = csv.DictWriter(file, rows[0])
         table.writeheader()
         table.writerows(rows)
+    with Path("messages.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([text] for text in ["text", *ticket_gold()])
     request = blocks(ROOT / "docs/serving.md", "json")[0]
     files = {
         "bench.toml": f"model = '{tiny_model}'\nlimit = 3\ncases = 1\n",
@@ -111,6 +116,24 @@ def run_bench(arguments):
     if redirect == ">":
         Path(file).write_text(done.stdout, "utf-8")
     return done.stdout
+
+
+def ticket_gold():
+    cases = load_task(TaskSettings(task="tickets-train")).cases
+    return {case.request.state: case.gold_options for case in cases}
+
+
+def fill_in(sheet):
+    gold, levels = (
+        ticket_gold(),
+        load_task(TaskSettings(task="tickets")).questions["anger"].criteria,
+    )
+    with sheet.open(newline="", encoding="utf-8-sig") as file:
+        rows = [row | gold[row["state"]] for row in csv.DictReader(file)]
+    with sheet.open("w", newline="", encoding="utf-8") as file:
+        table = csv.DictWriter(file, rows[0])
+        table.writeheader()
+        table.writerows(row | {"anger": levels[int(row["anger"])]} for row in rows)
 
 
 def application(*arguments):
@@ -159,6 +182,9 @@ def test_a_pages_commands_run(page, stand_ins):
                     wait_until(lambda url=url, file=file: "locally" in application(url, file))
                 case ["sed" | "echo", *_]:
                     subprocess.run(command, shell=True, check=True)
+                case ["bench", "label", *flags]:
+                    run_bench(["label", *flags])
+                    fill_in(Path(flags[flags.index("--output") + 1]))
                 case ["bench", *arguments] if "url=" in command:
                     assert "requests to http://127.0.0.1" in run_bench([*arguments, "--dry-run"])
                 case ["bench", *arguments]:

@@ -177,6 +177,7 @@ def test_a_sheet_leaves_out_copies_and_labelled_cases_and_overwrites_no_labels()
     settings = Settings.of(**TASK)
     for _ in range(2):  # an empty sheet may be written again
         assert write_label_sheet(settings, Path("sheet.csv"), 9, None) == 2
+    assert not load_task(TaskSettings(task="sheet.csv", questions=QUESTIONS)).disputes_only
     sheet = read("sheet.csv")
     assert {row["state"] for row in sheet} == {"'=1+1 is late", "Order 12"}
     write("sheet.csv", [row | {"refund": "yes"} for row in sheet])

@@ -24,7 +24,7 @@ from bench.tasks.readers.columns import ID_NAMES, STATE_NAMES, find_column
 from bench.tasks.readers.documents import PARQUET_MAGIC, json_rows, parquet_rows
 from bench.tasks.readers.json_rows import JsonRows, as_cell
 from bench.tasks.readers.json_values import Rows, json_values
-from bench.tasks.readers.labelling import is_labelling_sheet
+from bench.tasks.readers.labelling import AT_RANDOM, DRAWN, is_labelling_sheet
 from bench.tasks.readers.leaks import refuse_leaks
 from bench.tasks.readers.logs import check_paths, is_call
 from bench.tasks.readers.opening import HUB, file_label, opened, starts_with, unpacked
@@ -102,8 +102,15 @@ def read_task(file: IO[bytes], path: str, source: TaskSettings, shared: Question
         notes=tuple(dict.fromkeys([*shared.notes, *content.notes, *rows.notes, *maker.notes])),
         shared=shared,
         system_prompts=tuple(calls.system_prompts) if calls else (),
-        disputes_only=is_label_sheet,
+        is_label_sheet=is_label_sheet,
+        disputes_only=is_label_sheet and not _is_drawn_at_random(content.body),
         example_turns=tuple(calls.examples) if calls else (),
+    )
+
+
+def _is_drawn_at_random(sheet: Table | Rows) -> bool:
+    return isinstance(sheet, Table) and all(
+        row.get(DRAWN) == AT_RANDOM for row in _as_objects(sheet)
     )
 
 
