@@ -15,7 +15,6 @@ SCHEMA = {
     "required": ["team"],
     "additionalProperties": False,
 }
-HEAVY_HITTER = "where is my order"
 
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
 
@@ -49,6 +48,8 @@ class World:
         self._by_team = {
             team: [word for word in words if self._pulls[word][0] == team] for team in TEAMS
         }
+        # Of known words, or the heads would call it novel and never answer it.
+        self.heavy_hitter = " ".join(self._by_team["delivery"][:6])
         self._open: list[tuple[list[dict[str, str]], str]] = []
         self.sent = 0
 
@@ -58,7 +59,7 @@ class World:
             self.sent += 1
             system, turns, team = "Route the customer's message to a team.", *self._message()
             if self._name == "heavy hitter" and self._chance.random() < 0.25:
-                turns = [{"role": "user", "content": HEAVY_HITTER}]
+                turns = [{"role": "user", "content": self.heavy_hitter}]
                 team = "delivery" if self.sent <= changes_at else "billing"
             if self._name == "template":
                 plan = self._chance.choices(["free", "pro", "platinum"], [70, 26, 4])[0]

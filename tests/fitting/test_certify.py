@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from certificate_trials import certified, measure, serve, trial
 from certified import calls, certify, figures, with_system, write_log
-from traffic_worlds import HEAVY_HITTER, SCHEMA, WORLDS, World
+from traffic_worlds import SCHEMA, WORLDS, World
 
 import bench
 from bench.fitting.folder import read_manifest
@@ -65,9 +65,10 @@ def test_a_served_log_is_certified_on_its_recent_calls_and_learns_from_the_rest(
 
 
 def test_a_common_message_whose_answer_changed_is_not_certified(log, folder):
-    write_log(log, World("heavy hitter", 0).calls(800, changes_at=700))
+    world = World("heavy hitter", 0)
+    write_log(log, world.calls(800, changes_at=700))
     done = certify(log, folder)
-    assert HEAVY_HITTER in log.read_text()
+    assert world.heavy_hitter in log.read_text()
     assert (done.exit_code, folder.exists()) == (3, False)
     assert "the traffic has changed" in done.text
 

@@ -301,4 +301,4 @@ def test_a_cascade_takes_its_threshold_from_the_certificate(fitted, upstream, mo
         http = client_of(url)
         call = sure_call(http)
         assert who(http, with_system(call, "Route it.").request) == "prompt"
-        assert who(http, call.request | {"model": "other"}) == "prompt"
+        assert who(http, call.request | {"model": "other"}) == "uncertified"

@@ -119,7 +119,7 @@ def test_other_arms_are_asked_everything_and_only_equal_work_is_compared():
 
 
 def test_a_run_in_which_it_could_answer_nothing_is_refused():
-    with pytest.raises(BenchError, match=r"embed can't answer 'q' \(a noul"):
+    with pytest.raises(BenchError, match=r"embed can't answer 'q' \(it answers only choices"):
         bench.run(["embed"], task=[{"state": "a"}], questions={"q": bench.Noul()})
     with pytest.raises(BenchError, match="embed can't answer 'refund'"):
         bench.run(["cascade,first=embed,fallback=decision,threshold=0.9"], task="tickets")
