@@ -166,7 +166,7 @@ def test_it_answers_only_what_the_certificate_covers(upstream, fitted):
                 with_system(call, "Route it.").request,
                 {"messages": [request["messages"][0], *earlier, request["messages"][1]]},
             ],
-            "input": [{"messages": [*request["messages"], image]}, {"messages": 7, "input": 8}],
+            "input": [{"messages": [request["messages"][0], image]}, {"messages": 7, "input": 8}],
         }
         for reason, some in changes.items():
             assert [who(http, request | change) for change in some] == [reason] * len(some)
