@@ -23,10 +23,10 @@ from bench.cascade.policy import Decision
 from bench.chat.calls import ChatCall
 from bench.core.answers import picked
 from bench.core.questions import Request, as_text
-from bench.serve import service
 from bench.serve.answering import route
+from bench.serve.call import Call as ServedCall
 from bench.serve.call_log import CallLog
-from bench.serve.relaying import Outcome
+from bench.serve.relaying import FallbackResult
 from bench.serve.watching import CertifiedHeads
 from bench.settings.model import FitSettings, TaskSettings
 from bench.tasks.loading import load_task, shuffled
@@ -42,13 +42,13 @@ def certified(log: Path, budget: float, features: str | None) -> CertifiedHeads 
     return load_certified(settings, {}, folder) if found.in_force else None
 
 
-def decide(heads: CertifiedHeads, call: Call) -> tuple[service.Call, Decision]:
+def decide(heads: CertifiedHeads, call: Call) -> tuple[ServedCall, Decision]:
     """Route a call as the gateway does. No audit is settled, so no alarm can hide a failure."""
     reading = heads.certificate.coverage.certified(ChatCall.read(call.request), heads.schema)
     if not isinstance(reading, Reading):
-        return service.Call.forwarded(call.request), Decision(reading)
+        return ServedCall.forwarded(call.request), Decision(reading)
     request = Request(state=reading.state, questions=heads.questions)
-    asked = service.Call(request, lambda reply: Response(), chat=call.request, schema=heads.schema)
+    asked = ServedCall(request, lambda reply: Response(), chat=call.request, schema=heads.schema)
     return asked, route(asked, heads.backend, heads.policy).decision
 
 
@@ -70,7 +70,7 @@ def serve(heads: CertifiedHeads, calls: Iterable[Call], path: Path) -> None:
         for call in calls:
             asked, decision = decide(heads, call)
             is_asked = decision.reason or decision.ticket is not None
-            log.write(asked, decision, Outcome(call.response) if is_asked else None)
+            log.write(asked, decision, FallbackResult(call.response) if is_asked else None)
 
 
 def trial(name: str, seed: int, budget: float) -> tuple[float, float]:

@@ -41,7 +41,7 @@ _SUMMED = (
     *("forward_passes", "requests", "wait_ms", "client_cpu_ms"),
 )
 _UNCERTIFIED = (
-    "threshold= was given by hand, so it is uncertified: nothing bounds the answers that change. "
+    "threshold= was given by hand, so it is uncertified: nothing bounds how many answers change. "
     "`bench fit --certify` stores a threshold with the heads."
 )
 _NEEDS_PROMPT = (
@@ -64,7 +64,7 @@ class Cascade:
         self._reminders = Reminders()
         self._replays = {id(child): replays(child) for child in arm.children.values()}
         with ExitStack() as undo:
-            # First, as the quicker to show a mistake. An outage must not stop a restart.
+            # The fallback opens first, since it fails sooner. Its outage must not stop a restart.
             self.fallback = open_arm(replace(options.fallback, may_be_down=arm.live))
             undo.callback(self.fallback.close)
             self.first, certificate = open_certified(options.first)
@@ -102,10 +102,10 @@ class Cascade:
             auditor.start()
             if len(self._auditors) > _MAX_AUDITS_IN_FLIGHT:
                 auditor.join()
-        return self._joined(decision, None)
+        return self._combined_reply(decision, None)
 
     def replay(self, case: Case) -> Reply:
-        """The latency is that of the arms which were asked, each as measured or as logged."""
+        """Answer a logged case. Its latency is the sum of the asked arms', measured or logged."""
         spent_ms: list[float | None] = []
 
         def ask(backend: Backend, arm: Arm) -> Reply:
@@ -123,7 +123,7 @@ class Cascade:
         if decision.reason:
             reply = self._fall_back(decision, partial(ask, self.fallback, self.fallback_arm))
         else:
-            reply = self._joined(decision, None)
+            reply = self._combined_reply(decision, None)
         return replace(reply, latency_ms=None if None in spent_ms else sum(filter(None, spent_ms)))
 
     def take_turn(self) -> None:
@@ -156,14 +156,15 @@ class Cascade:
     def _fall_back(self, decision: Decision, ask: Callable[[], Reply]) -> Reply:
         options = None
         try:
-            options = _options(reply := ask())
+            reply = ask()
+            options = {name: picked(answer) for name, answer in reply.answers.items()}
         except BenchError as error:
             options = {} if isinstance(error, InvalidOutputError) else None
             error.args = (f"the fallback failed: {error}",)
             raise
         finally:
             self.policy.settle(decision, options)
-        return self._joined(decision, reply)
+        return self._combined_reply(decision, reply)
 
     def _ask(self, backend: Backend, request: Request) -> Reply:
         if self._arm.live and isinstance(backend, Worker):
@@ -171,35 +172,28 @@ class Cascade:
         return checked_reply(request, backend.answer(request))
 
     def _audit(self, decision: Decision, request: Request) -> None:
-        options = None
         try:
-            options = _options(self._ask(self.fallback, request))
+            self._fall_back(decision, partial(self._ask, self.fallback, request))
         except Exception as error:  # the client has its answer already
-            options = {} if isinstance(error, InvalidOutputError) else None
             cause = failure(error, request)
             self._reminders.warn("audit", f"{self._arm.label}: an audit got no answer: {cause}")
-        self.policy.settle(decision, options)
         self._auditors.discard(threading.current_thread())
 
-    def _joined(self, decision: Decision, fallen_back: Reply | None) -> Reply:
-        """The reply that stands, with the counts and the cost of both arms."""
+    def _combined_reply(self, decision: Decision, fallen_back: Reply | None) -> Reply:
+        """Return the final answers, with the counts and the cost of both arms."""
         calls = [(self._options.first, decision.reply), (self.fallback_arm, fallen_back)]
         replies = [reply for _, reply in calls if reply]
-        counts: dict[str, Any] = {
-            name: sum(known)
-            for name in _SUMMED
-            if (
-                known := [count for reply in replies if (count := getattr(reply, name)) is not None]
-            )
-        }
+        counts: dict[str, Any] = {}
+        for name in _SUMMED:
+            known = [count for reply in replies if (count := getattr(reply, name)) is not None]
+            counts[name] = sum(known) if known else None
+        is_shadowed = self._options.shadow and decision.reply
         costs = [_cost(arm, reply) for arm, reply in calls if reply]
         is_billed = None not in costs and any(is_priced(arm.keys) for arm, _ in calls)
         return Reply(
             answers=replies[-1].answers,
             answered_by="fallback" if fallen_back else "first",
-            first_answers=decision.reply.answers
-            if self._options.shadow and decision.reply
-            else None,
+            first_answers=replies[0].answers if is_shadowed else None,
             cost=sum(filter(None, costs)) if is_billed else None,
             cache_hit=replies[-1].cache_hit,
             exchanges=[exchange for reply in replies for exchange in reply.exchanges],
@@ -213,10 +207,6 @@ def _cost(arm: Arm, reply: Reply) -> float | None:
     return token_cost(arm.keys, reply.prompt_tokens, reply.generated_tokens)
 
 
-def _options(reply: Reply) -> dict[str, str]:
-    return {name: picked(answer) for name, answer in reply.answers.items()}
-
-
 def _policy(arm: Arm, certificate: Certificate | None) -> Policy:
     options = arm.options_as(CascadeOptions)
     threshold = options.threshold
@@ -228,7 +218,7 @@ def _policy(arm: Arm, certificate: Certificate | None) -> Policy:
             )
         threshold = certificate.threshold
     budget = options.budget or (certificate.budget if certificate else _DEFAULT_BUDGET)
-    # In a measured run, calls off the clock would slow the next case, and cases are no traffic.
+    # A measured run is not audited by default, since the extra calls would slow the next case.
     share = 1 if options.shadow else options.audit if arm.live or "audit" in arm.keys else 0
     file = audit_file(options, threshold, budget, certificate) if arm.live else None
     audit = Audit(arm.label, share, budget, file)

@@ -14,7 +14,7 @@ class CascadeOptions(Options):
     fallback: ChildArm = Field(description="the arm that answers the rest")
     threshold: Annotated[float, Field(ge=0, le=1)] | None = Field(
         None,
-        description="the least probability of each pick (default: the first arm's certificate)",
+        description="the probability that each pick must reach (default: the certificate's)",
     )
     budget: Annotated[Share, Field(gt=0, lt=1)] | None = Field(
         None,
@@ -23,13 +23,13 @@ class CascadeOptions(Options):
     )
     audit: Share = Field(
         DEFAULT_SHARE,
-        description="the share of kept requests that the fallback also gets (default 2%)",
+        description="the share of requests that are checked against the fallback (default 2%)",
     )
     audit_file: FilePath = Field(
-        None, description="where the audit outlasts a restart (default: in ~/.local/state/bench)"
+        None, description="where the audit is saved (default: in ~/.local/state/bench)"
     )
     shadow: bool = Field(
-        False, description="true gives the fallback's answer always, and records the first arm's"
+        False, description="true always gives the fallback's answer, and records the first arm's"
     )
     preamble: str | None = Field(
         None,

@@ -1,4 +1,4 @@
-"""What a cascade's audit is about, and so what starts it afresh or clears its alarm."""
+"""What identifies a cascade's audit, and so when its counts or its alarm are reset."""
 
 import os
 from pathlib import Path
@@ -20,9 +20,9 @@ _CHANGE_NO_ANSWER = {
 def audit_file(
     options: CascadeOptions, threshold: float, budget: float, certificate: Certificate | None
 ) -> AuditFile:
-    """Other arms, or another threshold or budget, start new counts.
+    """Return the audit's file. Other arms, another threshold or another budget start new counts.
 
-    An alarm on fitted heads outlasts all that, and holds until they have a new certificate.
+    An alarm on fitted heads survives all that, and holds until they have a new certificate.
     """
     subject = hash_json([_identity(options.first), _identity(options.fallback), threshold, budget])
     claims = [certificate.fingerprint] if certificate else []
@@ -32,7 +32,7 @@ def audit_file(
 
 
 def _identity(arm: Arm) -> object:
-    """What decides an arm's answers. A file counts by its content, wherever it lies."""
+    """Return what decides an arm's answers. A file counts by its content, not by its path."""
     keys: dict[str, object] = {key: arm.keys[key] for key in arm.keys.keys() - _CHANGE_NO_ANSWER}
     paths = arm.options.values_with(Role.PATH, Role.PATH_OR_NAME) if arm.options else {}
     for key, path in ({"system": arm.system} | paths).items():

@@ -18,12 +18,12 @@ SUSPICIOUS_SPEED_UP = 10
 _SAVE_EVERY_S = 1
 _RECENT_AUDITS = 100
 _MAX_LOST = 30
-"""Of the recent audits. Those that get no reply may be just the ones that would differ."""
+"""How many recent audits may get no reply. Those may be just the ones that would differ."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A request's lot. By default the fallback gets it whatever its draw."""
+    """A request's random draw for the audit. At the default rate, every request is drawn."""
 
     draw: float = field(default_factory=random.random)
     rate: float = 1
@@ -41,7 +41,7 @@ class AuditStatus:
     sampled: int
     """The requests that the audit has judged, whichever arm answered them."""
     changed: int
-    """Those of them that the first arm kept, and answered otherwise than the fallback."""
+    """How many of those the first arm answered, and differently from the fallback."""
     lost: int
     """The audits to which the fallback gave no reply."""
     budget: float
@@ -49,7 +49,7 @@ class AuditStatus:
 
 
 class Audit:
-    """Safe to share between threads.
+    """Samples requests, and tests whether the budget holds. Threads may share it.
 
     The budget is on all requests, so the sample is drawn from all. One that fell back has the
     fallback's answer, and needs no call to count as unchanged.
@@ -71,7 +71,7 @@ class Audit:
         self._recently_lost: deque[bool] = deque(maxlen=_RECENT_AUDITS)
         self._saved_s = time.monotonic()
         if file:
-            self._detector = file.save(self._detector)  # a place that can't be written shows now
+            self._detector = file.save(self._detector)  # fails now if it can't be written
         if self.is_broken:
             log.error("%s", self.alarm())
 
@@ -80,8 +80,10 @@ class Audit:
         return self._detector.is_broken
 
     def status(self) -> AuditStatus:
-        seen = self._detector
-        return AuditStatus(seen.sampled, seen.changed, self._lost, seen.budget, seen.is_broken)
+        detector = self._detector
+        return AuditStatus(
+            detector.sampled, detector.changed, self._lost, detector.budget, detector.is_broken
+        )
 
     def draw(self) -> Sample:
         with self._lock:
@@ -126,19 +128,19 @@ class Audit:
             self._save()
 
     def alarm(self) -> str:
-        seen = self._detector
+        detector = self._detector
         cause = (
-            f"THE BUDGET IS BROKEN. The audit has proven that over {100 * seen.budget:g}% of "
-            "requests get another answer than the fallback's"
+            f"THE BUDGET IS BROKEN. The audit has proven that over {100 * detector.budget:g}% of "
+            "requests get an answer that differs from the fallback's"
         )
-        if seen.is_blind:
+        if detector.is_blind:
             cause = (
                 f"THE BUDGET CAN'T BE CHECKED. {_MAX_LOST} of the last {_RECENT_AUDITS} audits "
                 "got no reply from the fallback"
             )
         return (
             f"{self.label}: {cause}, so all requests now go to the fallback. "
-            "A new certificate from `bench fit --certify` ends that."
+            "To clear this alarm, get a new certificate with `bench fit --certify`."
         )
 
     def _save(self) -> None:

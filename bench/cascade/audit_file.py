@@ -1,4 +1,4 @@
-"""The files in which an audit outlasts a restart."""
+"""The files that keep an audit across restarts."""
 
 import json
 import os
@@ -17,9 +17,9 @@ _AUDITS = TypeAdapter(dict[str, Detector])
 @dataclass(frozen=True)
 class AuditFile:
     subject: str
-    """A hash of what is audited. Another subject's counts start afresh."""
+    """A hash of what is audited. When it changes, the counts start from zero."""
     claims: tuple[str, ...] = ()
-    """Hashes of wider things, such as a folder of heads, for which an alarm holds too."""
+    """Hashes of what else an alarm applies to, such as a certificate or a folder of heads."""
     path: Path | None = None
     """A file that several audits may share. By default each has its own."""
 
@@ -73,9 +73,7 @@ def _read(path: Path) -> dict[str, Detector]:
     except OSError as error:
         raise _unusable(path, error) from None
     except (ValueError, KeyError, TypeError):
-        raise BenchError(
-            f"{path} holds no audit. Remove it, or keep the audit elsewhere."
-        ) from None
+        raise BenchError(f"{path} holds no audit. Remove it, or use another file.") from None
     return found
 
 

@@ -9,13 +9,16 @@ from bench.core.hashing import hash_json
 
 
 class Certificate(BaseModel):
-    """With 95% confidence, at most `budget` of the covered calls get another answer from the heads,
-    where those reach `threshold`, than the router would have given."""
+    """A threshold for the heads, and the guarantee that comes with it.
+
+    With 95% confidence, at most `budget` of the covered calls get an answer from the heads that the
+    router would not have given.
+    """
 
     budget: float = Field(gt=0, lt=1)
     threshold: float = Field(gt=0, le=1)
     share: float
-    """Of the calls that it was certified on, those that the heads answer alone."""
+    """The share of the certification calls that the heads answer alone."""
     calls: int
     sample: str
     """A hash of those calls, so that certifying on the same ones again clears no alarm."""
@@ -27,9 +30,9 @@ class Certificate(BaseModel):
     """The option for each question that has no head, since the router always gave that one."""
     input_tokens: float = 0
     output_tokens: float = 0
-    """The router's mean for a call."""
+    """The router's mean tokens for a call, in and out."""
 
     @property
     def fingerprint(self) -> str:
-        """What an alarm is kept under."""
+        """The name under which this certificate's alarm is stored."""
         return hash_json([self.sample, self.coverage.settings, self.coverage.system.fixed])

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from bench import chat
 from bench.cascade.reasons import Reason
+from bench.cascade.sentences import KnownSentences, sentences_in
 from bench.cascade.template import Template, mask_dates
-from bench.cascade.wording import Wording, sentences_in
 from bench.chat.calls import UNSUPPORTED, ChatCall, hash_turns
 from bench.chat.state import count_retries
 from bench.core.hashing import hash_json
@@ -17,7 +17,7 @@ from bench.core.questions import Content
 from bench.schema import Schema
 
 _MAX_CHOICE_WORDS = 8
-"""The start of a long choice is enough to tell it, and all of it would drown the message."""
+"""The start of a long choice identifies it, and all of it would outweigh the message."""
 
 
 class Reading(NamedTuple):
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
 
 
 class Coverage(BaseModel):
-    """One kind of call."""
+    """The description of one kind of call, against which later calls are matched."""
 
     settings: dict[str, Any]
     """The model, schema, tools, and every other field that can change an answer."""
@@ -41,7 +41,7 @@ class Coverage(BaseModel):
     message_start: str = ""
     message_end: str = ""
     """What the application puts around the user's message."""
-    wording: Wording = Wording()
+    wording: KnownSentences = KnownSentences()
     has_conversations: bool
 
     @cached_property
@@ -50,7 +50,7 @@ class Coverage(BaseModel):
 
     @property
     def has_whole_request(self) -> bool:
-        """False if its log held only the messages. A gateway then can't tell its calls."""
+        """False if the log held only messages, so that a gateway can't recognise the calls."""
         return "model" in self.settings or "deployment" in self.settings
 
     @property
@@ -59,7 +59,7 @@ class Coverage(BaseModel):
         return any(slot.kind != "name" for slot in self.system.slots)
 
     def slot_values(self, call: ChatCall) -> list[str] | None:
-        """Return what the call has in each slot, or None if its prompt is another."""
+        """Return what the call has in each slot, or None if its prompt is a different one."""
         examples, rest = call.turns[: self.example_turns], call.turns[self.example_turns :]
         if not rest or hash_turns(examples) != self.examples:
             return None
@@ -92,13 +92,15 @@ class Coverage(BaseModel):
         return Reading(state, choices, varying_sentences(values, turns))
 
     def certified(self, call: ChatCall, schema: Schema) -> Reading | Reason:
-        """As `read`, but a choice in the prompt must have a certified value, and no sentence may be
-        new wording. That shows only over several calls, so give them in the order of time."""
+        """Read a call as `read` does, but reject uncertified choices and new wording.
+
+        New wording shows only over several calls, so give them in the order of time.
+        """
         found = self.read(call, schema)
         if not isinstance(found, Reading):
             return found
         opening = hash(call.turns[self.example_turns].text)
-        is_new = self.wording.note_is_new(found.sentences, opening)
+        is_new = self.wording.record_and_check(found.sentences, opening)
         return "prompt" if is_new or not self.knows(found.choices) else found
 
     def knows(self, choices: Sequence[tuple[int, str]]) -> bool:
@@ -115,13 +117,13 @@ def varying_sentences(slot_values: Sequence[str], turns: Sequence[chat.Turn]) ->
 
 
 def is_plain_text(turns: Sequence[chat.Turn]) -> bool:
-    """False with an image, or where a look-up's result or a prefill follows the user's message."""
+    """Return whether the turns are only text, and end with the user's message."""
     has_more = any(turn.has_media or turn.role == "unknown" for turn in turns)
     return bool(turns) and turns[-1].role == "user" and not has_more
 
 
 def is_conversation(turns: Sequence[chat.Turn]) -> bool:
-    """Whether any turn comes before the user's last message."""
+    """Return whether any turn comes before the user's last message."""
     return any(turn.role == "user" for turn in turns[1:])
 
 

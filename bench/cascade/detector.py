@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 FALSE_ALARM_RATE = 0.01
 
 _RISES = (1.2, 2, 4, 10)
-"""Of the odds of a change, against those at the budget."""
+"""The alternatives: how many times the odds of a change exceed those at the budget."""
 _HORIZON = 10_000
 """Half of the weight is on a rise within this many samples, and the rest on all later ones."""
-_SUSPICIOUS_TIMES = 13
+_SUSPICIOUS_FACTOR = 13
 """One change lifts the steepest ratio tenfold at most, so this takes two that are close."""
 
 
@@ -27,7 +27,7 @@ class Detector:
     """For each rise: the weighted likelihood ratios of its having begun at any sample so far."""
     is_broken: bool = False
     is_blind: bool = False
-    """Whether the alarm is for audits that were lost, and not for a proven rise."""
+    """Whether the alarm is because audits got no reply, and not because of a proven rise."""
 
     def observe(self, changed: bool) -> None:
         if self.is_broken:
@@ -46,7 +46,7 @@ class Detector:
     def is_suspicious(self) -> bool:
         """Whether the latest samples look like a steep rise, which more of them would settle."""
         usual = 1 + 1 / (self.budget * (_RISES[-1] - 1))  # where a clean record settles
-        return self.ratios[-1] > _SUSPICIOUS_TIMES * usual * self._next_weight
+        return self.ratios[-1] > _SUSPICIOUS_FACTOR * usual * self._next_weight
 
     @property
     def _next_weight(self) -> float:

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from os.path import commonprefix
 
 from bench.cascade.coverage import Coverage, is_conversation, last_message, varying_sentences
+from bench.cascade.sentences import KnownSentences
 from bench.cascade.template import Template, mask_dates
-from bench.cascade.wording import Wording
 from bench.chat import Turn
 from bench.chat.calls import ChatCall, hash_turns
 
 _MAX_PROMPTS = 12
-"""For one set of settings. The calls of further prompts belong to no kind."""
+"""The most prompts for one set of settings. Calls with further ones belong to no kind."""
 _TEMPLATE_CALLS = 600
 _NEWEST_CALLS = 200
 _MIN_CALLS = 20
-"""Fewer may share a start by chance."""
+"""Fewer calls than this may share a start by chance."""
 _WORD = re.compile(r"\w+")
 _BEFORE_A_MESSAGE = re.compile(r'(?s).*[:\n>"]')
 _AFTER_A_MESSAGE = re.compile(r'(?s)[\n<"].*')
@@ -45,7 +45,7 @@ def _by_prompt(
     for _ in range(_MAX_PROMPTS):
         if not rows:
             return
-        alike = _like_the_newest([calls[row] for row in rows[-_TEMPLATE_CALLS:]])
+        alike = _similar_to_newest([calls[row] for row in rows[-_TEMPLATE_CALLS:]])
         coverage = _coverage(alike, times[rows[-1]] if times else None)
         members = [row for row in rows if coverage.slot_values(calls[row]) is not None]
         if members:
@@ -54,7 +54,7 @@ def _by_prompt(
         rows = [row for row in rows if row not in taken]
 
 
-def _like_the_newest(calls: Sequence[ChatCall]) -> list[ChatCall]:
+def _similar_to_newest(calls: Sequence[ChatCall]) -> list[ChatCall]:
     """Keep the calls whose system prompts share most of their recurring words with the last one."""
     words = [set(_WORD.findall(call.system)) for call in calls]
     counts = Counter(word for some in words for word in some)
@@ -85,7 +85,7 @@ def _coverage(calls: Sequence[ChatCall], now: float | None) -> Coverage:
         examples=hash_turns(examples),
         message_start=start,
         message_end=end,
-        wording=Wording.learn(list(sentences.values())),
+        wording=KnownSentences.learn(list(sentences.values())),
         has_conversations=any(is_conversation(call.turns[len(examples) :]) for call in newest),
     )
 

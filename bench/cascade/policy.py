@@ -19,7 +19,7 @@ class Decision:
     reason: Reason | None
     """Why the fallback answers. None if the first arm does."""
     reply: Reply | None = None
-    """The first arm's, unless it failed or was not asked."""
+    """The first arm's reply, unless it failed or was not asked."""
     sample: Sample = field(default_factory=Sample)
     ticket: int | None = None
     """Set if the audit waits for the fallback's answer, which must then be given to `settle`."""
@@ -56,7 +56,7 @@ class Policy:
         reason: Reason | None = "shadow" if self._shadow else None
         try:
             reply = ask_first()
-        except Exception as error:  # whatever befalls the first arm, the fallback can answer
+        except Exception as error:  # however the first arm fails, the fallback can answer
             cause = failure(error, request)
             self._reminders.warn("failed", f"{self.audit.label}: the first arm failed: {cause}")
             reason = "failed"
@@ -67,7 +67,7 @@ class Policy:
         return Decision(reason, reply, sample, ticket)
 
     def settle(self, decision: Decision, options: Mapping[str, str] | None) -> None:
-        """Give the audit the fallback's picks: none if it refused, and None if it never replied."""
+        """Give the audit the fallback's picks: {} if it refused, and None if it never replied."""
         if decision.ticket is None or decision.reply is None:
             return
         ours = {name: picked(answer) for name, answer in decision.reply.answers.items()}

@@ -10,7 +10,7 @@ from bench.core.questions import Request
 
 @runtime_checkable
 class Cascading(Protocol):
-    """A server calls a cascade's two arms itself, so that its fallback holds up no sure answer."""
+    """A cascade. A server calls its two arms itself, so a slow fallback delays no local answer."""
 
     policy: Policy
     first: Backend
@@ -32,5 +32,5 @@ class Relaying(Protocol):
     """A backend on a chat API, which can send it a client's own request with its own key."""
 
     def relay(self, route: str, body: dict[str, Any], request: Request) -> RawReply:
-        """Return the reply, error or not, with the key hidden."""
+        """Send the request, and return the reply whatever its status, with the key hidden."""
         ...

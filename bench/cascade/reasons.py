@@ -13,6 +13,6 @@ Reason = Literal[
     "input",  # the call holds what the first arm can't see, such as an image
     "field",  # the call has a field that a local answer can't honour
     "fill",  # the schema requires a field that the first arm can't write
-    "credentials",  # the upstream has not lately accepted the client's
+    "credentials",  # the upstream has not lately accepted the client's key
     "busy",
 ]

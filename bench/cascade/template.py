@@ -30,10 +30,10 @@ _ANY_DATE = "<date>"
 _TOKEN = re.compile(r"\w+|\n|[^\w\s]")
 
 _MIN_SWITCHES = 4
-"""An edit changes a place once. A slot changes it again and again."""
+"""How often a place must change to be a slot. An edit of the prompt changes it once."""
 _MAX_CHOICES = 50
 _MAX_NUMBERS = 10
-"""More are a count or an amount."""
+"""With more distinct numbers than this, a slot is a count or an amount, and no choice."""
 _MIN_TEXT_WORDS = 5
 
 
@@ -57,7 +57,7 @@ class Slot(BaseModel):
         return cls(kind="text", max_words=2 * longest, max_lines=lines)
 
     def fits(self, value: str) -> bool:
-        """Whether it is no longer than a value should be. More would be new wording."""
+        """Return whether a value is short enough for this slot. A longer one is new wording."""
         return len(value.split()) <= self.max_words and value.count("\n") < self.max_lines
 
 
@@ -77,15 +77,15 @@ class Template(BaseModel):
         fixed_dates = _fixed_dates(prompts, now)
         masked = [mask_dates(prompt, fixed_dates) for prompt in prompts]
         fixed = _fixed_parts(masked)
-        rows = [values for prompt in masked if (values := _between(fixed, prompt)) is not None]
+        rows = [values for prompt in masked if (values := _slot_values(fixed, prompt)) is not None]
         if not rows:  # a slot's value holds the text that follows the slot
             return cls(fixed=masked[-1:], fixed_dates=fixed_dates)
         slots = [Slot.of(column) for column in zip(*rows, strict=True)]
         return cls(fixed=fixed, slots=slots, fixed_dates=fixed_dates)
 
     def match(self, prompt: str) -> list[str] | None:
-        """Return what a prompt has in each slot, or None if its wording is another."""
-        values = _between(self.fixed, mask_dates(prompt, self.fixed_dates))
+        """Return what a prompt has in each slot, or None if its wording differs."""
+        values = _slot_values(self.fixed, mask_dates(prompt, self.fixed_dates))
         fits = values is not None and all(map(Slot.fits, self.slots, values))
         return values if fits else None
 
@@ -95,7 +95,7 @@ def mask_dates(text: str, fixed_dates: Sequence[str] = ()) -> str:
 
 
 def _are_choices(values: Sequence[str]) -> bool:
-    """Whether a few values keep coming back. A session id recurs too, but only for a while."""
+    """Return whether a few values keep coming back. A session id does, but only for a while."""
     counts = Counter(values)
     are_numbers = not any(char.isalpha() for value in counts for char in value)
     early, late = set(values[: (len(values) + 1) // 2]), values[len(values) * 3 // 4 :]
@@ -115,7 +115,7 @@ def _fixed_dates(prompts: Sequence[str], now: float | None) -> list[str]:
 
 
 def _is_today(date: re.Match[str], now: float | None) -> bool:
-    """A log of one day has one date, so the call's time or the words before it must tell."""
+    """Return whether a date is the day of the call, by the call's time or the words before it."""
     if now and re.search(r"\d{4}", date[0]):
         with suppress(ValueError, OverflowError):
             days = (parse(date[0], dayfirst=order, ignoretz=True) for order in (False, True))
@@ -123,7 +123,7 @@ def _is_today(date: re.Match[str], now: float | None) -> bool:
     return bool(_MEANS_TODAY.search(date.string[max(0, date.start() - 30) : date.start()]))
 
 
-def _between(fixed: Sequence[str], text: str) -> list[str] | None:
+def _slot_values(fixed: Sequence[str], text: str) -> list[str] | None:
     if len(fixed) == 1:
         return [] if text == fixed[0] else None
     first, *middle, last = fixed

@@ -12,7 +12,7 @@ from bench.core.hashing import hash_json
 
 Settings = dict[str, Any]
 
-_SHAPE_THE_ANSWER = {
+_AFFECT_THE_ANSWER = {
     *("model", "response_format", "text", "tools", "tool_choice", "parallel_tool_calls"),
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "chat_template_kwargs"),
@@ -24,7 +24,7 @@ _CHANGE_NO_ANSWER = {
     *("stream", "stream_options", "user", "metadata", "safety_identifier", "service_tier"),
     *("prompt_cache_key", "prompt_cache_retention"),
 }
-_ASK_FOR_NOTHING: dict[str, list[object]] = {
+_SUPPORTED_VALUES: dict[str, list[object]] = {
     "n": [1],
     "logprobs": [False],
     "store": [False],
@@ -45,18 +45,18 @@ class ChatCall:
     settings: Settings
     system: str
     turns: list[Turn]
-    """Without the system's."""
+    """All turns but the system prompt."""
 
     @classmethod
     def read(cls, request: object, path: str = "", *, is_whole: bool = True) -> Self:
-        """`is_whole` is false for a log's line, where a request's fields stand among others."""
+        """Read a request. `is_whole` is false where its fields stand among a log line's own."""
         turns = request_turns(request)
         fields = request if isinstance(request, dict) else {}
         given = {name: value for name, value in sorted(fields.items()) if value is not None}
         settings = {
             name: int(value) if isinstance(value, float) and value.is_integer() else value
             for name, value in given.items()
-            if name in _SHAPE_THE_ANSWER
+            if name in _AFFECT_THE_ANSWER
         }
         settings["api"] = "responses" if "input" in given else "chat"
         if deployment := _AZURE_DEPLOYMENT.search(path):
@@ -66,8 +66,10 @@ class ChatCall:
         unsupported = [
             name
             for name, value in given.items()
-            if not (name in _SHAPE_THE_ANSWER or name in _CHANGE_NO_ANSWER or name in _CONVERSATION)
-            if value not in _ASK_FOR_NOTHING.get(name, ())
+            if not (
+                name in _AFFECT_THE_ANSWER or name in _CHANGE_NO_ANSWER or name in _CONVERSATION
+            )
+            if value not in _SUPPORTED_VALUES.get(name, ())
         ]
         if unsupported and is_whole:
             settings[UNSUPPORTED] = unsupported

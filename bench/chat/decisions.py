@@ -1,4 +1,4 @@
-"""OpenAI's form of typed questions and their answers, to ours and back."""
+"""Converting questions and answers to and from OpenAI's `/v1/decisions` format."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,7 +34,7 @@ def question_to_wire(name: str, question: Question) -> Wire:
 
 
 def question_from_wire(wire: object, place: Location) -> Wire:
-    """As a System One request would hold it."""
+    """Return a question as a System One request would hold it."""
     kind = dig(wire, "type")
     if kind not in ("predicate", "choice", "score"):
         raise invalid((*place, "type"), "must be predicate, choice or score")
@@ -63,7 +63,7 @@ def question_from_wire(wire: object, place: Location) -> Wire:
 
 
 def content_of(given: object, place: Location) -> Content:
-    """Text, or a list of text and JSON parts. A lone JSON part stays JSON."""
+    """Return the content of a text, or of a list of parts. A lone JSON part stays JSON."""
     if isinstance(given, str):
         return given
     if not isinstance(given, list):
@@ -75,7 +75,7 @@ def content_of(given: object, place: Location) -> Content:
 
 
 def answer_to_wire(question: Wire, answer: Answer) -> Wire:
-    """`answer` has probabilities, in the order of the question's choices or levels."""
+    """Return an answer in this format. It must have probabilities."""
     named: Wire = {"type": question["type"], "name": question.get("name")}
     named |= {key: True for key in ("x_novel", "x_generated") if answer.get(key)}
     if "x_thresholds" in answer:
@@ -99,7 +99,7 @@ def answer_to_wire(question: Wire, answer: Answer) -> Wire:
 
 
 def answers_from_wire(questions: Mapping[str, Question], reply: object) -> dict[str, Wire]:
-    """As System One answers by id, not yet checked."""
+    """Return a reply's answers in System One's shape, by question id and not yet checked."""
     given = items(reply, "answers")
     if len(given) != len(questions):
         raise CaseError(f"invalid reply: it has {len(given)} answers to {len(questions)} questions")
@@ -131,7 +131,7 @@ def answers_from_wire(questions: Mapping[str, Question], reply: object) -> dict[
 
 
 def _options(values: list[Any]) -> list[str]:
-    """The text "true" and the boolean are two choices."""
+    """Return an option name for each value. The text "true" and the boolean get two names."""
     texts = {value for value in values if isinstance(value, str)}
     spelt = {
         truth: f"{text} (boolean)" if text in texts else text

@@ -1,4 +1,4 @@
-"""The messages of any known API as turns."""
+"""Reading the messages of any known chat API as turns."""
 
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ class Turn(NamedTuple):
 
 
 def turns_of(messages: object, default_role: str = "user") -> list[Turn]:
-    """Empty unless `messages` is a message or a list of them. Thinking is left out."""
+    """Return the turns of a message or a list of them, without thinking. Otherwise return []."""
     if not isinstance(messages, (list, dict)):
         return []
     listed = messages if isinstance(messages, list) else [messages]
@@ -32,7 +32,7 @@ def turns_of(messages: object, default_role: str = "user") -> list[Turn]:
 
 
 def find_request(line: object) -> tuple[str | None, object, list[Turn]]:
-    """The key of a log's line that holds the request, the request, and its turns if it has any."""
+    """Return the key of a log line that holds its request, the request, and its turns."""
     if not isinstance(line, dict):
         return None, None, []
     key, messages = shapes.MESSAGES.locate(line)
@@ -55,7 +55,7 @@ def request_turns(request: object) -> list[Turn]:
 
 
 def system_prompt(request: object, turns: list[Turn]) -> str:
-    """All of a call's system text, whether it stands beside the messages or among them."""
+    """Return all of a call's system text, whether it stands beside the messages or among them."""
     texts = [turn.text for turn in turns if turn.role == "system"]
     if given := shapes.SYSTEM.first(request):
         content = dig(given, "parts") or from_json(given)

@@ -1,4 +1,4 @@
-"""The model's final output in a reply, for logs and live calls alike."""
+"""Finding the model's final output in a reply, for logs and live calls alike."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _DECODER = json.JSONDecoder()
 
 
 def reply_turns(response: object) -> list[Turn]:
-    """The model's turns in a response. Empty if it is no response of a known API."""
+    """Return the model's turns in a response, or [] if it is in no known shape."""
     key, output = shapes.OUTPUT.locate(response)
     if key == "choices" and isinstance(output, dict):
         output = output | {"role": "assistant"}
@@ -54,7 +54,7 @@ def after_last_user(turns: list[Turn]) -> list[Turn]:
 def final_output(
     turns: Sequence[Turn], schema: Schema, *, prefill: str = "", tools: object = None
 ) -> object:
-    """The JSON value or the text that the model ended with, or None if it wrote nothing.
+    """Return the JSON value or the text that the model ended with, or None if it wrote nothing.
 
     `turns` follow the user's last message, and `tools` are the request's.
     """
@@ -65,7 +65,7 @@ def final_output(
     if not last.calls:
         if turns[-2:] == said[-2:] and len(said) > 1:
             prefill = said[-2].text
-        written = _completed(prefill, last.text)
+        written = _parse_with_prefill(prefill, last.text)
         if isinstance(written, dict) or last.text.lstrip().startswith("{"):
             return written
     # An agent may give its answer to a tool, and then sign off in words.
@@ -85,7 +85,7 @@ def final_output(
 
 
 def options_of(output: object, schema: Schema) -> dict[str, str]:
-    """By question id. The answer to a lone question may stand bare, outside any object."""
+    """Return the picks by question id. A lone question's answer may stand outside any object."""
     if isinstance(output, dict):
         return schema.options_in(output)
     if len(schema.fields) > 1:
@@ -94,7 +94,7 @@ def options_of(output: object, schema: Schema) -> dict[str, str]:
 
 
 def is_about(record: object, schema: Schema) -> bool:
-    """Whether an object that could be anything, such as an error's body, is meant as an answer."""
+    """Return whether an object, which may be an error's body, is meant as an answer."""
     if not isinstance(record, dict) or schema.question_keys.isdisjoint(record):
         return False
     return record.keys() <= schema.keys or all(
@@ -103,7 +103,7 @@ def is_about(record: object, schema: Schema) -> bool:
 
 
 def parse_output(text: str, in_prose: bool = True) -> Any:
-    """The JSON in a model's text, past its thinking and any fence. Failing that, the text."""
+    """Return the JSON in a model's text, past any thinking or fence, or else the text."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -121,13 +121,13 @@ def parse_output(text: str, in_prose: bool = True) -> Any:
     if in_prose and brace and not before.rstrip().endswith(("[", '":')):
         with suppress(ValueError, RecursionError):
             record, stop = _DECODER.raw_decode(text, len(before))
-            if _is_offered(before, text[stop:]):
+            if _is_given_as_answer(before, text[stop:]):
                 return record
     return text
 
 
-def _is_offered(before: str, after: str) -> bool:
-    """Whether the prose round an object gives it as the answer, and doesn't merely quote it."""
+def _is_given_as_answer(before: str, after: str) -> bool:
+    """Return whether the prose round an object gives it as the answer, and not as a quote."""
     if {"{", "}"} & set(after):  # which of two is meant would be a guess
         return False
     is_mid_sentence = re.search(r"[\w,][ `'\"]*\Z", before[-80:]) and re.match(
@@ -136,7 +136,7 @@ def _is_offered(before: str, after: str) -> bool:
     return not (is_mid_sentence or _REFUSAL.search(f"{before} {after}"))
 
 
-def _completed(prefill: str, text: str) -> object:
+def _parse_with_prefill(prefill: str, text: str) -> object:
     if prefill and not isinstance(parse_output(prefill), dict):
         whole = parse_output(prefill + text)
         if isinstance(whole, dict):
@@ -145,9 +145,9 @@ def _completed(prefill: str, text: str) -> object:
 
 
 def _answering_tools(schema: Schema, tools: object) -> list[object] | None:
-    """The names under which a call is the answer. None if only its arguments can tell.
+    """Return the tools whose calls are the answer, or None if only arguments can tell.
 
-    A look-up or a notice may have the answer's fields, so a tool with no others goes first.
+    Another tool may have the answer's fields too, so one with exactly those fields is preferred.
     """
     defined = {
         str(tool_name(tool)): properties

@@ -18,7 +18,7 @@ _OBJECT_START = re.compile(r'\{\s*"')
 
 
 def from_json(value: object) -> Any:
-    """The object or list that `value` spells, or else `value` itself."""
+    """Parse text that is a JSON object or list. Return any other value as it is."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -26,7 +26,7 @@ def from_json(value: object) -> Any:
 
 
 def json_in(value: object) -> Any:
-    """As `from_json`, but an object may stand among other text, such as a logger's time and level.
+    """Parse as `from_json` does, but also find objects among other text, such as a log prefix.
 
     Several such objects give a list.
     """
@@ -61,7 +61,7 @@ _compiled = lru_cache(maxsize=1024)(jmespath.compile)
 
 
 def search(path: str, value: object) -> Any:
-    """None also where a function meets a value of the wrong type."""
+    """Return the value at a path, or None, even if a function meets the wrong type."""
     try:
         return _INTERPRETER.visit(_compiled(path).parsed, value)
     except (JMESPathTypeError, TypeError):
@@ -69,7 +69,7 @@ def search(path: str, value: object) -> Any:
 
 
 class Paths:
-    """The places where one thing may stand in an object. Each starts with one of its keys."""
+    """Alternative paths to one value in an object. Each starts with one of the object's keys."""
 
     def __init__(self, *paths: str) -> None:
         # Searching is slow, so a path is tried only on an object that has its first key.
@@ -80,7 +80,7 @@ class Paths:
         self.keys = {key for key, _ in self._paths}
 
     def locate(self, value: object) -> tuple[str | None, Any]:
-        """The first value that is there, with the key that it stands under."""
+        """Return the top-level key and the value of the first path that finds one."""
         if isinstance(value, dict) and not self.keys.isdisjoint(value):
             for key, path in self._paths:
                 if key in value:

@@ -12,7 +12,7 @@ def preamble_hash(system: str, examples: Sequence[Turn]) -> str:
 
 
 def _running_hashes(system: str, turns: Sequence[Turn]) -> Iterator[str]:
-    """The hash of the system prompt with the first 0, 1, 2, ... exchanges."""
+    """Yield the hash of the system prompt with the first 0, 1, 2, ... exchanges."""
     yield (digest := hash_json(system))
     for user, assistant in zip(turns[::2], turns[1::2], strict=False):
         yield (digest := hash_json([digest, user.text, assistant.text]))
@@ -20,7 +20,7 @@ def _running_hashes(system: str, turns: Sequence[Turn]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Preamble:
-    """The one that was measured: by its hash if that was on a log, and otherwise by its text."""
+    """The preamble that was measured, known by its hash (from a log) or by its text."""
 
     hash: str | None = None
     system: str | None = None
@@ -31,7 +31,7 @@ class Preamble:
         return self.hash is not None or self.system is not None
 
     def examples_in(self, system: str, spoken: Sequence[Turn]) -> Sequence[Turn] | None:
-        """The examples that a call opens with. None if it opens with another preamble."""
+        """Return the examples that a call opens with, or None if its preamble differs."""
         earlier = spoken[:-1]
         if self.hash is not None:
             hashes = list(_running_hashes(system, earlier))

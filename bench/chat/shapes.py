@@ -4,7 +4,7 @@ from bench.chat.paths import Paths
 
 
 def _span(*names: str) -> list[str]:
-    """An OpenTelemetry attribute: flattened, in an object, or in OTLP's list of pairs."""
+    """Return the paths of OpenTelemetry attributes: flat, in an object, or in OTLP's pairs."""
     forms = ('"{}"', 'attributes."{}"', "attributes[?key=='{}'].value.* | [0][0]")
     return [form.format(name) for name in names for form in forms]
 
@@ -20,7 +20,7 @@ CACHE_HIT = Paths(
     *("_hidden_params.cache_hit", "hidden_params.cache_hit"),
 )
 SERVED = "x_served"
-"""What `bench serve --log` adds. The answers under it are a first arm's own, and no labels."""
+"""The key that `bench serve --log` adds. The answers under it are local, and not labels."""
 
 # In a request.
 MESSAGES = Paths(

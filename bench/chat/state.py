@@ -26,11 +26,11 @@ _RETRY_WORDS = re.compile(
     r"|(fix|correct) (it|this|that|the|your)|^\W*error",
     re.IGNORECASE,
 )
-_CALLS_TO_TELL_A_PREAMBLE = 3
+_MIN_PREAMBLE_CALLS = 3
 
 
 def spoken_turns(turns: Iterable[Turn], schema: Schema) -> list[Turn]:
-    """What the user and the assistant said, up to the user's last message. No look-ups."""
+    """Return the user's and assistant's text, up to the user's last message, without tools."""
     spoken: list[Turn] = []
     previous_role = ""
     for role, text, calls, has_media in turns:
@@ -48,7 +48,7 @@ def spoken_turns(turns: Iterable[Turn], schema: Schema) -> list[Turn]:
 
 
 def shared_examples(calls: Sequence[Sequence[Turn]], schema: Schema) -> list[Turn]:
-    """The exchanges with which the `spoken_turns` of most calls open."""
+    """Return the exchanges with which the `spoken_turns` of most calls open."""
     shared: list[Turn] = []
     sharing = calls
     while True:
@@ -72,7 +72,7 @@ def shared_examples(calls: Sequence[Sequence[Turn]], schema: Schema) -> list[Tur
     # answered turns are then examples.
     is_preamble = (
         len(sharing) == len(calls)
-        and len({tuple(turns) for turns in calls[:100]}) >= _CALLS_TO_TELL_A_PREAMBLE
+        and len({tuple(turns) for turns in calls[:100]}) >= _MIN_PREAMBLE_CALLS
     )
     for index, turn in enumerate(shared):
         if turn.role == "assistant" and not is_preamble:
@@ -83,7 +83,7 @@ def shared_examples(calls: Sequence[Sequence[Turn]], schema: Schema) -> list[Tur
 
 
 def state_of(spoken: Sequence[Turn], schema: Schema, examples: Sequence[Turn] = ()) -> Content:
-    """A lone message as its text, and a conversation as a list of `role` and `content`.
+    """Return a lone message as its text, and a conversation as a list of `role` and `content`.
 
     `spoken` is from `spoken_turns`, and not empty. Retries after a validation error are left out,
     and so are `examples` if it opens with them.
@@ -98,7 +98,7 @@ def state_of(spoken: Sequence[Turn], schema: Schema, examples: Sequence[Turn] = 
 
 
 def count_retries(spoken: Sequence[Turn], schema: Schema) -> int:
-    """How many of the last exchanges are a reply and a program's complaint about it."""
+    """Count the last exchanges that are a reply followed by a validator's complaint."""
     end = len(spoken)
     while end > 2 and _is_retry(spoken[end - 2].text, spoken[end - 1].text, schema):
         end -= 2
@@ -106,7 +106,7 @@ def count_retries(spoken: Sequence[Turn], schema: Schema) -> int:
 
 
 def is_conversation(state: object) -> TypeGuard[list[dict[str, Any]]]:
-    """Whether a state is one that `state_of` could have made of several turns."""
+    """Return whether a state is one that `state_of` could have made of several turns."""
     return (
         isinstance(state, list)
         and bool(state)
@@ -118,7 +118,7 @@ def is_conversation(state: object) -> TypeGuard[list[dict[str, Any]]]:
 
 
 def _is_retry(reply: str, message: str, schema: Schema) -> bool:
-    """Whether `message` is a program's complaint about `reply`. In doubt, it is the user's."""
+    """Return whether `message` is a validator's complaint about `reply`. In doubt, it is not."""
     if _FRAMEWORK_FEEDBACK.fullmatch(message):
         return True
     output = parse_output(reply)

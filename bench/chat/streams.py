@@ -11,7 +11,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete")
 
 
 def as_events(completion: dict[str, Any], *, with_usage: bool) -> str:
-    """The whole message comes in one chunk, since it is known before the first is sent."""
+    """Return a completion as a stream, with its whole message in one chunk."""
     [choice] = completion["choices"]
     delta = dict(choice["message"])
     if calls := delta.get("tool_calls"):
@@ -49,12 +49,8 @@ def _assembled(chunks: list[Any]) -> dict[str, Any]:
         delta = dig(chunk, "choices", 0, "delta")
         _extend(message, delta, "content", "refusal")
         for call in items(delta, "tool_calls"):
-            _extend(
-                functions.setdefault(dig(call, "index"), {}),
-                dig(call, "function"),
-                "name",
-                "arguments",
-            )
+            function = functions.setdefault(dig(call, "index"), {})
+            _extend(function, dig(call, "function"), "name", "arguments")
         finish_reason = dig(chunk, "choices", 0, "finish_reason") or finish_reason
         usage = dig(chunk, "usage") or usage
     if not finish_reason:

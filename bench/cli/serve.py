@@ -117,11 +117,11 @@ def serve(
     from bench.cli.apps import prepare_arm, prepare_gateway
     from bench.serve.access import read_key
     from bench.serve.call_log import CallLog
+    from bench.serve.config import ServerConfig
     from bench.serve.records import parse_fills
     from bench.serve.server import listen, serve_until_signalled, url_of
-    from bench.serve.service import Service
 
-    service = Service(
+    config = ServerConfig(
         max_running=max_running,
         max_waiting=max_waiting,
         max_fallbacks=max_fallbacks,
@@ -142,12 +142,12 @@ def serve(
     elif fitted:
         raise BenchError("--fitted needs --upstream URL, which gets the calls that heads don't.")
     else:
-        open_app = prepare_arm(settings.changed(parallel=max_running), service.fills)
+        open_app = prepare_arm(settings.changed(parallel=max_running), config.fills)
     with ExitStack() as stack:
         # Listening comes first, so that a taken port is found before a large model has loaded.
-        allow_remote = service.key is not None or allow_no_key
+        allow_remote = config.key is not None or allow_no_key
         listener = stack.enter_context(listen(host, port, allow_remote=allow_remote))
         call_log = stack.enter_context(closing(CallLog(log))) if log else None
-        app, name = open_app(replace(service, log=call_log), stack)
-        ready = f"Serving {name} at {url_of(listener)} with {'a' if service.key else 'no'} key"
+        app, name = open_app(replace(config, log=call_log), stack)
+        ready = f"Serving {name} at {url_of(listener)} with {'a' if config.key else 'no'} key"
         serve_until_signalled(app, listener, lambda: show(ready))

@@ -1,1 +1,1 @@
-"""Any arm behind the System One, chat-completions and decisions APIs."""
+"""`bench serve`: a gateway to a provider, or an arm behind OpenAI's and System One's APIs."""

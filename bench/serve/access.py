@@ -1,4 +1,4 @@
-"""Who may ask: a holder of the key, or with no key, anything on this machine but a web page."""
+"""Who may use the server: holders of its key, or if it has none, local programs."""
 
 import hashlib
 import hmac
@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from bench.core.errors import BenchError
+from bench.serve.config import ServerConfig
 from bench.serve.errors import HttpError
 
 DEFAULT_KEY_ENV = "BENCH_API_KEY"
 
 
 def read_key(variable: str | None) -> bytes | None:
-    """The key in `variable`, which must exist, or else in the default one, which need not."""
+    """Return the key in `variable`, or else in BENCH_API_KEY, which may be unset."""
     name = variable or DEFAULT_KEY_ENV
     if variable is None and name not in os.environ:
         return None
@@ -33,25 +34,30 @@ def _presents_key(authorization: str, key: bytes) -> bool:
     return hmac.compare_digest(*digests) and scheme.lower() == "bearer"
 
 
-def check_access(headers: Mapping[str, str], key: bytes | None, *, any_host: bool) -> None:
-    """A browser lets any page post to loopback, or reach it under the page's own host name."""
-    if key is not None:
-        if not _presents_key(headers.get("authorization", ""), key):
+def check_access(headers: Mapping[str, str], config: ServerConfig) -> None:
+    """Refuse a request that lacks the key, or with no key set, one that may be a web page's.
+
+    A browser lets any page post to loopback, or reach it under the page's own host name.
+    """
+    if config.key is not None:
+        if not _presents_key(headers.get("authorization", ""), config.key):
             message = "Send this server's key in the header `Authorization: Bearer KEY`."
             raise HttpError(401, "authentication_error", message, {"WWW-Authenticate": "Bearer"})
     elif "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
-        message = f"A server with no key answers no web page. Set {DEFAULT_KEY_ENV} to give it one."
-        raise HttpError(403, "permission_error", message)
-    elif not any_host and not is_loopback(headers.get("host", "localhost")):
         message = (
-            "A server with no key answers only to a loopback address or localhost. Behind a "
-            f"proxy, set {DEFAULT_KEY_ENV} or pass --allow-no-key."
+            f"This server has no key, so it refuses web pages. Set a key in {DEFAULT_KEY_ENV}."
+        )
+        raise HttpError(403, "permission_error", message)
+    elif not config.any_host and not is_loopback(headers.get("host", "localhost")):
+        message = (
+            "This server has no key, so it answers only requests for localhost or a loopback "
+            f"address. Behind a proxy, set {DEFAULT_KEY_ENV} or pass --allow-no-key."
         )
         raise HttpError(403, "permission_error", message)
 
 
 def require_json(headers: Mapping[str, str]) -> None:
-    """A page can send this type only after a preflight, which the server never grants."""
+    """Refuse other content types. A web page can't send this one without a CORS preflight."""
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HttpError(415, "unsupported_media_type", "Send `Content-Type: application/json`.")
 

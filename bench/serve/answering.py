@@ -1,4 +1,4 @@
-"""A call's way from the decision to the reply, the audit and the log, in both kinds of server."""
+"""Answering a routed call, auditing it and logging it, for the gateway and for a served arm."""
 
 import asyncio
 import time
@@ -15,11 +15,11 @@ from bench.chat.output import check_finished
 from bench.core.confidence import is_novel
 from bench.core.errors import CaseError
 from bench.core.json_fields import dig
+from bench.serve.call import Call
 from bench.serve.call_log import CallLog
 from bench.serve.inference import live_reply
 from bench.serve.metrics import Metrics
-from bench.serve.relaying import Outcome, Relayed
-from bench.serve.service import Call
+from bench.serve.relaying import FallbackResult, Relayed
 
 ANSWERED_BY = "X-Bench-Answered-By"
 FALLBACK_REASON = "X-Bench-Fallback-Reason"
@@ -28,7 +28,7 @@ _AUDIT_TIMEOUT_S = 600
 """As long as OpenAI's clients wait."""
 _MAX_AUDITS_IN_FLIGHT = 256
 _CLOSE_S = 5
-_NO_REPLY = Outcome(error="the fallback gave no reply", has_reply=False)
+_NO_REPLY = FallbackResult(error="the fallback gave no reply", has_reply=False)
 
 Fallback = Callable[[], Awaitable[Relayed]]
 
@@ -38,12 +38,12 @@ class Routed:
     call: Call
     decision: Decision
     response: Response | None = None
-    """The first arm's, if it answers."""
+    """The first arm's response, if the first arm answers."""
     policy: Policy | None = None
 
 
 def route(call: Call, first: Backend, policy: Policy) -> Routed:
-    """Decide who answers. It runs the first arm, so it belongs on a thread."""
+    """Decide who answers. This runs the first arm, so call it off the event loop."""
     written = []
 
     def ask_first() -> Reply:
@@ -62,7 +62,7 @@ class Answerer:
         self._audits: set[asyncio.Task[None]] = set()
 
     async def answer(self, routed: Routed, fallback: Fallback | None) -> Response:
-        """Give the first arm's response or the fallback's, whichever was decided."""
+        """Return the first arm's response or the fallback's, whichever was decided."""
         decision, response = routed.decision, routed.response
         if decision.reply and is_novel(decision.reply.answers):
             self._metrics.novel.inc()
@@ -73,7 +73,7 @@ class Answerer:
             assert fallback
             self._metrics.fallbacks.labels(decision.reason).inc()
             response = await self._ask(routed, fallback)
-            return marked(response, str(decision.reason))
+            return with_routing_headers(response, str(decision.reason))
         if fallback and decision.ticket is not None:
             self._audits.add(audit := asyncio.create_task(self._audit(routed, fallback)))
             audit.add_done_callback(self._audits.discard)
@@ -82,7 +82,7 @@ class Answerer:
                 self._metrics.count_saved(routed.policy.certificate)
             if self._log:
                 self._log.write(routed.call, decision)
-        return marked(response, None)
+        return with_routing_headers(response, None)
 
     async def close(self) -> None:
         if self._audits:
@@ -97,41 +97,41 @@ class Answerer:
         """Ask the fallback, and have its reply recorded once that has ended."""
         started = time.perf_counter()
 
-        def record(outcome: Outcome) -> None:
+        def record(result: FallbackResult) -> None:
             if routed.policy and routed.decision.ticket is not None:
-                routed.policy.settle(routed.decision, _options_in(outcome, routed.call))
+                routed.policy.settle(routed.decision, _options_in(result, routed.call))
             if self._log:
                 latency_ms = (time.perf_counter() - started) * 1000
-                self._log.write(routed.call, routed.decision, outcome, latency_ms)
+                self._log.write(routed.call, routed.decision, result, latency_ms)
 
         try:
             relayed = await fallback()
         except asyncio.CancelledError:
             record(_NO_REPLY)
             raise
-        # A stranger whom the upstream turns away must not be able to spoil the log.
-        is_stranger = routed.decision.reply is None and relayed.status_code in (401, 403)
-        if routed.decision.ticket is not None or (self._log and not is_stranger):
+        # Calls that the upstream rejects for their credentials must not get into the log.
+        is_unauthorized = routed.decision.reply is None and relayed.status_code in (401, 403)
+        if routed.decision.ticket is not None or (self._log and not is_unauthorized):
             relayed.on_end = record
         return relayed
 
 
-def marked(response: Response, reason: str | None) -> Response:
-    """Say in its headers who answered, and why if that was the fallback."""
+def with_routing_headers(response: Response, reason: str | None) -> Response:
+    """Add the headers that say who answered, and why if that was the fallback."""
     response.headers[ANSWERED_BY] = "fallback" if reason else "first"
     if reason:
         response.headers[FALLBACK_REASON] = reason
     return response
 
 
-def _options_in(outcome: Outcome, call: Call) -> dict[str, str] | None:
-    """Read a reply as the log reader would. A refusal or another tool's call picks nothing."""
-    if not outcome.has_reply or outcome.options is not None:
-        return outcome.options
+def _options_in(result: FallbackResult, call: Call) -> dict[str, str] | None:
+    """Return the fallback's picks: {} for a refusal or another tool, and None for no reply."""
+    if not result.has_reply or result.options is not None:
+        return result.options
     with suppress(CaseError):
-        if call.schema and outcome.response:
-            check_finished(outcome.response)
-            turns = chat.reply_turns(outcome.response)
+        if call.schema and result.response:
+            check_finished(result.response)
+            turns = chat.reply_turns(result.response)
             output = chat.final_output(turns, call.schema, tools=dig(call.chat, "tools"))
             return chat.options_of(output, call.schema)
     return {}

@@ -1,4 +1,4 @@
-"""An arm's routes. The event loop only moves bytes, so that `/health` answers under any load."""
+"""The routes of a served arm. The event loop only moves bytes, so `/health` always answers."""
 
 import time
 from collections.abc import Callable
@@ -25,6 +25,8 @@ from bench.core.validation import InvalidInputError, invalid, listed
 from bench.serve import chat, decisions, systemone
 from bench.serve.access import check_access, require_json
 from bench.serve.answering import Answerer, Routed, route
+from bench.serve.call import Call
+from bench.serve.config import ServerConfig
 from bench.serve.errors import (
     ErrorWriter,
     HttpError,
@@ -38,14 +40,13 @@ from bench.serve.limits import CLIENT_GONE, Body, Dispatcher, is_long, receive_b
 from bench.serve.metrics import Metrics
 from bench.serve.relaying import while_connected
 from bench.serve.server import application
-from bench.serve.service import Call, Service
 
-_OTHER_PROMPT = "The prompt, tools or questions of a request are not those that were measured"
+_OTHER_PROMPT = "A request's prompt, tools or questions differ from the measured ones"
 
 
 class WireFormat(NamedTuple):
     route: str
-    read_call: Callable[[object, Service], Call]
+    read_call: Callable[[object, ServerConfig], Call]
     write_error: ErrorWriter
     needs_content_type: bool = True
 
@@ -60,27 +61,27 @@ WIRE_FORMATS = (
 
 
 class _Endpoints:
-    def __init__(self, backend: Backend, service: Service) -> None:
-        self._backend, self._service = backend, service
+    def __init__(self, backend: Backend, config: ServerConfig) -> None:
+        self._backend, self._config = backend, config
         self._started = datetime.now(UTC)
-        self._queue = Dispatcher(service.max_running, service.max_waiting, service.max_long)
+        self._queue = Dispatcher(config.max_running, config.max_waiting, config.max_long)
         self._queues, audits = {"first": self._queue}, None
         self._cascade = cascade = backend if isinstance(backend, Cascading) else None
-        self._fallback = ArmFallback(cascade.fallback, service) if cascade else None
+        self._fallback = ArmFallback(cascade.fallback, config) if cascade else None
         if cascade and self._fallback:
             self._queues["fallback"] = self._fallback.queue
             audits = lambda: {"": cascade.policy.audit.status()}  # noqa: E731
-        self.metrics = Metrics(service, self._queues, audits)
-        self._answerer = Answerer(self.metrics, service.log)
+        self.metrics = Metrics(config, self._queues, audits)
+        self._answerer = Answerer(self.metrics, config.log)
         self._reminders = Reminders()
 
     async def post(self, wire: WireFormat, request: Request) -> Response:
         started = time.perf_counter()
         try:
-            check_access(request.headers, self._service.key, any_host=self._service.any_host)
+            check_access(request.headers, self._config)
             if wire.needs_content_type:
                 require_json(request.headers)
-            body = await receive_body(request, self._service.max_body_bytes)
+            body = await receive_body(request, self._config.max_body_bytes)
         except ClientDisconnect:
             response = Response(status_code=CLIENT_GONE)
         except (HttpError, InvalidInputError) as error:
@@ -92,17 +93,17 @@ class _Endpoints:
         return response
 
     async def models(self, request: Request) -> Response:
-        """In System One's shape and in OpenAI's."""
-        name, day = self._service.model, self._started.date().isoformat()
-        model = {"name": name, "description": self._service.description, "release_date": day}
+        """List the one model, both in System One's shape and in OpenAI's."""
+        check_access(request.headers, self._config)
+        name, day = self._config.model, self._started.date().isoformat()
+        model = {"name": name, "description": self._config.description, "release_date": day}
         card = {
             "id": name,
             "object": "model",
             "created": int(self._started.timestamp()),
             "owned_by": "bench",
         }
-        listing = {"models": [model], "object": "list", "data": [card]}
-        return self._refusal(request) or json_response(listing)
+        return json_response({"models": [model], "object": "list", "data": [card]})
 
     async def health(self, _: Request) -> Response:
         load: dict[str, object] = {"running": self._queue.running, "waiting": self._queue.waiting}
@@ -117,7 +118,7 @@ class _Endpoints:
 
     async def _dispatch(self, wire: WireFormat, body: Body) -> Response:
         def read() -> Call:
-            return replace(wire.read_call(parse_json(body.plain()), self._service), path=wire.route)
+            return replace(wire.read_call(parse_json(body.plain()), self._config), path=wire.route)
 
         def route_if_short() -> Routed | None:
             call = read()
@@ -125,7 +126,7 @@ class _Endpoints:
 
         routed = await self._queue.run(route_if_short, on_error=wire.write_error)
         if routed is None:
-            # Parsed again, so that it waits as it was sent, which may be far smaller.
+            # A long request is parsed again, so that it waits as bytes, which may be compressed.
             routed = await self._queue.run(
                 lambda: self._route(read()), long=True, on_error=wire.write_error
             )
@@ -136,13 +137,14 @@ class _Endpoints:
 
     def _route(self, call: Call) -> Routed:
         if call.veto == "prompt" and (call.chat or self._cascade):
-            who = "so the fallback answers" if self._cascade else "yet the arm answers as usual"
+            who = "so the fallback answers" if self._cascade else "but the arm still answers it"
             self._reminders.warn("prompt", f"{_OTHER_PROMPT}, {who}.")
         if self._cascade:
-            usual, asked = self._service.usual_questions, call.request.questions
+            usual, asked = self._config.usual_questions, call.request.questions
             if usual and any(usual.get(name) != question for name, question in asked.items()):
-                # Or anyone could put any question to the fallback, on the server's key.
-                raise invalid(("questions",), f"this server answers only its own {listed(usual)}")
+                # Otherwise anyone could use the server's key to ask the fallback anything.
+                message = f"this server answers only its own questions: {listed(usual)}"
+                raise invalid(("questions",), message)
             return route(call, self._cascade.first, self._cascade.policy)
         try:
             reply = live_reply(self._backend, call.request)
@@ -151,16 +153,9 @@ class _Endpoints:
             error.args = (without_state(str(error), call.request.state),)  # it may be logged
             raise
 
-    def _refusal(self, request: Request) -> Response | None:
-        try:
-            check_access(request.headers, self._service.key, any_host=self._service.any_host)
-        except HttpError as error:
-            return error_response(error)
-        return None
 
-
-def create_app(backend: Backend, service: Service) -> Starlette:
-    endpoints = _Endpoints(backend, service)
+def create_app(backend: Backend, config: ServerConfig) -> Starlette:
+    endpoints = _Endpoints(backend, config)
     routes = [
         *(
             Route(wire.route, partial(endpoints.post, wire), methods=["POST"])

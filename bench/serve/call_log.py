@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bench.cascade.policy import Decision
 from bench.chat import is_conversation, shapes
@@ -17,21 +17,19 @@ from bench.core.errors import BenchError
 from bench.core.questions import as_text
 from bench.core.redaction import HIDDEN
 from bench.results.jsonl import Appender
-from bench.serve.relaying import Outcome
-
-if TYPE_CHECKING:
-    from bench.serve.service import Call
+from bench.serve.call import Call
+from bench.serve.relaying import FallbackResult
 
 log = logging.getLogger(__name__)
 
 _RETRY_EVERY_S = 1
 _MIN_SECRET_CHARS = 12
-"""A shorter one, such as the "none" that a local server takes, may be a word of a message."""
+"""A shorter key, such as the "none" that local servers take, may be a word in a message."""
 _SECRET_ENDINGS = ("api_key", "apikey", "_token", "secret", "password", "authorization", "headers")
 
 
 class CallLog:
-    """Only a fallback's reply is a line's `response`, so no arm learns from its own answers."""
+    """The log file. Only a fallback's reply is a `response`, so no arm learns from itself."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -45,15 +43,15 @@ class CallLog:
 
     def write(
         self,
-        call: "Call",
+        call: Call,
         decision: Decision,
-        outcome: Outcome | None = None,
+        result: FallbackResult | None = None,
         latency_ms: float = 0,
     ) -> None:
-        """`outcome` is that of the fallback, if it was asked."""
+        """Append a line for a call. `result` is the fallback's, if it was asked."""
         fields: dict[str, object] = {"request": _request(call)}
-        if outcome:
-            fields |= {"error": outcome.error} if outcome.error else {"response": outcome.response}
+        if result:
+            fields |= {"error": result.error} if result.error else {"response": result.response}
             fields["latency_ms"] = round(latency_ms, 3)
         line = json.dumps(fields | {shapes.SERVED: _served(call, decision)})
         for secret in (word for value in call.secrets for word in value.split()):
@@ -76,7 +74,7 @@ class CallLog:
             self._file.write(line)
         except BenchError as error:
             if not self.has_stopped:
-                log.error("The log has stopped until it can be written. Calls go on. %s", error)
+                log.error("The log has stopped, but calls are still answered. %s", error)
             self._retry_s = time.monotonic() + _RETRY_EVERY_S
             self.lost_calls += 1
         else:
@@ -97,7 +95,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _request(call: "Call") -> object:
+def _request(call: Call) -> object:
     if call.chat:
         request = _without_keys(call.chat)
         if isinstance(tools := request.get("tools"), list):  # a remote tool has its own credentials
@@ -117,10 +115,12 @@ def _without_keys(fields: Any) -> Any:
     }
 
 
-def _served(call: "Call", decision: Decision) -> dict[str, object]:
+def _served(call: Call, decision: Decision) -> dict[str, object]:
     """Return who answered and why, and whether the call is in the fair sample."""
     answers = decision.reply.answers if decision.reply else {}
     options = {name: picked(answer) for name, answer in answers.items()}
+    # In the client's schema, so that they can be compared with the fallback's.
+    first_answers = call.schema.record_of(options) if call.schema and options else options
     served: dict[str, object] = {
         "time": datetime.fromtimestamp(call.arrived_s, UTC).isoformat(timespec="milliseconds"),
         "path": call.path,
@@ -128,16 +128,10 @@ def _served(call: "Call", decision: Decision) -> dict[str, object]:
         "reason": decision.reason,
         "draw": decision.sample.draw,
         "sample_rate": decision.sample.rate,
-        # As the client's schema spells them, so that they can be set beside the fallback's.
-        "first_answers": (call.schema.record_of(options) if call.schema else options)
-        if options
-        else None,
+        "first_answers": first_answers or None,
         "confidence": request_confidence(answers) if answers else None,
     }
-    if (
-        not call.chat
-        and not isinstance(state := call.request.state, str)
-        and not is_conversation(state)
-    ):
+    state = call.request.state
+    if not (call.chat or isinstance(state, str) or is_conversation(state)):
         served["state"] = state
     return served

@@ -11,44 +11,39 @@ from bench.core.json_fields import dig, items
 from bench.core.questions import Content, Question, Regex, Request, as_text
 from bench.core.requests import parse_question, parse_questions, parse_state
 from bench.core.validation import invalid
+from bench.serve.call import Call
+from bench.serve.config import ServerConfig
 from bench.serve.errors import json_response
 from bench.serve.inference import system_one_reply
-from bench.serve.service import Call, Service
+from bench.serve.responses import usage_of
 
 
-def read_call(body: object, service: Service) -> Call:
+def read_call(body: object, config: ServerConfig) -> Call:
     asked: list[Any] = items(body, "questions")
     if not asked:
         raise invalid(("questions",), "must be a list of at least one question")
     names = [dig(question, "name") or f"question {n}" for n, question in enumerate(asked, 1)]
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise invalid(("questions",), "their names must be text, and all different")
-    usual = service.usual_questions or {}
+    usual = config.usual_questions or {}
     questions = parse_questions(
         dict(zip(names, asked, strict=True)), lambda name, wire: _question(name, wire, usual)
     )
     request = Request(state=parse_state(_state(dig(body, "input"))), questions=questions)
 
     def respond(reply: Reply) -> Response:
-        served = system_one_reply(request, reply, service.model)
-        tokens_in, tokens_out = served["usage"]["input_tokens"], served["usage"]["output_tokens"]
-        usage = {
-            **served["usage"],
-            "input_tokens_details": {
-                "cached_tokens": reply.cached_tokens or 0,
-                "cache_write_tokens": 0,
-            },
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": tokens_in + tokens_out,
-        }
+        served = system_one_reply(request, reply, config.model)
         answers = list(map(answer_to_wire, asked, served["answers"].values()))
-        return json_response({**served, "answers": answers, "usage": usage})
+        return json_response({**served, "answers": answers, "usage": usage_of(reply)})
 
-    return Call(request, respond, service.veto_on(request))
+    return Call(request, respond, config.veto_on(request))
 
 
 def _question(name: str, wire: object, usual: Mapping[str, Question]) -> Question:
-    """This form loses some of a question's wording, by which fitted heads know their own."""
+    """Parse a question, or return the served one that it stands for.
+
+    This format loses some of a question's wording, by which fitted heads know their own.
+    """
     known = usual.get(name)
     if known and not isinstance(known, Regex) and wire == question_to_wire(name, known):
         return known
@@ -56,14 +51,10 @@ def _question(name: str, wire: object, usual: Mapping[str, Question]) -> Questio
 
 
 def _state(given: object) -> Content:
-    """A lone message as its content, and several as a list of `role` and `content`."""
+    """Return a lone message's content, or several messages as a list of `role` and `content`."""
     if isinstance(given, str):
         return given
-    if (
-        not isinstance(given, list)
-        or not given
-        or not all(isinstance(item, dict) for item in given)
-    ):
+    if not (isinstance(given, list) and given and all(isinstance(item, dict) for item in given)):
         raise invalid(("input",), "must be text, or a list of messages")
     turns = []
     for index, item in enumerate(given):

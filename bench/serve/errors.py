@@ -1,4 +1,4 @@
-"""Every failure as a response, in the shape that the route's clients read."""
+"""Errors as HTTP responses, in the shape that each route's clients read."""
 
 import json
 import logging
@@ -35,7 +35,7 @@ ErrorWriter = Callable[[Exception], Response]
 
 
 def error_response(error: Exception) -> Response:
-    """In one of the two shapes that System One clients read."""
+    """Return an error in one of the two shapes that System One clients read."""
     if isinstance(error, InvalidInputError):
         return _unprocessable("value_error", *error.errors[:_MAX_FAULTS])
     if isinstance(error, RequestRefusedError):
@@ -46,7 +46,7 @@ def error_response(error: Exception) -> Response:
 
 
 def openai_error_response(error: Exception) -> Response:
-    """In the shape that OpenAI's clients read."""
+    """Return an error in the shape that OpenAI's clients read."""
     location = error.errors[0].location if isinstance(error, InvalidInputError) else ()
     if isinstance(error, InvalidInputError | RequestRefusedError):
         error = HttpError(400, "invalid_request_error", str(error))
@@ -57,7 +57,7 @@ def openai_error_response(error: Exception) -> Response:
 
 
 def _as_http_error(error: Exception) -> HttpError:
-    """A fault of the server's own is logged as well."""
+    """Choose an error's status and message, and log it if the server is at fault."""
     match error:
         case HttpError():
             return error
@@ -65,7 +65,7 @@ def _as_http_error(error: Exception) -> HttpError:
             log.error("A request failed: %s", error)
             return HttpError(500, "backend_error", str(error))
         case BenchError():
-            log.error("The backend can't work: %s", error)
+            log.error("The backend failed: %s", error)
         case _:
             # The message is left out, because it may quote a state.
             frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()

@@ -13,20 +13,21 @@ from bench.core.errors import BenchError, InvalidOutputError, RateLimitedError, 
 from bench.core.redaction import failure
 from bench.core.reminders import Reminders
 from bench.schema import Schema
+from bench.serve.call import Call
+from bench.serve.config import ServerConfig
 from bench.serve.errors import ErrorWriter, HttpError
 from bench.serve.inference import live_reply
 from bench.serve.limits import Dispatcher
-from bench.serve.relaying import Outcome, Relayed, end_to_end
-from bench.serve.service import Call, Service
+from bench.serve.relaying import FallbackResult, Relayed, end_to_end
 
-_OF_THE_BYTES_SENT = (b"content-length", b"content-encoding")
+_ENCODING_HEADERS = (b"content-length", b"content-encoding")
 
 
 class ArmFallback:
-    def __init__(self, backend: Backend, service: Service) -> None:
-        self._backend, self._service = backend, service
-        # With threads and a queue of its own, a fallback that stalls holds up no sure answer.
-        self.queue = Dispatcher(service.max_fallbacks, service.max_waiting)
+    def __init__(self, backend: Backend, config: ServerConfig) -> None:
+        self._backend, self._config = backend, config
+        # It has its own threads and queue, so that a slow fallback delays no local answer.
+        self.queue = Dispatcher(config.max_fallbacks, config.max_waiting)
         self._reminders = Reminders()
 
     async def ask(self, call: Call, write_error: ErrorWriter) -> Relayed:
@@ -46,25 +47,24 @@ class ArmFallback:
             response = write_error(_as_http_error(error, cause))
             return _failed(response, has_reply=isinstance(error, InvalidOutputError))
         options = {name: picked(answer) for name, answer in reply.answers.items()}
-        logged = self._as_completion(call, reply, options) if self._service.log else None
+        logged = self._as_completion(call, reply, options) if self._config.log else None
         response = call.respond(replace(reply, answered_by="fallback"))
-        return Relayed.whole(response, Outcome(logged, options=options))
+        return Relayed.whole(response, FallbackResult(logged, options=options))
 
     def _relay(self, backend: Relaying, call: Call) -> Relayed:
         raw = backend.relay(call.path.removeprefix("/v1"), call.chat or {}, call.request)
         headers = end_to_end([(name.encode(), value.encode()) for name, value in raw.headers])
         response = Response(raw.content, raw.status)
-        response.raw_headers += [pair for pair in headers if pair[0] not in _OF_THE_BYTES_SENT]
+        response.raw_headers += [pair for pair in headers if pair[0] not in _ENCODING_HEADERS]
         return Relayed.whole(response)
 
     def _as_completion(self, call: Call, reply: Reply, options: dict[str, str]) -> object:
-        records = self._service.records
+        records = self._config.records
         if records and call.request.questions == records.questions:
             record = records.record_of(options)
         else:
-            record = (call.schema or Schema.implied_by(call.request.questions, {})).record_of(
-                options
-            )
+            schema = call.schema or Schema.implied_by(call.request.questions, {})
+            record = schema.record_of(options)
         message = {"role": "assistant", "content": json.dumps(record)}
         usage = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.generated_tokens}
         return {"choices": [{"message": message}], "usage": usage}
@@ -72,7 +72,7 @@ class ArmFallback:
 
 def _failed(response: Response, *, has_reply: bool) -> Relayed:
     return Relayed.whole(
-        response, Outcome(error=f"HTTP {response.status_code}", has_reply=has_reply)
+        response, FallbackResult(error=f"HTTP {response.status_code}", has_reply=has_reply)
     )
 
 

@@ -23,30 +23,31 @@ from bench.core import questions
 from bench.core.errors import BenchError
 from bench.core.requests import parse_state
 from bench.serve.access import check_access
-from bench.serve.answering import Answerer, Routed, marked, route
+from bench.serve.answering import Answerer, Routed, route, with_routing_headers
+from bench.serve.call import Call
+from bench.serve.config import ServerConfig
 from bench.serve.errors import HttpError, json_response, openai_error_response
 from bench.serve.inference import parse_json
 from bench.serve.limits import BODY_TIMEOUT_S, CLIENT_GONE, Dispatcher, is_long
 from bench.serve.metrics import Metrics
 from bench.serve.relaying import Relayed, while_connected
-from bench.serve.replies import as_asked, chat_reply
+from bench.serve.replies import chat_reply, json_or_stream
 from bench.serve.responses import LocalResponses
 from bench.serve.server import application
-from bench.serve.service import Call, Service
 from bench.serve.upstream import AcceptedClients, Upstream, client_of, credentials_of
-from bench.serve.watching import CertifiedHeads, Folders
+from bench.serve.watching import CertifiedHeads, FolderWatcher
 
 _CHAT_ROUTES = {"/chat/completions": "messages", "/responses": "input"}
-"""The end of each one's path, and the field that holds its turns."""
+"""How each chat route's path ends, and the field that holds its turns."""
 _HEADS_TIMEOUT_S = 5
 
 
 class _Gateway:
-    def __init__(self, upstream: Upstream, folders: Folders, service: Service) -> None:
-        self._upstream, self._folders, self._service = upstream, folders, service
-        self._queue = Dispatcher(service.max_running, service.max_waiting, service.max_long)
-        self.metrics = Metrics(service, {"first": self._queue}, self._audits)
-        self._answerer = Answerer(self.metrics, service.log)
+    def __init__(self, upstream: Upstream, folders: FolderWatcher, config: ServerConfig) -> None:
+        self._upstream, self._folders, self._config = upstream, folders, config
+        self._queue = Dispatcher(config.max_running, config.max_waiting, config.max_long)
+        self.metrics = Metrics(config, {"first": self._queue}, self._audits)
+        self._answerer = Answerer(self.metrics, config.log)
         self._accepted, self._responses = AcceptedClients(), LocalResponses()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,7 +55,7 @@ class _Gateway:
         ending = next(filter(scope["path"].endswith, _CHAT_ROUTES), None)
         ending = ending if request.method == "POST" else None
         try:
-            check_access(request.headers, self._service.key, any_host=self._service.any_host)
+            check_access(request.headers, self._config)
             response = await self._answer(request, ending)
         except HttpError as error:
             response = openai_error_response(error)
@@ -82,7 +83,7 @@ class _Gateway:
         return {str(folder): heads.policy.audit.status() for folder, heads in served}
 
     async def _answer(self, request: Request, ending: str | None) -> Response | None:
-        content = await _receive(request, self._service.max_body_bytes)
+        content = await _receive(request, self._config.max_body_bytes)
         if not isinstance(content, bytes):
             return await self._pass_on(request, content, ending)
         if ending and (found := _chat_call(content, _CHAT_ROUTES[ending], request.scope["path"])):
@@ -96,13 +97,13 @@ class _Gateway:
         if not ending:
             return relayed
         self.metrics.fallbacks.labels("input").inc()
-        return marked(relayed, "input")
+        return with_routing_headers(relayed, "input")
 
     async def _chat(
         self, request: Request, content: bytes, body: dict[str, Any], chat: ChatCall
     ) -> Response:
         client, written = client_of(request), list[dict[str, Any]]()
-        if whole := self._responses.spelled_out(client, body):
+        if whole := self._responses.with_earlier_turns(client, body):
             content = json.dumps(body := whole).encode()
 
         async def fallback() -> Relayed:
@@ -111,7 +112,7 @@ class _Gateway:
             return relayed
 
         call = Call.forwarded(body, path=request.scope["path"], secrets=credentials_of(request))
-        found = self._cover(chat, client)
+        found = self._find_heads(chat, client)
         if isinstance(found, str):
             return await self._answerer.answer(Routed(call, Decision(found)), fallback)
         heads, asked = found
@@ -121,7 +122,7 @@ class _Gateway:
             record = json.dumps(heads.records.write(reply.answers), ensure_ascii=False)
             model = body.get("model") or chat.settings["deployment"]
             written.append(chat_reply(body, record, heads.certificate.tool, reply, model))
-            return as_asked(body, written[0])
+            return json_or_stream(body, written[0])
 
         routed = await self._route(
             replace(call, request=asked, respond=respond, schema=heads.schema), heads
@@ -130,7 +131,7 @@ class _Gateway:
             self._responses.remember(client, body, written[0])
         return await self._answerer.answer(routed, fallback)
 
-    def _cover(
+    def _find_heads(
         self, chat: ChatCall, client: str
     ) -> tuple[CertifiedHeads, questions.Request] | Reason:
         """Return the heads that may answer a call and what to ask them, or why none may."""
@@ -154,7 +155,7 @@ class _Gateway:
         return reason
 
     async def _route(self, call: Call, heads: CertifiedHeads) -> Routed:
-        """Heads that are too busy, or hang, cost a call some time and never its answer."""
+        """Decide who answers. If the heads are busy or hang, the call is forwarded."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEADS_TIMEOUT_S):
                 routed = await self._queue.run(
@@ -165,14 +166,14 @@ class _Gateway:
         return Routed(call, Decision("busy"))
 
 
-def create_gateway(upstream: Upstream, folders: Folders, service: Service) -> Starlette:
-    gateway = _Gateway(upstream, folders, service)
+def create_gateway(upstream: Upstream, folders: FolderWatcher, config: ServerConfig) -> Starlette:
+    gateway = _Gateway(upstream, folders, config)
     own = Route("/health", gateway.health), Route("/metrics", gateway.metrics.respond)
     return application([*own, Route("/{path:path}", gateway)], gateway.close)
 
 
 async def _receive(request: Request, max_bytes: int) -> bytes | AsyncIterator[bytes]:
-    """Return the body. One too large to hold is left to flow to the upstream as it arrives."""
+    """Return the body as bytes, or as a stream if it is too large or slow to hold."""
     start, pieces = bytearray(), request.stream()
 
     async def whole() -> AsyncIterator[bytes]:
@@ -192,7 +193,7 @@ async def _receive(request: Request, max_bytes: int) -> bytes | AsyncIterator[by
 
 
 def _chat_call(content: bytes, field: str, path: str) -> tuple[dict[str, Any], ChatCall] | None:
-    """None for whatever we can't read, since that is for the upstream to judge."""
+    """Parse a chat call. Return None for anything else, which the upstream will judge."""
     with suppress(Exception):
         body = parse_json(content)
         if isinstance(body, dict) and body.keys() & {*_CHAT_ROUTES.values()} == {field}:

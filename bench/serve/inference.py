@@ -16,6 +16,8 @@ from bench.core.requests import parse_request, parse_state
 from bench.core.strict_json import Decoder, JsonError
 from bench.core.validation import InvalidInputError, invalid
 
+log = logging.getLogger(__name__)
+
 NO_IMAGES = "images are not supported"
 
 # Unknown fields are ignored, but these are where System One clients attach images.
@@ -40,7 +42,7 @@ def parse_json(content: bytes) -> object:
 def text_request(
     value: object, *, allow_regex: bool, usual: Mapping[str, Question] | None = None
 ) -> Request:
-    """`usual` is asked where the request has no questions of its own."""
+    """Parse a request, and refuse images. One that has no questions is asked `usual`."""
     if isinstance(value, dict):
         for field in _IMAGE_FIELDS:
             if value.get(field):
@@ -65,25 +67,22 @@ def _refuse_regex(questions: object) -> None:
 
 
 def _holds_image(value: object) -> bool:
-    """Whether there is a chat message's image part, which a model would be shown as base64."""
+    """Return whether a state has an image part, which a model would be shown as base64."""
     if isinstance(value, dict):
         is_image = value.get("type") == "image_url" and "image_url" in value
         return is_image or any(map(_holds_image, value.values()))
     return isinstance(value, list) and any(map(_holds_image, value))
 
 
-log = logging.getLogger(__name__)
-
-
 def open_to_answer(arm: Arm) -> tuple[Backend, str]:
-    """The backend, and the model name that its replies give."""
+    """Open an arm for live requests. Return its backend, and the model name for its replies."""
     if arm.common.max_rps:
-        log.warning("max_rps= paces only measured runs, and has no effect here.")
+        log.warning("max_rps= has no effect here. It limits only measured runs.")
     backend = open_arm(arm.map(lambda member: replace(member, live=True)))
     return backend, backend.describe().model or arm.label
 
 
-class Usage(TypedDict):
+class SystemOneUsage(TypedDict):
     input_tokens: int
     output_tokens: int
 
@@ -93,7 +92,7 @@ class SystemOneReply(TypedDict):
 
     model: str
     answers: dict[str, Answer]
-    usage: Usage
+    usage: SystemOneUsage
     x_usage_unknown: NotRequired[bool]
     """The backend did not count tokens. Clients insist on numbers, so `usage` holds 0 for them."""
     x_answered_by: NotRequired[str]
@@ -101,6 +100,7 @@ class SystemOneReply(TypedDict):
 
 
 def live_reply(backend: Backend, request: Request) -> Reply:
+    """Return the backend's checked reply, after restarting its worker if that has died."""
     if isinstance(backend, Worker):
         backend.revive()
     return checked_reply(request, backend.answer(request))
@@ -111,11 +111,14 @@ def ask_backend(backend: Backend, request: Request, model: str) -> SystemOneRepl
 
 
 def system_one_reply(request: Request, reply: Reply, model: str) -> SystemOneReply:
-    """`reply` has passed `checked_reply`."""
+    """Put a reply that has passed `checked_reply` into System One's shape."""
     answers = {
-        name: _served(request.questions[name], answer) for name, answer in reply.answers.items()
+        name: _served_answer(request.questions[name], answer)
+        for name, answer in reply.answers.items()
     }
-    usage = Usage(input_tokens=reply.prompt_tokens or 0, output_tokens=reply.generated_tokens or 0)
+    usage = SystemOneUsage(
+        input_tokens=reply.prompt_tokens or 0, output_tokens=reply.generated_tokens or 0
+    )
     served = SystemOneReply(model=model, answers=answers, usage=usage)
     if reply.prompt_tokens is None:
         served["x_usage_unknown"] = True
@@ -124,8 +127,8 @@ def system_one_reply(request: Request, reply: Reply, model: str) -> SystemOneRep
     return served
 
 
-def _served(question: Question, answer: Answer) -> Answer:
-    """Clients insist on probabilities, so a generated option gets them all."""
+def _served_answer(question: Question, answer: Answer) -> Answer:
+    """Return an answer as clients need it. A generated option gets a probability of 1."""
     served = {key: value for key, value in answer.items() if key in Answer.__annotations__}
     served.pop("x_generated", None)
     if probabilities_of(answer) is None:

@@ -1,12 +1,11 @@
-"""What the server takes on: a body of bounded size, and a bounded queue before the backend."""
+"""The server's limits: on the size of a body, and on the queue before the backend."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import TypeVar
 
 import zstandard
@@ -21,12 +20,16 @@ from bench.serve.inference import NO_IMAGES
 
 # Without it, a client that stalls would hold up a shutdown for ever.
 BODY_TIMEOUT_S = 60
-_PIECE_BYTES = 2**16
+CLIENT_GONE = 499
+_RETRY_AFTER_S = 1
+_LONG_STATE_CHARS = 4_000
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Body:
-    """As it was sent, so that it stays small while it waits in the queue."""
+    """A request's body as it was sent, so that it stays small while it waits in the queue."""
 
     sent: bytes
     compressed: bool
@@ -35,19 +38,15 @@ class Body:
     def plain(self) -> bytes:
         if not self.compressed:
             return self.sent
-        # Measured before any of it is kept: a frame need not state its size, and a few bytes can
-        # stand for gigabytes.
-        if any(size > self.max_bytes for size in accumulate(map(len, self._pieces()))):
-            raise _too_large(self.max_bytes)
-        return b"".join(self._pieces())
-
-    def _pieces(self) -> Iterator[bytes]:
         reader = zstandard.ZstdDecompressor().stream_reader(self.sent, read_across_frames=True)
         try:
-            while piece := reader.read(_PIECE_BYTES):
-                yield piece
+            # A frame need not state its size, and a few bytes can stand for gigabytes.
+            content = reader.read(self.max_bytes + 1)
         except zstandard.ZstdError:
             raise invalid((), "the body is not valid zstd") from None
+        if len(content) > self.max_bytes:
+            raise _too_large(self.max_bytes)
+        return content
 
 
 async def receive_body(request: Request, max_bytes: int) -> Body:
@@ -74,26 +73,16 @@ async def receive_body(request: Request, max_bytes: int) -> Body:
 
 
 def _too_large(max_bytes: int) -> HttpError:
-    message = f"The body is larger than this server's limit of {max_bytes:,} bytes, uncompressed."
+    message = f"The uncompressed body is over this server's limit of {max_bytes:,} bytes."
     return HttpError(413, "request_too_large", message)
-
-
-CLIENT_GONE = 499
-_RETRY_AFTER_S = 1
-
-
-_LONG_STATE_CHARS = 4_000
 
 
 def is_long(request: questions.Request) -> bool:
     return len(questions.as_text(request.state)) > _LONG_STATE_CHARS
 
 
-_Result = TypeVar("_Result")
-
-
 class Dispatcher:
-    """Runs up to `max_running` jobs at once, which is what lets a backend batch them.
+    """A queue that runs up to `max_running` jobs at once, so that a backend can batch them.
 
     Only `max_long` of them may be long, so that a short request never queues behind many.
     """
@@ -115,7 +104,7 @@ class Dispatcher:
         long: bool = False,
         on_error: ErrorWriter = error_response,
     ) -> _Result | Response:
-        """Cancelling this drops a job that waits, and sets `abandoned` for one that runs."""
+        """Run a job on a thread. Cancelling drops it if it waits, or else sets `abandoned`."""
         if self._is_full(long=long):
             retry = {"Retry-After": str(_RETRY_AFTER_S)}
             return on_error(HttpError(429, "overloaded_error", "The queue is full.", retry))
@@ -164,7 +153,10 @@ class Dispatcher:
 def _run(
     job: Callable[[], _Result], gone: threading.Event, on_error: ErrorWriter
 ) -> _Result | Response:
-    """An error ends here: in a future, its traceback would keep the request's memory in a cycle."""
+    """Run a job, and turn its error into a response.
+
+    Left in a future, the error's traceback would keep the request's memory in a cycle.
+    """
     abandoned.set(gone)
     try:
         return job()

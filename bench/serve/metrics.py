@@ -15,9 +15,8 @@ from bench.cascade.audit import AuditStatus
 from bench.cascade.certificate import Certificate
 from bench.cascade.reasons import Reason
 from bench.serve.access import check_access
-from bench.serve.errors import HttpError, error_response
+from bench.serve.config import ServerConfig
 from bench.serve.limits import Dispatcher
-from bench.serve.service import Service
 
 Audits = Callable[[], Mapping[str, AuditStatus]]
 """Gives each audit by its folder of heads. A cascade's one audit has the name ""."""
@@ -29,12 +28,12 @@ _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5
 
 class Metrics:
     def __init__(
-        self, service: Service, queues: Mapping[str, Dispatcher], audits: Audits | None
+        self, config: ServerConfig, queues: Mapping[str, Dispatcher], audits: Audits | None
     ) -> None:
-        self._service = service
+        self._config = config
         self._registry = registry = CollectorRegistry()
         self._requests = Counter(
-            "bench_requests", "Requests to answer.", ["route", "status"], registry=registry
+            "bench_requests", "Requests received.", ["route", "status"], registry=registry
         )
         self._seconds = Histogram(
             "bench_request_seconds",
@@ -54,7 +53,7 @@ class Metrics:
         )
         self._saved_tokens = Counter(
             "bench_saved_tokens",
-            "The tokens of those calls, at the mean of the calls that were certified on.",
+            "The tokens of the saved calls, estimated from the mean of the certified calls.",
             ["kind"],
             registry=registry,
         )
@@ -65,10 +64,10 @@ class Metrics:
         for name, queue in queues.items():
             running.labels(name).set_function(partial(getattr, queue, "running"))
             waiting.labels(name).set_function(partial(getattr, queue, "waiting"))
-        if log := service.log:
-            stopped = Gauge("bench_log_stopped", "1 while --log fails.", registry=registry)
+        if log := config.log:
+            stopped = Gauge("bench_log_stopped", "1 while --log is unwritable.", registry=registry)
             stopped.set_function(lambda: log.has_stopped)
-            lost = Gauge("bench_log_lost", "Calls that --log could not hold.", registry=registry)
+            lost = Gauge("bench_log_lost", "Calls that are missing from --log.", registry=registry)
             lost.set_function(lambda: log.lost_calls)
         if audits:
             registry.register(_AuditCollector(audits))
@@ -85,18 +84,15 @@ class Metrics:
             self._saved_tokens.labels("output").inc(certificate.output_tokens)
 
     async def respond(self, request: Request) -> Response:
-        try:
-            check_access(request.headers, self._service.key, any_host=self._service.any_host)
-        except HttpError as error:
-            return error_response(error)
+        check_access(request.headers, self._config)
         return Response(generate_latest(self._registry), media_type=_CONTENT_TYPE)
 
 
 _AUDIT_METRICS = (
-    (CounterMetricFamily, "sampled", "sampled", "Requests that the audit has judged."),
-    (CounterMetricFamily, "changed", "changed", "Those that the first arm kept, and got wrong."),
+    (CounterMetricFamily, "sampled", "sampled", "Requests in the audit's sample."),
+    (CounterMetricFamily, "changed", "changed", "Audited local answers that differed."),
     (CounterMetricFamily, "lost", "lost", "Audits to which the fallback gave no reply."),
-    (GaugeMetricFamily, "budget", "budget", "The share that may change."),
+    (GaugeMetricFamily, "budget", "budget", "The share of answers that may change."),
     (GaugeMetricFamily, "broken", "is_broken", "1 once the audit has raised the alarm."),
 )
 

@@ -1,4 +1,4 @@
-"""Whole records in the user's schema, from answers to those of its fields that an arm can write."""
+"""Writing an arm's answers as whole records in the user's schema."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -29,7 +29,7 @@ def required_fields(schema: Schema) -> list[str]:
 
 
 class RecordWriter:
-    """A field that is not `asked` gets its fill, or else its default, or else null."""
+    """Writes records. A field that is not `asked` gets its `--fill`, its default, or null."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class RecordWriter:
         fills: Mapping[str, str],
         constants: Mapping[str, str] | None = None,
     ) -> None:
-        """`constants` are certified options for questions that are not asked."""
+        # `constants` are the certified options of questions that have no head.
         self.schema, constants = schema, constants or {}
         self.questions: dict[str, Question] = {
             name: question for name, question in schema.questions.items() if name in asked
@@ -50,12 +50,11 @@ class RecordWriter:
         self.unwritten = [*paths, *unasked]
         """The names of the fields that hold the same in every record."""
         for name in fills.keys() - {*self.unwritten}:
-            problem = f"{name!r} is answered by the arm" if name in asked else None
-            if not problem and not self.unwritten:
-                problem = "the arm writes every field"
-            raise BenchError(
-                f"--fill: {problem or unknown_name('field to fill', name, self.unwritten)}"
-            )
+            if name in asked:
+                raise BenchError(f"--fill: {name!r} is answered by the arm.")
+            if not self.unwritten:
+                raise BenchError("--fill is not needed, since the arm writes every field.")
+            raise BenchError(f"--fill: {unknown_name('field to fill', name, self.unwritten)}")
         self._options = {name: _option(field, fills.get(name)) for name, field in unasked.items()}
         self._options |= constants
         self._values = dict(schema.blanks)
@@ -69,7 +68,7 @@ class RecordWriter:
             self._fill(paths[name], fills[name])
 
     def write(self, answers: Mapping[str, Answer]) -> Node:
-        """Raises `CaseError` if the user's own validator refuses the record."""
+        """Return the record for these answers, or raise `CaseError` if it fails validation."""
         record = self.record_of({name: picked(answer) for name, answer in answers.items()})
         self.schema.validated(record)
         return record
@@ -87,23 +86,22 @@ class RecordWriter:
         return dict.fromkeys(order) | record
 
     def _fill(self, path: tuple[str, ...], text: str) -> None:
-        """The value is JSON where the field takes that, and otherwise text."""
+        """Set a free field to `text`, read as JSON if the field takes that, or else as text."""
         sample = {
             name: question.options[0]
             for name, question in self.questions.items()
             if not isinstance(question, Regex)
         }
-        for value in _readings(text):
+        for value in _as_json_and_text(text):
             self._values[path] = value
-            violations = (
-                self.schema.validate(self.record_of(sample))[1] if self.schema.validate else []
-            )
+            record, validate = self.record_of(sample), self.schema.validate
+            violations = validate(record)[1] if validate else []
             if not any(place[: len(path)] == path for place, _ in violations):
                 return
         raise BenchError(f"--fill: the schema does not allow that value for {'.'.join(path)!r}.")
 
 
-def _readings(text: str) -> list[object]:
+def _as_json_and_text(text: str) -> list[object]:
     with suppress(ValueError, RecursionError):
         value = json.loads(text)
         json.dumps(value, allow_nan=False)
@@ -112,9 +110,9 @@ def _readings(text: str) -> list[object]:
 
 
 def _option(field: Field, fill: str | None) -> object:
-    """The option of a question that is not asked, or `ABSENT` or `REQUIRED` if it has none."""
+    """Return the option for a question that is not asked, or else `ABSENT` or `REQUIRED`."""
     if fill is not None:
-        for value in _readings(fill):
+        for value in _as_json_and_text(fill):
             if (option := field.option_for(value)) is not None:
                 return option
         raise BenchError(f"--fill: the schema does not allow that value for {field.name!r}.")

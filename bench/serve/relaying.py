@@ -1,4 +1,4 @@
-"""A fallback's reply on its way to the client, and what the log and the audit read of it."""
+"""Relaying a fallback's reply to the client, and reading it for the log and the audit."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -18,7 +18,7 @@ T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
 _MAX_KEPT_BYTES = 2**24
-_SAY_NOTHING_OF_THE_CALL = (401, 402, 403, 404, 408, 409, 429)
+_AUTH_AND_LOAD_STATUSES = (401, 402, 403, 404, 408, 409, 429)
 _HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization"),
     *(b"te", b"trailer", b"transfer-encoding", b"upgrade", b"host", b"expect"),
@@ -37,8 +37,8 @@ class BrokenReplyError(Exception):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What came of a call to the fallback."""
+class FallbackResult:
+    """The result of one call to the fallback."""
 
     response: object = None
     """In the shape of a chat API's reply."""
@@ -50,33 +50,33 @@ class Outcome:
 
 
 class Relayed(Response):
-    """Passes each piece of a reply on as it arrives."""
+    """A response that passes each piece of the fallback's reply on as it arrives."""
 
     def __init__(
         self,
         status: int,
         headers: Headers,
         pieces: AsyncGenerator[bytes, None],
-        outcome: Outcome | None = None,
+        result: FallbackResult | None = None,
     ) -> None:
         self.status_code, self.raw_headers = status, headers
-        self._pieces, self._outcome = pieces, outcome
+        self._pieces, self._result = pieces, result
         self._kept = bytearray()
-        self.on_end: Callable[[Outcome], None] | None = None
+        self.on_end: Callable[[FallbackResult], None] | None = None
         """Called once, whether the reply was whole or not."""
 
     @classmethod
-    def whole(cls, response: Response, outcome: Outcome | None = None) -> "Relayed":
+    def whole(cls, response: Response, result: FallbackResult | None = None) -> "Relayed":
         async def pieces() -> AsyncGenerator[bytes, None]:
             yield bytes(response.body)
 
-        return cls(response.status_code, response.raw_headers, pieces(), outcome)
+        return cls(response.status_code, response.raw_headers, pieces(), result)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await while_connected(receive, self.deliver(send))
 
     async def deliver(self, send: Send | None = None) -> None:
-        """With no `send`, the reply is only read. A broken one is left unfinished, as it came."""
+        """Send the reply on, or with no `send` only read it. A broken one stays unfinished."""
         send = send or _discard
         head = {"status": self.status_code, "headers": self.raw_headers}
         try:
@@ -91,18 +91,18 @@ class Relayed(Response):
             pass
         finally:
             if self.on_end:
-                self.on_end(self._outcome or self._read())
+                self.on_end(self._result or self._read())
 
-    def _read(self) -> Outcome:
+    def _read(self) -> FallbackResult:
         status = self.status_code
         if status != 200:
-            is_about_the_call = 400 <= status < 500 and status not in _SAY_NOTHING_OF_THE_CALL
-            return Outcome(error=f"HTTP {status}", has_reply=is_about_the_call)
+            is_about_the_call = 400 <= status < 500 and status not in _AUTH_AND_LOAD_STATUSES
+            return FallbackResult(error=f"HTTP {status}", has_reply=is_about_the_call)
         with suppress(CaseError, httpx.DecodingError):
             plain = httpx.Response(200, headers=self.raw_headers, content=bytes(self._kept)).content
             if not dig(response := completion_in(plain), "error"):
-                return Outcome(response)
-        return Outcome(error="the reply was not whole", has_reply=False)
+                return FallbackResult(response)
+        return FallbackResult(error="the reply was not whole", has_reply=False)
 
 
 async def _discard(message: object) -> None:

@@ -42,8 +42,8 @@ def chat_reply(
     }
 
 
-def as_asked(body: dict[str, Any], written: dict[str, Any]) -> Response:
-    """Send what `chat_reply` wrote as JSON, or as a stream if the call asks for one."""
+def json_or_stream(body: dict[str, Any], written: dict[str, Any]) -> Response:
+    """Return a reply from `chat_reply` as JSON, or as a stream if the call asks for one."""
     if not body.get("stream"):
         return json_response(written)
     if "input" in body:

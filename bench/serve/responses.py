@@ -33,7 +33,6 @@ def response_of(
     else:
         text = {"type": "output_text", "text": record, "annotations": [], "logprobs": []}
         item = {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": [text]}
-    tokens_in, tokens_out = reply.prompt_tokens or 0, reply.generated_tokens or 0
     return {
         "id": _new_id("resp"),
         "object": "response",
@@ -44,13 +43,19 @@ def response_of(
         "model": model,
         "output": [item | {"status": "completed"}],
         **{name: body.get(name, default) for name, default in _ECHOED.items()},
-        "usage": {
-            "input_tokens": tokens_in,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-            "output_tokens": tokens_out,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": tokens_in + tokens_out,
-        },
+        "usage": usage_of(reply),
+    }
+
+
+def usage_of(reply: Reply) -> dict[str, object]:
+    tokens_in, tokens_out = reply.prompt_tokens or 0, reply.generated_tokens or 0
+    cached = {"cached_tokens": reply.cached_tokens or 0, "cache_write_tokens": 0}
+    return {
+        "input_tokens": tokens_in,
+        "input_tokens_details": cached,
+        "output_tokens": tokens_out,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": tokens_in + tokens_out,
     }
 
 
@@ -91,7 +96,7 @@ def _events(response: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 class LocalResponses:
-    """The latest local answers. The upstream never saw them, so it can't go on from their ids."""
+    """The latest local answers, kept because the upstream does not know their ids."""
 
     def __init__(self) -> None:
         self._items: OrderedDict[str, str] = OrderedDict()
@@ -104,8 +109,8 @@ class LocalResponses:
         while self._chars > _MAX_REMEMBERED_CHARS:
             self._chars -= len(self._items.popitem(last=False)[1])
 
-    def spelled_out(self, client: str, body: dict[str, Any]) -> dict[str, Any] | None:
-        """If the call's `previous_response_id` is ours, return it with the turns in its place."""
+    def with_earlier_turns(self, client: str, body: dict[str, Any]) -> dict[str, Any] | None:
+        """Return the call with a local `previous_response_id` replaced by its turns, or None."""
         earlier = self._items.get(f"{client}{body.get('previous_response_id')}")
         if earlier is None:
             return None

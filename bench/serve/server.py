@@ -1,4 +1,4 @@
-"""The process that serves: where it listens, and uvicorn until a signal has drained it."""
+"""The server process: its socket, its connections, and its shutdown on a signal."""
 
 import asyncio
 import ctypes
@@ -8,8 +8,9 @@ import platform
 import signal
 import socket
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import h11
 import uvicorn
@@ -19,6 +20,13 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bench.core.errors import BenchError
 from bench.serve.access import DEFAULT_KEY_ENV
+from bench.serve.errors import HttpError, error_response
+
+HEAD_TIMEOUT_S = 20
+MAX_CONNECTIONS = 8192
+# Longer than clients keep an idle connection, so that none sends a request into one that closes.
+_KEEP_ALIVE_S = 75
+_TRIM_EVERY_S = 5
 
 
 def listen(host: str, port: int, *, allow_remote: bool) -> socket.socket:
@@ -43,28 +51,18 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-# Longer than clients keep an idle connection, so that none sends a request into one that closes.
-_KEEP_ALIVE_S = 75
-
-
-HEAD_TIMEOUT_S = 20
-MAX_CONNECTIONS = 8192
-
-
 class _Connection(H11Protocol):
-    """uvicorn would keep a connection that sends nothing, or a byte now and then, for ever."""
+    """A connection that must send its headers in time. uvicorn's own would wait for ever."""
 
-    most: int
+    max_connections: int
     _quiet_since = 0.0
     _head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._await_head()
-        if len(self.connections) > self.most:
-            others = (
-                connection for connection in self.connections if isinstance(connection, _Connection)
-            )
+        if len(self.connections) > self.max_connections:
+            others = (other for other in self.connections if isinstance(other, _Connection))
             waiting = (other for other in others if not other._is_being_answered())
             oldest = min(waiting, key=lambda connection: connection._quiet_since, default=self)
             self.connections.discard(oldest)
@@ -99,8 +97,8 @@ class _Connection(H11Protocol):
         self._head_timer = None
 
 
-def _most_connections() -> int:
-    """Half of the file descriptors. The others are for a burst that is not yet counted."""
+def _max_connections() -> int:
+    """Return half of the open-file limit. The rest is for a burst that is not yet counted."""
     limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     return min(MAX_CONNECTIONS, limit // 2) if limit > 0 else MAX_CONNECTIONS
 
@@ -112,15 +110,16 @@ def application(routes: Sequence[Route], close: Callable[[], Awaitable[None]]) -
         await close()
 
     app = Starlette(routes=routes, lifespan=lifespan)
+    app.add_exception_handler(HttpError, lambda _, error: error_response(error))
     app.router.redirect_slashes = False
     return app
 
 
 def create_server(app: Starlette) -> uvicorn.Server:
-    most = _most_connections()
+    most = _max_connections()
     config = uvicorn.Config(
         app,
-        http=type("Connection", (_Connection,), {"most": most}),
+        http=type("Connection", (_Connection,), {"max_connections": most}),
         backlog=most // 4,
         log_level="warning",
         access_log=False,
@@ -137,35 +136,22 @@ def serve_until_signalled(
     app: Starlette, listener: socket.socket, announce: Callable[[], None]
 ) -> None:
     server = create_server(app)
+    if platform.libc_ver()[0] == "glibc":
+        threading.Thread(target=_keep_trimming_heap, daemon=True).start()
     # After draining, uvicorn raises the signal again, which by default would kill the process
     # before its backend is closed.
     previous = signal.signal(signal.SIGTERM, server.handle_exit)
     try:
-        with suppress(KeyboardInterrupt), returning_freed_memory():
+        with suppress(KeyboardInterrupt):
             announce()
             server.run([listener])
     finally:
         signal.signal(signal.SIGTERM, previous)
 
 
-_TRIM_EVERY_S = 5
-
-
-@contextmanager
-def returning_freed_memory() -> Iterator[None]:
-    """A cached prefix that is allocated amid a pass's large buffers splits the space that they
-    leave, so glibc grows the heap for the next pass and keeps the holes.
-    """
-    stopped = threading.Event()
-    if platform.libc_ver()[0] == "glibc":
-        threading.Thread(target=_trim_until, args=(stopped,), daemon=True).start()
-    try:
-        yield
-    finally:
-        stopped.set()
-
-
-def _trim_until(stopped: threading.Event) -> None:
+def _keep_trimming_heap() -> None:
+    """Give freed memory back. glibc keeps the holes that passes leave between cached prefixes."""
     malloc_trim = ctypes.CDLL(None).malloc_trim
-    while not stopped.wait(_TRIM_EVERY_S):
+    while True:
+        time.sleep(_TRIM_EVERY_S)
         malloc_trim(0)

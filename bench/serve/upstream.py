@@ -20,7 +20,7 @@ from bench.serve.errors import HttpError, openai_error_response
 from bench.serve.relaying import BrokenReplyError, Relayed, end_to_end
 
 _CONNECT_TIMEOUT_S = 30
-"""There is no other. A reply is waited for until the client hangs up."""
+"""The only time limit. A reply is waited for until the client hangs up."""
 _KEEP_ALIVE_S = 4
 """Many servers close an idle connection after 5 s, and a call sent just then would be lost."""
 _ACCEPTED_FOR_S = 300
@@ -37,11 +37,9 @@ class Upstream:
         except ValueError:
             url = URL()
         if url.scheme not in ("http", "https") or not url.host:
-            raise BenchError(
-                "--upstream is the provider's base URL, like https://api.example.com/v1."
-            )
+            raise BenchError("--upstream must be a base URL, like https://api.example.com/v1.")
         if url.user or url.password or url.query_string:
-            raise BenchError("--upstream takes no key or query. Clients send their own.")
+            raise BenchError("--upstream must hold no key or query. Each client sends its own.")
         self._origin, self._base = url.origin(), url.raw_path.rstrip("/")
         is_direct = is_loopback(url.raw_authority) or proxy_bypass(url.host)
         self._proxy = None if is_direct else getproxies().get(url.scheme)
@@ -49,7 +47,7 @@ class Upstream:
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        """It adds nothing to a request, and keeps nothing from one client for the next."""
+        """A client that adds no headers, and keeps no cookies from one request to the next."""
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=httpx.create_ssl_context()
@@ -91,7 +89,7 @@ class Upstream:
         await self._session.close()
 
     def _url_of(self, request: Request) -> URL:
-        """A client's base URL may end in /v1, in the upstream's own path, or in nothing."""
+        """Return the upstream's URL. A client's base URL may end in /v1, our base, or neither."""
         path = request.scope["raw_path"].decode("latin-1")
         if path.startswith("/openai/") and not path.startswith(f"{self._base}/"):  # Azure's client
             path = self._base.removesuffix("/v1").removesuffix("/openai") + path
@@ -129,7 +127,10 @@ def client_of(request: Request) -> str:
 
 
 class AcceptedClients:
-    """A key may be good for one model and not for another, so each kind of call counts apart."""
+    """The credentials that the upstream has lately accepted, for each kind of call.
+
+    Kinds count apart, since a key may be good for one model and not for another.
+    """
 
     def __init__(self) -> None:
         self._until_s: OrderedDict[tuple[str, str], float] = OrderedDict()

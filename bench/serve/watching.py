@@ -1,4 +1,4 @@
-"""The certified heads that a gateway serves, taken up from their folders as those change."""
+"""The certified heads that a gateway serves, reloaded whenever their folders change."""
 
 import logging
 import threading
@@ -17,8 +17,8 @@ from bench.serve.records import RecordWriter
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 1
-_LOOKS_BETWEEN_TRIES = 5
+_POLL_EVERY_S = 1
+_POLLS_BETWEEN_RETRIES = 5
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class CertifiedHeads:
     """None if the schema requires a field that nothing writes."""
 
 
-class Folders:
-    """A request keeps the heads that it began with, so a change of heads loses none."""
+class FolderWatcher:
+    """Reloads heads from their folders. A request keeps the heads that it began with."""
 
     def __init__(self, folders: Sequence[Path], load: Callable[[Path], CertifiedHeads]) -> None:
         self._folders, self._load = folders, load
@@ -42,11 +42,11 @@ class Folders:
         self._loaded: dict[Path, bytes] = {}
         self._failed: dict[Path, tuple[bytes, str]] = {}
         self._stopped = threading.Event()
-        self.look(retry=True)
+        self.poll(retry=True)
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def look(self, *, retry: bool) -> None:
-        """`retry` loads again what failed before, since a folder may have been copied in part."""
+    def poll(self, *, retry: bool) -> None:
+        """Load what has changed. `retry` also loads what failed, as a half-copied folder does."""
         for folder in self._folders:
             if folder in self.heads and not folder.exists():
                 log.info("%s is gone, so its calls are forwarded.", folder)
@@ -57,7 +57,7 @@ class Folders:
                 continue
             has_failed = folder in self._failed and self._failed[folder][0] == manifest
             if manifest != self._loaded.get(folder) and (retry or not has_failed):
-                self._take_up(folder, manifest)
+                self._reload(folder, manifest)
 
     def close(self) -> None:
         self._stopped.set()
@@ -65,19 +65,19 @@ class Folders:
             heads.policy.audit.close()
 
     def _watch(self) -> None:
-        looks = 0
-        while not self._stopped.wait(_LOOK_EVERY_S):
-            looks += 1
-            self.look(retry=looks % _LOOKS_BETWEEN_TRIES == 0)
+        polls = 0
+        while not self._stopped.wait(_POLL_EVERY_S):
+            polls += 1
+            self.poll(retry=polls % _POLLS_BETWEEN_RETRIES == 0)
 
-    def _take_up(self, folder: Path, manifest: bytes) -> None:
+    def _reload(self, folder: Path, manifest: bytes) -> None:
         try:
             heads = self._load(folder)
         except Exception as error:  # no fault in the heads may stop the gateway
             cause = str(error) if isinstance(error, BenchError) else f"{folder}: {error!r}."
             if self._failed.get(folder) != (manifest, cause):
                 self._failed[folder] = manifest, cause
-                kept = "The heads before them stay in service." if folder in self.heads else ""
+                kept = "The earlier heads stay in service." if folder in self.heads else ""
                 log.warning("%s", f"These heads are not used. {cause} {kept}".strip())
             return
         self._put(folder, heads, manifest)

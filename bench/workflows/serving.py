@@ -19,9 +19,9 @@ from bench.core.validation import listed
 from bench.fitting.folder import heads_spec, open_certified, read_manifest
 from bench.prompt.wording import read_system_prompt
 from bench.schema import Schema
+from bench.serve.config import ServerConfig
 from bench.serve.inference import live_reply
 from bench.serve.records import RecordWriter
-from bench.serve.service import Service
 from bench.serve.watching import CertifiedHeads
 from bench.settings.model import Settings
 from bench.workflows.preparing import arm_to_answer
@@ -68,12 +68,12 @@ def stored_certificate(arm: Arm) -> Certificate | None:
     return read_manifest(Path(folder).expanduser()).certificate if folder else None
 
 
-def with_cascade(service: Service, backend: Backend) -> Service:
+def with_cascade(config: ServerConfig, backend: Backend) -> ServerConfig:
     """Add what a cascade knows of the calls that it may answer."""
     if not isinstance(backend, Cascading):
-        return service
+        return config
     can_relay = isinstance(backend.fallback, Relaying)
-    return replace(service, certificate=backend.policy.certificate, can_relay=can_relay)
+    return replace(config, certificate=backend.policy.certificate, can_relay=can_relay)
 
 
 def record_writer(arm: Arm, fills: Mapping[str, str]) -> RecordWriter | None:

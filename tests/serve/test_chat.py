@@ -16,9 +16,11 @@ from serving import client_of, serve_command, serving, wait_until
 from stub_server import NOT_FOUND, Raw, opened, stub_server
 
 from bench import BenchError, Choice, Noul, Request, Score
+from bench.arms.contract import Reply
 from bench.chat import Turn
 from bench.chat.preamble import Preamble, preamble_hash
 from bench.chat.streams import as_events
+from bench.core.answers import from_logits, picked
 from bench.serve.call_log import CallLog
 from bench.serve.inference import open_to_answer
 from bench.settings.model import Settings, TaskSettings
@@ -344,6 +346,28 @@ def test_the_decisions_backend_gets_what_the_arm_said(state):
         opened(FIRST) as near,
     ):
         assert far.answer(request).answers == near.answer(request).answers
+
+
+class RareAnswers:
+    """Picks each question's first option, at a probability of under a half."""
+
+    def answer(self, request):
+        questions = request.questions.items()
+        return Reply(answers={name: from_logits(q, [1, 0], shifts=[2, 0]) for name, q in questions})
+
+
+def test_thresholds_cross_the_decisions_wire_and_decide_the_pick():
+    questions = {"unsafe": Noul(), "team": Choice(criteria={"legal": None, "billing": None})}
+    predicate = {"type": "predicate", "instructions": "Is it unsafe?"}
+    with serving(RareAnswers()) as http, opened(f"decisions,url={http.base_url}") as far:
+        reply = http.post("/v1/decisions", json={"input": "smoke", "questions": [predicate]})
+        answers = far.answer(Request(state="smoke", questions=questions)).answers
+    [sent] = reply.json()["answers"]
+    assert sent["probability"] == pytest.approx(0.269, abs=1e-3)
+    assert sent["x_thresholds"] == pytest.approx({"true": 0.119, "false": 0.881}, abs=1e-3)
+    assert answers["unsafe"]["x_thresholds"] == sent["x_thresholds"]
+    assert answers["team"]["probabilities"]["legal"] < 0.5
+    assert [picked(answer) for answer in answers.values()] == ["true", "legal"]
 
 
 def test_a_cascade_starts_while_its_fallback_is_down(caplog):

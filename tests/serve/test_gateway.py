@@ -20,10 +20,10 @@ from bench.arms.spec import ArmSpec
 from bench.cascade import audit
 from bench.fitting.folder import heads_spec
 from bench.serve.call_log import CallLog
+from bench.serve.config import ServerConfig
 from bench.serve.gateway import create_gateway
-from bench.serve.service import Service
 from bench.serve.upstream import Upstream
-from bench.serve.watching import Folders
+from bench.serve.watching import FolderWatcher
 from bench.settings.model import Settings
 from bench.workflows import serving
 from bench.workflows.serving import load_certified
@@ -80,9 +80,11 @@ def no_audits(monkeypatch):
 def gateway(upstream, *fitted, base="/v1", **settings):
     with ExitStack() as stack:
         folders = stack.enter_context(
-            closing(Folders(fitted, partial(load_certified, Settings(), {})))
+            closing(FolderWatcher(fitted, partial(load_certified, Settings(), {})))
         )
-        app = create_gateway(Upstream(upstream.url + base), folders, Service(**LIMITS | settings))
+        app = create_gateway(
+            Upstream(upstream.url + base), folders, ServerConfig(**LIMITS | settings)
+        )
         http = stack.enter_context(running(app))
         http.headers["Authorization"], http.folders = f"Bearer {KEY}", folders
         yield http
@@ -224,10 +226,10 @@ def test_heads_come_and_go_and_damaged_ones_leave_the_old_in_service(upstream, f
         wait_until(lambda: http.get("/health").json()["heads"])
         request = sure_call(http).request
         (folder / "fitted.json").write_text("{")
-        http.folders.look(retry=True)
+        http.folders.poll(retry=True)
         assert who(http, request) == "first"
         shutil.rmtree(folder)
-        http.folders.look(retry=True)
+        http.folders.poll(retry=True)
         assert who(http, request) == "uncertified"
 
 

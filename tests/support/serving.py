@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 
 from bench.serve.app import create_app
+from bench.serve.config import ServerConfig
 from bench.serve.server import create_server, listen, url_of
-from bench.serve.service import Service
 from bench.workflows.serving import with_cascade
 
 BENCH = Path(sys.executable).with_name("bench")
@@ -55,8 +55,8 @@ def wait_until(condition):
 @contextmanager
 def serving(backend, **settings):
     """Yields a client of the server."""
-    service = Service(model="under-test", description="a test", **LIMITS | settings)
-    with running(create_app(backend, with_cascade(service, backend))) as client:
+    config = ServerConfig(model="under-test", description="a test", **LIMITS | settings)
+    with running(create_app(backend, with_cascade(config, backend))) as client:
         yield client
 
 

@@ -17,7 +17,7 @@ from bench.core.hashing import hash_json
 
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?:])\s|[。！？：]")  # noqa: RUF001
 _LONG_ENOUGH = re.compile(r"\S\s+\S+\s+\S|[\u0e00-\u9fff]{5}")
-"""Anything shorter may be the name of a user who writes often."""
+"""A sentence has three words or more. Anything shorter may be a frequent user's name."""
 _MIN_CALLS = 20
 _MAX_KNOWN = 1000
 _RECENT_CALLS = 40
@@ -30,15 +30,15 @@ def sentences_in(texts: Iterable[str]) -> set[str]:
     return {hash_json(part) for part in parts if _LONG_ENOUGH.search(part)}
 
 
-class Wording(BaseModel):
+class KnownSentences(BaseModel):
     required: list[str] = []
     """The sentences that every certified call had."""
     known: list[str] = []
-    """Those that several had."""
+    """The sentences that several of them had."""
 
     @classmethod
     def learn(cls, calls: Sequence[set[str]]) -> Self:
-        """`calls` holds the sentences of one call from each conversation."""
+        """Learn from the sentences of one call of each conversation."""
         counts = Counter(sentence for call in calls for sentence in sorted(call))
         common = counts.most_common(_MAX_KNOWN)
         return cls(
@@ -46,8 +46,8 @@ class Wording(BaseModel):
             known=[text for text, count in common if count >= max(2, 0.01 * len(calls))],
         )
 
-    def note_is_new(self, sentences: set[str], conversation: Hashable) -> bool:
-        """Note a call, and return whether it has an unknown sentence that other recent ones had."""
+    def record_and_check(self, sentences: set[str], conversation: Hashable) -> bool:
+        """Record a call. Return whether it shares an unknown sentence with other recent ones."""
         recent, unknown = self._recent, sentences - self._known
         recent.pop(conversation, None)
         recent[conversation] = unknown
