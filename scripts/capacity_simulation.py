@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from bench.analysis.sweep.capacity import Attempt, Capacity, capacity
+from bench.analysis.sweep.capacity import Capacity, RateRun, capacity
 from bench.runner.schedule import arrivals_s
 from bench.sweep.search import Search, typical_seed
 
@@ -19,7 +19,7 @@ class Queue:
     is_exponential: bool
     p95_ms: float
 
-    def attempt(self, rate: float, requests: int, seed: int) -> Attempt:
+    def attempt(self, rate: float, requests: int, seed: int) -> RateRun:
         due_s = np.fromiter(islice(arrivals_s(rate, seed, 0), requests), float)
         draws = np.random.default_rng(seed).exponential(size=requests) ** self.is_exponential
         free_s, latencies_s = [0.0] * self.servers, []
@@ -27,7 +27,7 @@ class Queue:
             done_s = max(arrival_s, free_s[0]) + service_s
             heapq.heapreplace(free_s, done_s)
             latencies_s.append(done_s - arrival_s)
-        return Attempt(rate, due_s, 1000 * np.array(latencies_s))
+        return RateRun(rate, due_s, 1000 * np.array(latencies_s))
 
     def limit(self, requests: int = 200_000) -> float:
         low, high = 0.0, 1000 * self.servers / self.service_ms
@@ -40,7 +40,7 @@ class Queue:
     def searched(self, seed: int) -> tuple[Capacity, float]:
         """What the search finds, and its seconds."""
         search = Search({"p95": self.p95_ms}, self.service_ms / 1000)
-        attempts: list[Attempt] = []
+        attempts: list[RateRun] = []
         while step := search.next_attempt(attempts):
             first_seed = 1000 * (100 * seed + len(attempts))
             attempts.append(self.attempt(*step, typical_seed(first_seed, step[1])))

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from bench.analysis.gate.checks import Check, Gate, Speed
 from bench.analysis.gate.history import Match, Metric, against_history, against_named
 from bench.analysis.gate.regression import check
-from bench.analysis.gate.slowdown import Verdict, paired_slowdown
+from bench.analysis.gate.slowdown import CheckVerdict, paired_slowdown
 from bench.analysis.intervals import Floats
 from bench.analysis.speed import PairedBlocks
 from bench.analysis.summary import latency_row
@@ -57,11 +57,11 @@ def drift(
 
 def paired_verdicts(
     slowdown: float, correlation: float, trials: int, pairs: int = PAIRS, every: int = 1
-) -> Counter[Verdict]:
+) -> Counter[CheckVerdict]:
     """One case in `every` is slowed down."""
     random, gate = np.random.default_rng(1), Gate()
     match = Match(_ROW.model_copy(update={"cases": pairs}), "paired", [_ROW])
-    verdicts: Counter[Verdict] = Counter()
+    verdicts: Counter[CheckVerdict] = Counter()
     for _ in range(trials):
         slowness = drift(random, 2 * pairs, correlation).reshape(pairs, 2)
         slowness[1::2] = slowness[1::2, ::-1].copy()  # the arms swap places in every second pair
@@ -79,10 +79,10 @@ def paired_verdicts(
 
 def flaky_verdicts(
     baseline_rate: float, candidate_rate: float, cases: int, trials: int, faults: int = 0
-) -> Counter[Verdict]:
+) -> Counter[CheckVerdict]:
     """Each call fails by chance, at its arm's rate. The candidate always fails `faults` cases."""
     random = np.random.default_rng(3)
-    verdicts: Counter[Verdict] = Counter()
+    verdicts: Counter[CheckVerdict] = Counter()
     for _ in range(trials):
         rates = {"old": np.full(cases, baseline_rate), "new": np.full(cases, candidate_rate)}
         rates["new"][:faults] = 1
@@ -95,7 +95,7 @@ def flaky_verdicts(
     return verdicts
 
 
-def _paired_verdict(runs: dict[str, Run]) -> Verdict:
+def _paired_verdict(runs: dict[str, Run]) -> CheckVerdict:
     match = Match(latency_row(runs["new"]), "paired", [latency_row(runs["old"])])
     return check(match, Gate(), lambda row: runs[row.run]).verdict
 
@@ -130,10 +130,10 @@ def history_verdicts(
     pinned: bool = False,
     spike: float = 1,
     lasting: int = 1,
-) -> Counter[Verdict]:
+) -> Counter[CheckVerdict]:
     """The second run is `spike` times slower, and the last `lasting` runs `slowdown` times."""
     random = np.random.default_rng(2)
-    verdicts: Counter[Verdict] = Counter()
+    verdicts: Counter[CheckVerdict] = Counter()
     for _ in range(trials):
         slowness = drift(random, runs + lasting, correlation, spread)
         slowness[1] *= spike
@@ -153,7 +153,7 @@ def _row(day: int, p50_ms: float, p95_ms: float, cost: float) -> LatencyRow:
     return _ROW.model_copy(update=names | figures)
 
 
-def _share(verdicts: Counter[Verdict], verdict: Verdict = "regressed") -> str:
+def _share(verdicts: Counter[CheckVerdict], verdict: CheckVerdict = "regressed") -> str:
     return f"{verdicts[verdict] / verdicts.total():.1%}"
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from harness import print_row
 
-from bench.analysis.answers.labels import NO_LABELS, Labels, with_labels
+from bench.analysis.answers.labels import NO_LABELS, SheetLabels, with_labels
 from bench.analysis.answers.switch import may_switch
 from bench.analysis.gate.checks import Gate, exit_status
 from bench.analysis.gate.history import Match
@@ -34,7 +34,7 @@ _THREAD = 5
 class World:
     baseline: Run
     candidate: Run
-    labels: Labels
+    labels: SheetLabels
 
 
 def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None) -> World:
@@ -127,7 +127,9 @@ def invent(rng: np.random.Generator, flaw: str | None, states: int | None = None
     return World(
         run("baseline", theirs, theirs_failed, theirs_ms),
         run("candidate", ours, ours_failed, ours_ms),
-        Labels(sheet, frozenset(["baseline", "candidate"])) if labelling == "sheet" else NO_LABELS,
+        SheetLabels(sheet, frozenset(["baseline", "candidate"]))
+        if labelling == "sheet"
+        else NO_LABELS,
     )
 
 

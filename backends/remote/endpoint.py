@@ -12,7 +12,7 @@ import httpx
 from pydantic import Field, field_validator, model_validator
 
 from bench.arms.contract import Arm
-from bench.arms.options import Options, Seconds
+from bench.arms.options import OptionError, Options, Seconds
 from bench.core.errors import BenchError
 from bench.core.redaction import HIDDEN
 
@@ -42,7 +42,7 @@ class HttpOptions(Options):
             url = httpx.URL(text)
             if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 2**16:
                 return text
-        raise ValueError("must be an address like http://127.0.0.1:8080")
+        raise OptionError("must be an address like http://127.0.0.1:8080")
 
     @model_validator(mode="after")
     def _header_is_a_name(self) -> Self:

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a speed ratio: all that was not equal in the race."""
+"""Find what was unequal between two arms, which a reader must know to trust their ratio."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,10 +20,9 @@ from bench.results.rows import Run, RunRow
 # fmt: off
 CaveatKind = Literal[
     "condition", "prompts", "unreported", "engine", "cache hits", "own queue", "busy client",
-    "more labels", "labels against examples", "labels against unknown", "labels against none",
-    "more examples", "shared cases", "skipped questions", "declined questions", "free fields",
-    "copies", "templates", "gold", "disputes only", "failures", "less work", "first failure",
-    "shared file",
+    "labels", "no examples", "more examples", "shared cases", "skipped questions",
+    "declined questions", "free fields", "copies", "templates", "gold", "disputes only",
+    "failures", "less work", "first failure", "shared file",
 ]
 # fmt: on
 
@@ -58,27 +57,23 @@ _CONDITIONS: dict[str, Callable[[RunRow], object]] = {
 
 
 def caveats(
-    run: Run,
-    against: Run,
-    cases: Sequence[CasePair],
-    *,
-    conditions: bool = True,
-    unknowns: bool = True,
+    run: Run, against: Run, cases: Sequence[CasePair], *, conditions: bool = True
 ) -> list[Caveat]:
     """List what qualifies a comparison. `cases` is `matching.shared_cases(run, against)`.
 
-    `conditions` are those that differ between the arms, and `unknowns` those that are not reported.
+    Without `conditions`, it leaves out how the arms' models, prompts and machines differ.
     """
     return [
         *_left_out(run, against, cases),
         *(_unequal(run.header, against.header, cases) if conditions else ()),
-        *(_unknowns(run.header, against.header, cases) if conditions and unknowns else ()),
+        *(_unknowns(run.header, against.header, cases) if conditions else ()),
         *engine_warnings(run),
         *engine_warnings(against),
     ]
 
 
 def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
+    """Report the conditions that differ, among those that apply to both arms."""
     rows = ours, theirs
     yield from (*_learning(ours, theirs), *_learning(theirs, ours))
     if ours.replayed or theirs.replayed or ours.declined_questions != theirs.declined_questions:
@@ -95,12 +90,13 @@ def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterato
 
 
 def _was_chosen(row: RunRow, name: str) -> bool:
-    """Whoever names a GGUF file or quantised weights has chosen their precision."""
+    """Return whether the user set a condition on purpose. A GGUF file sets its precision."""
     is_fixed = "gguf" in row.settings.keys or "float" not in (row.engine.dtype or "float")
     return name in row.settings.keys or (name == "dtype" and is_fixed)
 
 
 def engine_warnings(run: Run) -> list[Caveat]:
+    """List the caveats that concern one run alone."""
     arm = run.header.label
     found = [Caveat("engine", arm=arm, warning=warning) for warning in run.header.engine.warnings]
     found += [*_busy_client(run), *_own_queue(run)]
@@ -110,7 +106,7 @@ def engine_warnings(run: Run) -> list[Caveat]:
 
 
 def _own_queue(run: Run) -> Iterator[Caveat]:
-    """Under `--rate`, a case that falls due while every client is busy waits in bench itself."""
+    """Report cases that waited in bench's own queue under `--rate`, as every client was busy."""
     header, cases = run.header, len(run.cases)
     if not header.settings.rate or header.replayed:
         return
@@ -126,7 +122,7 @@ def _own_queue(run: Run) -> Iterator[Caveat]:
 
 
 def _busy_client(run: Run) -> Iterator[Caveat]:
-    """Python runs one thread at a time, so requests in flight together wait for each other."""
+    """Report an HTTP client that was so busy that requests waited for Python's lock."""
     timed = [(case.client_cpu_ms, case.latency_ms) for case in run.cases]
     known = [(cpu_ms, whole_ms) for cpu_ms, whole_ms in timed if cpu_ms and whole_ms]
     if not known:
@@ -139,27 +135,19 @@ def _busy_client(run: Run) -> Iterator[Caveat]:
 
 
 def _learning(row: RunRow, other: RunRow) -> Iterator[Caveat]:
-    """What one arm was told of the task's answers that the other was not."""
+    """Report the labels or examples that one arm was given, and the other was not."""
     labels, theirs = row.engine.fitted_labels, other.engine.fitted_labels
     examples, shown = row.settings.examples, other.settings.examples
-    facts = {"arm": row.label, "other": other.label}
-    if labels and labels != theirs:
-        learned = {**facts, "labels": labels, "teacher": row.engine.teacher}
-        if theirs:
-            if labels > theirs:
-                yield Caveat("more labels", **learned, theirs=theirs)
-        elif shown:
-            yield Caveat("labels against examples", **learned, theirs=shown)
-        elif other.method_kind == "unknown" and not other.replayed:
-            yield Caveat("labels against unknown", **learned)
-        else:
-            takes_examples = other.method_kind == "generation"
-            yield Caveat("labels against none", **learned, takes_examples=takes_examples)
+    if labels and labels > (theirs or 0):
+        yield Caveat("labels", arm=row.label, labels=labels, teacher=row.engine.teacher)
+        if other.method_kind == "generation" and not shown:
+            yield Caveat("no examples")
     elif not theirs and examples > shown and not other.replayed:
-        yield Caveat("more examples", **facts, examples=examples, theirs=shown)
+        yield Caveat("more examples", arm=row.label, other=other.label, ours=examples, theirs=shown)
 
 
 def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[Caveat]:
+    """Report the cases and questions that the comparison does not cover."""
     sizes = {one.header.label: len(one.cases) for one in (run, against)}
     if len(cases) < max(len(run.cases), len(against.cases)):
         yield Caveat("shared cases", shared=len(cases), sizes=sizes)
@@ -189,6 +177,7 @@ def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[Cav
 
 
 def _unknowns(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
+    """Report the conditions that an engine does not tell, and that may therefore differ."""
     if ours.replayed or theirs.replayed:
         return
     facts = {row.label: _unreported(row) for row in (ours, theirs)}

@@ -8,25 +8,23 @@ from statistics import fmean
 from bench.analysis.askings import timed_cases
 from bench.analysis.matching import CasePair, is_equal_work
 from bench.analysis.speed import slower
-from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD, Validity
+from bench.arms.contract import RECORD_METHODS, SCHEMA_METHOD
 from bench.results.rows import CaseRow, Run
 
 
 @dataclass(frozen=True)
 class Generation:
     valid_share: float | None
-    """Of the cases that got an output or a refusal. A server's outage says nothing of either."""
+    """The valid share of the cases that got an output or a refusal. Outages don't count."""
     valid_output_share: float | None
     """The same, leaving out the refusals."""
     refused: int
     invalid: int
     truncated: int
     grammars: dict[str, float]
-    """The milliseconds that each took to compile, by hash. A server doesn't tell."""
+    """The milliseconds that each grammar took to compile, by hash. Servers don't report it."""
     compile_ms: float | None
     """Their mean."""
-    timed_grammars: int
-    """How many of them were compiled on the clock, and not in the warm-up."""
     ms_per_token: float | None
     """The time in the engine, the prompt's included, for each generated token."""
     decode_ms_per_token: float | None
@@ -34,9 +32,10 @@ class Generation:
 
 
 def generation(run: Run, cases: Sequence[CaseRow]) -> Generation | None:
+    """Summarise a generator's outputs. Return None for any other arm."""
     if run.header.method_kind != "generation" or run.header.replayed:
         return None
-    counts = Counter(filter(None, map(_validity, cases)))
+    counts = Counter(case.validity or "valid" for case in cases if case.validity or not case.error)
     grammars = run.header.grammars
     for case in cases:
         grammars = (case.grammars or {}) | grammars
@@ -51,7 +50,6 @@ def generation(run: Run, cases: Sequence[CaseRow]) -> Generation | None:
         truncated=counts["truncated"],
         grammars=grammars,
         compile_ms=fmean(grammars.values()) if grammars else None,
-        timed_grammars=len(grammars) - len(run.header.grammars),
         ms_per_token=_ratio(
             sum(map(_service_ms, written)), sum(case.generated_tokens or 0 for case in written)
         ),
@@ -81,6 +79,7 @@ class FieldCoverage:
 
 
 def field_coverage(run: Run, against: Run, cases: Sequence[CasePair]) -> FieldCoverage | None:
+    """Return how many of the schema's fields one arm answers, or None if it answers all."""
     if run.header.method == SCHEMA_METHOD:
         run, against, cases = against, run, [(twin, case) for case, twin in cases]
     if run.header.method == SCHEMA_METHOD or not is_equal_work(run, against):
@@ -108,12 +107,6 @@ def field_coverage(run: Run, against: Run, cases: Sequence[CasePair]) -> FieldCo
         _ratio(sum(case.free_ms or 0 for case in timed), sum(map(_service_ms, timed))),
         fmean(case.free_share or 0 for case in valid) if valid else None,
     )
-
-
-def _validity(case: CaseRow) -> Validity | None:
-    if case.validity or case.error is None:
-        return case.validity or "valid"
-    return "invalid" if case.error.startswith("invalid output") else None
 
 
 def _service_ms(case: CaseRow) -> float:

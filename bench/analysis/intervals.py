@@ -1,7 +1,7 @@
-"""95% intervals whose unit is the distinct state or the block, never the question or the row.
+"""95% confidence intervals whose sampling unit is the distinct state or the block.
 
-Each rests on the jackknife: the figure is worked out again with one unit left out at a time.
-`tests` widens an interval, so that so many of them all hold at once (Bonferroni's correction).
+Each rests on the jackknife: the figure is computed again with one unit left out at a time. `tests`
+widens an interval, so that so many of them all hold at once (Bonferroni's correction).
 """
 
 import math
@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 Interval = tuple[float, float]
 
 _TAIL = 0.025
-_MADE_UP_UNITS = math.log(20) / (1 - float(ndtri(_TAIL)))
+_PSEUDO_COUNT = math.log(20) / (1 - float(ndtri(_TAIL)))
 """Just over 1, so that a clean record gives the rule of three: 300 cases rule out 1 in 100."""
 
 
@@ -26,26 +26,26 @@ def sum_by_unit(units: Sequence[int], hits: Sequence[bool]) -> tuple[Floats, Flo
 
 
 def ratio_interval(numerators: Floats, denominators: Floats) -> Interval:
-    """For a ratio of two sums over paired blocks."""
+    """Return the interval of a ratio of two sums over paired blocks."""
     ratio = float(numerators.sum() / denominators.sum())
-    reach = math.exp(
-        _student(len(numerators))
-        * math.sqrt(_jackknife_variance(np.log(_left_out(numerators, denominators))))
+    half_width = math.exp(
+        _t_quantile(len(numerators))
+        * math.sqrt(_jackknife_variance(np.log(_leave_one_out(numerators, denominators))))
     )
-    return ratio / reach, ratio * reach
+    return ratio / half_width, ratio * half_width
 
 
 def share_interval(hits: Floats, sizes: Floats, tests: int = 1, copies: float = 1) -> Interval:
-    """For the share of hits among questions, given hits and questions by unit.
+    """Return the interval of the share of hits, given the hits and the questions of each unit.
 
-    This is Wilson's interval on the number of independent questions that the sample is worth.
-    `copies` is how often a unit asks each question, and those askings never count as more than one.
+    This is Wilson's interval on the effective sample size. `copies` is how often a unit asks each
+    question, and those askings never count as more than one.
     """
     total = float(sizes.sum())
     share = float(hits.sum()) / total
     if len(sizes) == 1:
         return wilson_interval(share, 1, tests)
-    observed = _jackknife_variance(_left_out(hits, sizes)) * total**2
+    observed = _jackknife_variance(_leave_one_out(hits, sizes)) * total**2
     # Until the sample shows otherwise, all the questions of a unit are taken to move together.
     design_effect = (observed + float(sizes.mean())) / (total * share * (1 - share) + 1)
     most = float(np.square(sizes).sum()) / total
@@ -53,31 +53,35 @@ def share_interval(hits: Floats, sizes: Floats, tests: int = 1, copies: float = 
 
 
 def wilson_interval(share: float, trials: float, tests: int = 1) -> Interval:
-    pull = float(ndtri(_TAIL / tests)) ** 2 / trials
-    centre = (share + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return (0.0 if share == 0 else centre - reach), (1.0 if share == 1 else centre + reach)
+    z2_per_trial = float(ndtri(_TAIL / tests)) ** 2 / trials
+    centre = (share + z2_per_trial / 2) / (1 + z2_per_trial)
+    half_width = math.sqrt(z2_per_trial * share * (1 - share) + z2_per_trial**2 / 4) / (
+        1 + z2_per_trial
+    )
+    return (0.0 if share == 0 else centre - half_width), (
+        1.0 if share == 1 else centre + half_width
+    )
 
 
 def difference_interval(net: Floats, sizes: Floats, tests: int = 1, unseen: float = 0) -> Interval:
-    """For a paired difference of shares, given each unit's wins less its losses.
+    """Return the interval of a paired difference of shares, given each unit's net wins.
 
-    A made-up unit that is all losses joins the sample for the lower end, and one that is all wins
-    for the upper, so that two arms that never differed are not declared equal.
-    `unseen` enlarges that unit.
+    A pseudo-unit of all losses joins the sample for the lower end, and one of all wins for the
+    upper, so that two arms that never differed are not declared equal. `unseen` enlarges that unit.
     """
     size = float(sizes.mean())
     padded_sizes, ends = np.append(sizes, size), []
     for sign in (-1, 1):
-        padded = np.append(net, sign * _MADE_UP_UNITS * (size + unseen))
-        error = math.sqrt(_jackknife_variance(_left_out(padded, padded_sizes)))
+        padded = np.append(net, sign * _PSEUDO_COUNT * (size + unseen))
+        error = math.sqrt(_jackknife_variance(_leave_one_out(padded, padded_sizes)))
         ends.append(
-            float(padded.sum() / padded_sizes.sum()) + sign * _student(len(padded), tests) * error
+            float(padded.sum() / padded_sizes.sum())
+            + sign * _t_quantile(len(padded), tests) * error
         )
     return max(-1.0, ends[0]), min(1.0, ends[1])
 
 
-def _left_out(numerators: Floats, denominators: Floats) -> Floats:
+def _leave_one_out(numerators: Floats, denominators: Floats) -> Floats:
     ratios: Floats = (numerators.sum() - numerators) / (denominators.sum() - denominators)
     return ratios
 
@@ -86,5 +90,5 @@ def _jackknife_variance(left_out: Floats) -> float:
     return float((len(left_out) - 1) * left_out.var())
 
 
-def _student(units: int, tests: int = 1) -> float:
+def _t_quantile(units: int, tests: int = 1) -> float:
     return float(stdtrit(units - 1, 1 - _TAIL / tests))

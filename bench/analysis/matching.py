@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeVar
 
 from bench.arms.contract import SCHEMA_METHOD
@@ -16,7 +17,7 @@ _NOT_WRITTEN = hash_value(None)
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
-_Answered = TypeVar("_Answered", "Pick", "AnswerPair")
+Answered = TypeVar("Answered", "Pick", "AnswerPair")
 
 
 class AnswerPair(NamedTuple):
@@ -48,6 +49,7 @@ class Pick(NamedTuple):
 
 
 def unit_of(case: CaseRow) -> str:
+    """Return a case's sampling unit, which it shares with its copies and its group."""
     return case.unit or case.case_hash
 
 
@@ -71,20 +73,17 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     return dict(groups)
 
 
-def per_question(items: Iterable[_Answered]) -> dict[str, list[_Answered]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[item.question].append(item)
-    return dict(groups)
+def per_question(items: Iterable[Answered]) -> dict[str, list[Answered]]:
+    return grouped(items, attrgetter("question"))
 
 
 def first_half(cases: Iterable[CaseRow]) -> set[str]:
-    """Half of the cases' units of evidence, so that no copy lands in both halves."""
+    """Return half of the cases' units, so that no copy lands in both halves."""
     return set(sorted(set(map(unit_of, cases)))[::2])
 
 
 def shared_cases(run: Run, against: Run) -> list[CasePair]:
-    """Cases with the same content. Ids come second, since a row added to a sheet shifts them."""
+    """Pair the cases that have the same content. Ids only break ties, since they can shift."""
     unmatched: defaultdict[tuple[str, int], dict[str, CaseRow]] = defaultdict(dict)
     for case in against.cases:
         unmatched[case.case_hash, case.repeat][case.id] = case
@@ -106,7 +105,7 @@ def is_equal_work(run: Run, against: Run) -> bool:
 
 
 def left_out(run: Run, against: Run) -> tuple[list[str], list[str]]:
-    """The free fields, and the skipped questions, on which two arms are not compared."""
+    """Return the free fields, and the skipped questions, on which two arms are not compared."""
     headers = [one.header for one in (run, against) if one.header.method != SCHEMA_METHOD]
     return (headers[0].left_out_fields, headers[0].skipped_questions) if headers else ([], [])
 
@@ -116,11 +115,12 @@ def both_answered(cases: Iterable[CasePair]) -> list[CasePair]:
 
 
 def conflicts(case: CaseRow, twin: CaseRow) -> set[str]:
-    """The questions whose gold was changed between the two runs."""
+    """Return the questions whose gold differs between the two runs."""
     return {name for name, gold in case.gold.items() if twin.gold.get(name, gold) != gold}
 
 
 def answer_pairs(cases: Iterable[CasePair]) -> Iterator[AnswerPair]:
+    """Pair the answers to each question that both arms were asked."""
     numbers: dict[str, int] = {}
     for case, twin in cases:
         number = numbers.setdefault(case.unit or unit_of(twin), len(numbers))
@@ -144,7 +144,7 @@ def answer_pairs(cases: Iterable[CasePair]) -> Iterator[AnswerPair]:
 
 
 def same_prompt(cases: Sequence[CasePair]) -> bool | None:
-    """Whether both models saw the same token ids, or None where an arm cannot tell."""
+    """Return whether both models saw the same token ids, or None if an arm can't tell."""
     hashes = [(case.prompt_hash, twin.prompt_hash) for case, twin in both_answered(cases)]
     known = [ours == theirs for ours, theirs in hashes if ours and theirs]
     if not all(known):

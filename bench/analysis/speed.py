@@ -24,7 +24,7 @@ QUANTILES: dict[Percentile, float] = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 
 @dataclass(frozen=True)
 class PairedBlocks:
-    """The cases that both arms answered, so that failing is never a way to be fast.
+    """The timings of the cases that both arms answered, so that failing is no way to be fast.
 
     Every array has one entry per case.
     """
@@ -40,7 +40,7 @@ class PairedBlocks:
 
     @property
     def seconds(self) -> Floats:
-        """One entry per block."""
+        """The wall time of each block."""
         return np.bincount(self.block, self.share_s).astype(float)
 
     @property
@@ -63,7 +63,7 @@ class Speedup:
     saved_ms: float | None = None
     """The mean latency that the first arm saves on a case."""
     all_askings: "Speedup | None" = None
-    """Where messages were asked again. The other fields are for first askings."""
+    """The same on all askings, if messages were repeated. The other fields are on first ones."""
 
     @property
     def readings(self) -> list["Speedup"]:
@@ -71,14 +71,14 @@ class Speedup:
 
 
 def latencies_ms(cases: Iterable[CaseRow]) -> list[float]:
-    """Empty unless every case has one."""
+    """Return each case's latency, or nothing if any case lacks one."""
     found = [case.latency_ms for case in cases]
     known = [latency_ms for latency_ms in found if latency_ms is not None]
     return known if len(known) == len(found) else []
 
 
 def block_seconds(run: Run) -> dict[int, float]:
-    """By block, the time during which at least one case was in flight.
+    """Return, for each block, the time during which at least one case was in flight.
 
     A gap is a pause, such as a throttle or a resumed run, except that under `--rate` the gaps
     between arrivals are part of the load. A log does not say how its calls overlapped.
@@ -102,14 +102,14 @@ def block_seconds(run: Run) -> dict[int, float]:
 
 
 def interleaved(run: Run, against: Run) -> bool:
-    """Whether the two arms took turns on the same blocks."""
+    """Return whether the two arms took turns on the same blocks."""
     ours, theirs = run.header, against.header
     together = ours.group == theirs.group and ours.task_hash == theirs.task_hash
     return together and not (ours.replayed or theirs.replayed)
 
 
 def paired_blocks(run: Run, against: Run, cases: Sequence[CasePair]) -> PairedBlocks:
-    """`cases` is one of the readings of `askings.timed_pairs`."""
+    """Collect the timings of `cases`, which is one reading from `askings.timed_pairs`."""
     answered = both_answered(cases)
     ours, theirs = [case for case, _ in answered], [twin for _, twin in answered]
     return PairedBlocks(
@@ -134,9 +134,7 @@ def speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
 def _speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
     blocks = paired_blocks(run, against, cases)
     ours, theirs = blocks.seconds, blocks.against_seconds
-    if len(blocks.latency_ms) < len(blocks.block) or len(blocks.against_latency_ms) < len(
-        blocks.block
-    ):
+    if min(len(blocks.latency_ms), len(blocks.against_latency_ms)) < len(blocks.block):
         return Speedup(None, None, False, 0, len(blocks.block), timed=False)
     if any(header.settings.rate or header.replayed for header in (run.header, against.header)):
         # The wall time is fixed by the arrivals, or unknown, so only latency can tell arms apart.
@@ -154,7 +152,7 @@ def _speedup(run: Run, against: Run, cases: Sequence[CasePair]) -> Speedup:
 
 
 def wall_shares_s(run: Run, cases: Iterable[CaseRow]) -> Floats:
-    """Each block's wall time, shared out among its cases in proportion to their latency."""
+    """Divide each block's wall time among its cases, in proportion to their latency."""
     wall_s = block_seconds(run)
     total_ms: defaultdict[int, float] = defaultdict(float)
     for case in run.cases:
@@ -202,8 +200,11 @@ class Timing:
     cost_per_1000_cases: float | None
 
 
-def cases_to_carry(percentile: Percentile) -> int:
-    """With fewer, the slowest case of all is under the true tail more than 1 time in 20."""
+def min_samples(percentile: Percentile) -> int:
+    """Return how many cases it takes to estimate this percentile.
+
+    With fewer, even the slowest case is below the true percentile more than 1 time in 20.
+    """
     quantile = QUANTILES[percentile]
     return math.ceil(math.log(0.05, quantile)) if quantile > 0.5 else 1
 
@@ -245,22 +246,26 @@ def slower(run: Run, readings: Iterable[list[CaseRow]]) -> list[CaseRow]:
 
 
 def _worse_percentiles_ms(readings: Sequence[Sequence[CaseRow]]) -> Iterator[float | None]:
+    """Yield each percentile from the reading in which it is the higher."""
     below_ms = 0.0
     for name in QUANTILES:
-        enough = (cases for cases in readings if len(cases) >= cases_to_carry(name))
-        ms = max((percentile_ms(cases, name) for cases in enough), key=_or_endless, default=None)
+        enough = (cases for cases in readings if len(cases) >= min_samples(name))
+        ms = max((percentile_ms(cases, name) for cases in enough), key=_or_infinity, default=None)
         # First askings that are too few for a tail can still show that a cache has made it short.
-        yield ms if _or_endless(ms) >= below_ms else None
-        below_ms = max(below_ms, _or_endless(ms))
+        yield ms if _or_infinity(ms) >= below_ms else None
+        below_ms = max(below_ms, _or_infinity(ms))
 
 
-def _or_endless(ms: float | None) -> float:
+def _or_infinity(ms: float | None) -> float:
     return math.inf if ms is None else ms
 
 
 def percentile_ms(cases: Sequence[CaseRow], percentile: Percentile) -> float | None:
-    """None if the cases are too few, or if it falls among failures, which rank as the slowest."""
-    if len(cases) < cases_to_carry(percentile):
+    """Return a percentile of latency, in which failed cases rank as the slowest.
+
+    It is None if the cases are too few, or if it falls among the failures.
+    """
+    if len(cases) < min_samples(percentile):
         return None
     answered_ms = sorted(latencies_ms(case for case in cases if case.error is None))
     rank = QUANTILES[percentile] * (len(cases) - 1)
@@ -281,7 +286,7 @@ def cases_per_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
 
 
 def _charged_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
-    """Only answers count, and a failure is charged at least the time of the slowest answer."""
+    """Return the cases' wall time. A failure is charged at least the slowest answer's time."""
     answered = [case for case in cases if case.error is None]
     whole = len(cases) == len(run.cases)
     wall_s = math.fsum(block_seconds(run).values() if whole else wall_shares_s(run, cases))
@@ -295,12 +300,12 @@ def _charged_s(run: Run, cases: Sequence[CaseRow]) -> float | None:
 
 
 def token_counts(answered: Sequence[CaseRow]) -> dict[str, int | None]:
-    """A total is unknown unless every case reports its part."""
+    """Total each count. A total is None unless every case reports its part."""
     return {name: total([getattr(case, name) for case in answered] or [None]) for name in _COUNTS}
 
 
 def case_cost(run: Run, case: CaseRow) -> float | None:
-    """In dollars. An arm that wraps others has worked it out from their prices."""
+    """Return a case's cost in dollars, or None if the arm has no prices."""
     if case.cost is not None:
         return case.cost
     keys = run.header.settings.keys

@@ -85,9 +85,9 @@ def agreement_row(run: Run, against: Run) -> AgreementRow:
 
 
 def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
-    """The case id (in `run`) and question id wherever both arms answered, and differently.
+    """List the case id and question id of each disagreement that evidence could explain.
 
-    Another prompt, or an answer from a log, is the cause whatever evidence might show.
+    If the prompts differ, or an answer is from a log, then that is the cause.
     """
     if run.header.replayed or against.header.replayed:
         return []
@@ -101,7 +101,7 @@ def disagreements(run: Run, against: Run) -> list[tuple[str, str]]:
 
 
 def fallback_share(cases: Sequence[CaseRow]) -> float | None:
-    """The share of a cascade's cases that fell back. It fails only there, so failures count."""
+    """Return the share of a cascade's cases that fell back, failed ones included."""
     if not any(case.answered_by for case in cases):
         return None
     return fmean(case.answered_by != "first" for case in cases)
@@ -115,6 +115,7 @@ def _prompts_hash(answered: Sequence[CaseRow]) -> str | None:
 
 
 def _cold_verified(answered: Sequence[CaseRow]) -> bool | None:
+    """Return whether every case had a cold cache, or None if the counts can't tell."""
     verdicts = {_was_cold(case) for case in answered}
     if False in verdicts:
         return False

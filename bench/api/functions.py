@@ -27,12 +27,7 @@ from bench.results.starts import note_start
 from bench.results.store import Results
 from bench.runner.plan import resumed_settings
 from bench.serve.inference import SystemOneReply, ask_backend, open_to_answer, text_request
-from bench.settings.budgets import (
-    parse_accuracy_drop,
-    parse_budget,
-    parse_hold_out,
-    parse_percentage,
-)
+from bench.settings.budgets import parse_accuracy_drop, parse_budget, parse_percentage
 from bench.settings.model import DEFAULT_RESULTS, FIT_SETTINGS, FitSettings, ModelSettings, Settings
 from bench.tasks.loading import names_sources
 from bench.workflows.check import check_results
@@ -52,9 +47,11 @@ class Decider:
     def ask(
         self, state: Content, questions: Mapping[str, Question | Mapping[str, Any]] | None = None
     ) -> SystemOneReply:
-        """A question is a `Choice`, `Noul`, `Score` or `Regex`, or the same as a dictionary.
+        """Answer questions about a state.
 
-        With no `questions`, it asks those that `load` was given, or those of the fitted heads.
+        A question is a `Choice`, `Noul`, `Score` or `Regex`, or the same as a dictionary. With no
+        `questions`, it asks those that `load` was given, or those of the fitted heads.
+
         Raises `BenchError` for a malformed request, `RequestRefusedError` for one that the model
         can't take, and `CaseError` when it gets no valid answer.
         """
@@ -85,7 +82,7 @@ def load(
     trust_remote_code: bool = False,
     **settings: Any,
 ) -> Decider:
-    """`backend` is an arm as `--backend` takes it. `parallel` is how many threads will ask."""
+    """Load an arm, named as for `--backend`. `parallel` is how many threads will ask at once."""
     questions = settings.pop("questions", None)
     shared = ModelSettings.of(model=model, trust_remote_code=trust_remote_code, **settings)
     file = questions if isinstance(questions, str | PathLike) else None
@@ -105,7 +102,10 @@ def run(
     transcript: str | Path | None = None,
     **settings: Any,
 ) -> Comparison:
-    """`bench run` and then `bench compare`. The arguments are named after their flags."""
+    """Measure arms and compare them, as `bench run` and `bench compare` do.
+
+    The arguments are named after the flags of those commands.
+    """
     in_code = _take_objects(settings)
     if specs := _as_specs(backends):
         settings["backend"] = specs
@@ -142,21 +142,23 @@ def fit(
     results: str | Path = DEFAULT_RESULTS,
     **settings: Any,
 ) -> Fit:
-    """`bench fit`. The arguments are named after its flags."""
+    """Fit heads, as `bench fit` does. The arguments are named after its flags."""
     from bench.workflows.fit import fit_heads  # scikit-learn takes a second to import
 
     if unfit := settings.keys() & Settings.model_fields.keys() - set(FIT_SETTINGS):
         raise BenchError(f"fit takes no {min(unfit)}.")
     settings["task"] = task
     in_code = _take_objects(settings)
-    given, share = FitSettings.of(**settings), parse_hold_out(hold_out)
+    given, share = (
+        FitSettings.of(**settings),
+        parse_percentage("--hold-out", hold_out or 0, below=1),
+    )
     sources = list(map(str, [labels] if isinstance(labels, str | Path) else labels or ()))
-    if certify is not None:
+    if (budget := parse_budget(certify, "certify")) is not None:
         from bench.workflows.certify import certify_heads
 
         if in_code:
             raise BenchError("With certify, give the task and the questions as files.")
-        budget = parse_percentage("certify", certify)
         return certified_fit(certify_heads(given, Path(output), budget, sources, share))
     found = fit_heads(
         given, Path(output), Results(results), labels=sources, hold_out=share, **in_code
@@ -165,7 +167,7 @@ def fit(
 
 
 def _take_objects(settings: dict[str, Any]) -> dict[str, object]:
-    """The cases and questions, if they are given themselves and not by a file's name."""
+    """Remove and return the cases and questions, if they are given as objects and not files."""
     taken = {
         argument: settings.pop(name)
         for name, argument in (("task", "cases"), ("questions", "questions"))
@@ -200,11 +202,9 @@ def compare(
     disagreement_budget: str | None = None,
     labels: str | Path | None = None,
 ) -> Comparison:
-    """`bench compare`, on stored runs. The drop is in points."""
-    drop, budget = (
-        parse_accuracy_drop(max_accuracy_drop, baseline),
-        parse_budget(disagreement_budget),
-    )
+    """Compare stored runs, as `bench compare` does. `max_accuracy_drop` is in points."""
+    drop = parse_accuracy_drop(max_accuracy_drop, baseline)
+    budget = parse_budget(disagreement_budget)
     store = Results(results)
     run_set = read_run_set(store, _listed(runs), baseline, evidence=True)
     sheet = labels_for_runs(labels, run_set.runs)
@@ -226,7 +226,7 @@ def check(
     accept: bool = False,
     labels: str | Path | None = None,
 ) -> CheckResult:
-    """`bench check`, on stored runs. A regression is returned, not raised."""
+    """Check stored runs, as `bench check` does. A regression is returned, and not raised."""
     store = Results(results)
     checks = check_results(
         store,

@@ -56,7 +56,23 @@ class Pair:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class _Printable:
+    """A result that prints as sentences, and shows as tables in a notebook."""
+
+    _lines: Sequence[str] = field(default=(), repr=False, compare=False)
+    _document: Sequence[Section] = field(default=(), repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines)
+
+    def _repr_html_(self) -> str:
+        return to_html(self._document)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(_Printable):
+    """The result of `bench.run` and `bench.compare`."""
+
     group: str
     """Names these runs to `bench compare`, `bench explain` and `bench report`."""
     arms: dict[str, LatencyRow]
@@ -65,62 +81,42 @@ class Comparison:
     warnings: list[str]
     figures: dict[str, Any] = field(default_factory=dict, repr=False)
     """All that `bench compare --json` prints."""
-    _document: Sequence[Section] = field(default=(), repr=False, compare=False)
-    _caveats: Sequence[str] = field(default=(), repr=False, compare=False)
     _run_set: RunSet | None = field(default=None, repr=False, compare=False)
     _task: Task | None = field(default=None, repr=False, compare=False)
 
     def cases(self) -> "DataFrame":
-        """A row for each arm's answer to each question of each case."""
+        """Return a row for each arm's answer to each question of each case."""
         return _frame(_answers(self._run_set), _ANSWER_COLUMNS)
 
     def disagreements(self) -> "DataFrame":
-        """A row for each question on which a pair of arms differs, with its cause."""
+        """Return a row for each question on which a pair of arms differs, with its cause."""
         return _frame(_disagreements(self._run_set, self._task), _DISAGREEMENT_COLUMNS)
-
-    def __str__(self) -> str:
-        return "\n".join([*(pair.summary for pair in self.pairs), *self._caveats, *self.warnings])
-
-    def _repr_html_(self) -> str:
-        return to_html(self._document)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckResult:
+class CheckResult(_Printable):
+    """The result of `bench.check`."""
+
     verdict: str
     """`pass`, `regressed` or `inconclusive`."""
     exit_status: int
     """The command's: 0, 1 or 3."""
     checks: list[dict[str, Any]]
     """One for each arm, as `bench check --json` prints them."""
-    _lines: Sequence[str] = field(repr=False, compare=False)
-    _document: Sequence[Section] = field(repr=False, compare=False)
 
     def __bool__(self) -> bool:
-        """So that `assert bench.check()` can fail."""
+        """Be true only on a pass, so that `assert bench.check()` can fail."""
         return self.exit_status == 0
-
-    def __str__(self) -> str:
-        return "\n".join(self._lines)
-
-    def _repr_html_(self) -> str:
-        return to_html(self._document)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit:
+class Fit(_Printable):
+    """The result of `bench.fit`."""
+
     backend: str
     """The arm that uses these heads, for `run` and `load`."""
     figures: dict[str, Any] = field(repr=False)
     """All that `bench fit --json` prints."""
-    _lines: Sequence[str] = field(repr=False, compare=False)
-    _document: Sequence[Section] = field(repr=False, compare=False)
-
-    def __str__(self) -> str:
-        return "\n".join(self._lines)
-
-    def _repr_html_(self) -> str:
-        return to_html(self._document)
 
 
 def fit_of(found: FitMetrics, output: Path) -> Fit:
@@ -153,14 +149,16 @@ def comparison_of(
     warnings, arms = advice(verdict, Commands.of(results)), verdict.arms
     parts = [*opening(verdict), tables.overview(arms)]
     parts += (part for pair in verdict.main_pairs for part in fallback_parts(verdict, pair))
+    pairs = [_pair(figures, verdict) for figures in verdict.pairs]
+    caveats = caveat_lines(caveat for pair in verdict.pairs for caveat in pair.caveats)
     return Comparison(
         group=summaries[0].group,
         arms={row.label: row for row in summaries},
-        pairs=[_pair(figures, verdict) for figures in verdict.pairs],
+        pairs=pairs,
         warnings=warnings,
         figures=verdict_json(verdict, Commands.of(results)),
         _document=section("", *parts, warnings_part(verdict, Commands.of(results))),
-        _caveats=caveat_lines(caveat for pair in verdict.pairs for caveat in pair.caveats),
+        _lines=[*(pair.summary for pair in pairs), *caveats, *warnings],
         _run_set=run_set,
         _task=task,
     )

@@ -46,7 +46,7 @@ def rival_checkouts(arm: Arm, other: Arm) -> list[Path]:
 
 
 def may_share(file: Path, arm: Arm, other: Arm) -> bool:
-    """Whether two arms with `rival_checkouts` may both load this file of the user's."""
+    """Return whether two arms with `rival_checkouts` may both load this file of the user's."""
     checkouts, ours, theirs = rival_checkouts(arm, other), _target(arm), _target(other)
     homes = [folder for folder in checkouts if file.is_relative_to(folder)]
     if not homes and (file == ours == theirs or ".cache" in file.parts):
@@ -78,7 +78,7 @@ def _cwd(arm: Arm) -> Path:
 
 
 def _is_shadowed(folder: Path) -> bool:
-    """Whether this process holds another module by the name of one in `folder`.
+    """Return whether this process has another module with the name of one in `folder`.
 
     `--questions FILE.py` may have imported it, or an earlier run of the same program.
     """

@@ -24,16 +24,16 @@ SCHEMA_METHOD = "schema"
 """The method that writes a whole JSON Schema, where the others answer its closed fields."""
 
 RECORD_METHODS = ("json", "record", SCHEMA_METHOD)
-"""Those that ask all of a case's questions in one prompt."""
+"""The methods that ask all of a case's questions in one prompt."""
 
 WHOLE_RECORD = "record"
-"""In place of a question id, for what belongs to all the questions of such a prompt."""
+"""Stands in place of a question id, for what belongs to such a prompt as a whole."""
 
 Validity = Literal["valid", "refused", "invalid", "truncated"]
-"""How a schema fared: kept, refused by the engine, broken by the output, or out of tokens."""
+"""Whether an output kept to its schema, was refused, broke it, or ran out of tokens."""
 
 abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
-"""Given by a caller of `answer`, which sets it on giving up, so that queued work can be dropped."""
+"""An event that the caller of `answer` sets when it gives up, so that queued work can stop."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Example:
 
     state: Content
     options: dict[str, str]
-    """By question id."""
+    """The answers, by question id."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class Arm:
     examples: str | None = None
     shots: int | None = None
     shown_examples: tuple[Example, ...] = ()
-    """Those that `examples` and `shots` stand for."""
+    """The examples that `examples` and `shots` select."""
     schema: dict[str, Any] | None = None
     """The JSON Schema that the questions came from."""
     response_model: Any = None
@@ -86,18 +86,18 @@ class Arm:
     keys: Mapping[str, str] = field(default_factory=dict)
     """Every `key=value` as the user gave it: the backend's own, and overrides of the above."""
     declined: Mapping[str, str] = field(default_factory=dict)
-    """Why, by id, it is not asked some questions that the other arms of its run are."""
+    """The questions that only the other arms of its run are asked, each with the reason."""
     options: Options | None = field(default=None, compare=False)
     """The backend's own keys, validated by its plugin's model. See `options_as`."""
 
     def options_as(self, model: type[_Options]) -> _Options:
-        """The arm's typed options, or the part of them that `model` declares."""
+        """Return the arm's typed options, or the part of them that `model` declares."""
         return (
             self.options if isinstance(self.options, model) else model.parse(self.keys, self.label)
         )
 
     def part_of(self, case: Case) -> Case | None:
-        """The case as the arm is asked it, or None if that leaves nothing to answer."""
+        """Return the part of a case that this arm is asked, or None if that is nothing."""
         if self.method == SCHEMA_METHOD:
             return case.with_schema(self.schema) if case.asks_shared_schema else case
         if not case.request.questions:
@@ -149,7 +149,7 @@ class Description:
     kernel: str | None = None
     """For a transformers model: `onednn`, `mkl` or `torch`, or `stock` if it is not tuned."""
     temperature: float | None = None
-    """The one by which a readout's probabilities were scaled, if it takes `temperature=`."""
+    """The temperature of a readout's probabilities, if it takes `temperature=`."""
     has_prompt: bool = True
     """False for an encoder or heads, which bring a model of their own and see the state alone."""
     fitted_labels: int | None = None
@@ -158,9 +158,9 @@ class Description:
     """Whose answers those labels were, unless they were gold."""
     versions: dict[str, str] = field(default_factory=dict)
     url: str | None = None
-    """With no credentials in it."""
+    """The server's address, without credentials."""
     round_trip_ms: float | None = None
-    """An idle request to the server."""
+    """The time of a request to the idle server."""
     warnings: list[str] = field(default_factory=list)
     """What a reader must know before trusting this arm's figures."""
     tips: list[str] = field(default_factory=list)
@@ -211,7 +211,7 @@ class Reply:
     first_answers: dict[str, Answer] | None = None
     """From a cascade in shadow mode: what its first arm would have said."""
     cost: float | None = None
-    """In dollars, from an arm that wraps others, each with prices of its own."""
+    """The cost in dollars, from an arm that wraps others with prices of their own."""
     compile_ms: dict[str, float] | None = None
     """The time to compile each grammar that this request was the first to need, by its hash."""
     validity: Validity | None = None
@@ -229,7 +229,7 @@ class Reply:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """How a readout sees one question, by option."""
+    """A readout's token ids and probabilities for one question, by option."""
 
     option_ids: dict[str, list[int]]
     """Each option's usual tokens, without the end-of-turn token."""
@@ -244,10 +244,11 @@ class Backend(Protocol):
     def describe(self) -> Description: ...
 
     def answer(self, request: Request) -> Reply:
-        """Safe to call from many threads. `CaseError` fails the case; `BenchError` ends the run.
+        """Answer every question of a request. Many threads may call it at once.
 
-        The questions of a request may share work. Different requests may share a common prefix
-        only when the arm's cache is `shared`.
+        `CaseError` fails the case, and `BenchError` ends the run. The questions of a request may
+        share work. Different requests may share a common prefix only when the arm's cache is
+        `shared`.
         """
         ...
 
@@ -260,10 +261,10 @@ class Backend(Protocol):
 
 @runtime_checkable
 class Diagnosing(Protocol):
-    """A readout that can show its working. It is asked only after timing."""
+    """A readout that can give evidence for `bench explain`. It is asked only after timing."""
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        """Evidence on each of the request's questions, by id."""
+        """Return the evidence on each of the request's questions, by id."""
         ...
 
 
@@ -272,7 +273,7 @@ class TakingTurns(Protocol):
     """A backend whose engine other arms may use too."""
 
     def take_turn(self) -> None:
-        """Called before each of the arm's blocks, off the clock, to undo what the others left."""
+        """Undo what other arms left in the engine. It is called, untimed, before each block."""
         ...
 
 
@@ -287,11 +288,12 @@ class Replaying(Protocol):
 
 
 def checked_reply(request: Request, reply: object) -> Reply:
-    """What `run`, `serve`, `ask` and the Python API all require of whatever `answer` returned."""
+    """Validate what a backend's `answer` returned, and complete its answers."""
     if not isinstance(reply, Reply) or not isinstance(reply.answers, dict):
         raise InvalidOutputError("invalid output: not a bench.Reply")
     if reply.error:
-        raise (RequestRefusedError if reply.validity == "refused" else CaseError)(reply.error)
+        errors = {"refused": RequestRefusedError, "invalid": InvalidOutputError}
+        raise errors.get(str(reply.validity), CaseError)(reply.error)
     if request.json_schema is not None:  # a valid record may leave out an optional field
         written = {name: q for name, q in request.questions.items() if name in reply.answers}
         request = request.model_copy(update={"questions": written})

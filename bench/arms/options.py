@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from bench.core.errors import BenchError
+from bench.core.validation import parse_share
 
 MAX_PARALLEL = 4_096
 
@@ -33,13 +34,14 @@ class Role(Enum):
     CHILD = auto()
 
 
+class OptionError(ValueError):
+    """Says what an option's value must be. Other errors are not shown: they may quote a secret."""
+
+
 def _share(value: object) -> object:
-    """A bare 1 could mean 1% or all, so only a fraction may go without the sign."""
-    if isinstance(value, str) and value.endswith("%"):
-        return float(value[:-1]) / 100
-    if isinstance(value, str) and float(value) >= 1:
-        raise ValueError("must be a percentage, such as 5%")
-    return value
+    if (share := parse_share(value) if isinstance(value, str) else value) is None:
+        raise OptionError("must be a percentage, such as 5%")
+    return share
 
 
 FilePath = Annotated[Path | None, Role.PATH, BeforeValidator(os.path.expanduser)]
@@ -55,7 +57,7 @@ Seconds = Annotated[
 
 
 class Options(BaseModel):
-    """A field is an arm key, and its `description` is the key's help."""
+    """The base of a backend's options. Each field is an arm key, and its description is help."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, protected_namespaces=(), defer_build=True
@@ -63,7 +65,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, keys: Mapping[str, Any], subject: str) -> Self:
-        """Validate those of `keys` that are fields. No error quotes a value: it may be a secret."""
+        """Validate the `keys` that are fields. No error quotes a value, which may be a secret."""
         try:
             return cls.model_validate(keys)
         except ValidationError as error:
@@ -98,10 +100,10 @@ class Options(BaseModel):
         if first["type"] == "missing":
             return f"it needs {key}= ({cls.help().get(key) or 'see `bench backends`'})."
         if first["type"] == "value_error":
-            cause = str(first["ctx"]["error"])
+            cause = first["ctx"]["error"]
             if not key:
-                return cause
-            is_ours = cause.startswith("must")
+                return str(cause)
+            is_ours = isinstance(cause, OptionError)
             return f"{key}= {cause}." if is_ours else f"{key}= is not valid: {cls.help()[key]}."
         wanted = first["msg"].replace("Input should", "must").partition(", unable")[0]
         return f"{key}= {wanted[0].lower()}{wanted[1:]}."
@@ -131,14 +133,14 @@ class CommonOptions(Options):
 
 
 def anchor(value: str, folder: Path, *, may_be_name: bool) -> str:
-    """Read a path from `folder`. If it `may_be_name`, only where that finds a file."""
+    """Make a path relative to `folder`. A value that `may_be_name` stays, unless it is a file."""
     anchored = str(folder / os.path.expanduser(value))  # noqa: PTH111 (never raises)
     file = anchored.rpartition(":")[0] if ".py:" in anchored else anchored
     return value if may_be_name and not os.access(file, os.F_OK) else anchored
 
 
 def anchor_keys(model: type[Options], keys: Mapping[str, Any], folder: Path) -> dict[str, str]:
-    """Anchor those of `keys` that `model` declares as paths."""
+    """Apply `anchor` to those of `keys` that `model` declares as paths."""
     names = model.keys_with(Role.PATH_OR_NAME, Role.CODE)
     return {
         key: anchor(keys[key], folder, may_be_name=key in names)

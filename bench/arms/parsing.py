@@ -1,4 +1,4 @@
-"""Turn specs into typed arms, and do to a spec what the types of its plugin's options ask."""
+"""Turn specs into typed arms, resolve their paths, and hide their secrets."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ _ARM_FIELDS = CommonOptions.model_fields.keys() & Arm.__dataclass_fields__.keys(
 
 
 def parse_arms(specs: Iterable[str | ArmSpec], **shared: Any) -> list[Arm]:
-    """`shared` holds fields of `Arm` for every arm, where None stands for the default."""
+    """Parse specs into arms with unique labels. `shared` holds `Arm` fields for all of them."""
     given = {
         name: str(value) if isinstance(value, Path) else value
         for name, value in shared.items()
@@ -98,7 +98,7 @@ def _check_keys(spec: ArmSpec, plugin: Plugin, subject: str) -> None:
 
 
 def child_specs(spec: ArmSpec) -> dict[str, ArmSpec]:
-    """The arms that `spec` wraps, by key."""
+    """Return the arms that `spec` wraps, by key."""
     keys = find_plugin(spec.backend).for_keys(spec.keys).options_model.keys_with(Role.CHILD)
     children = {key: spec.keys.get(key) for key in keys}
     return {
@@ -109,7 +109,7 @@ def child_specs(spec: ArmSpec) -> dict[str, ArmSpec]:
 
 
 def anchored(spec: ArmSpec, folder: Path) -> ArmSpec:
-    """Read the spec's own paths from `folder`. A worker reads its backend's from its `cwd`."""
+    """Make a spec's paths relative to `folder`. A worker's own paths are relative to its `cwd`."""
     model = find_plugin(spec.backend).for_keys(spec.keys).options_model
     common = anchor_keys(CommonOptions, _without(spec.keys, *model.help()), folder)
     declared = {} if "cwd" in spec.keys else anchor_keys(model, spec.keys, folder)
@@ -117,7 +117,7 @@ def anchored(spec: ArmSpec, folder: Path) -> ArmSpec:
 
 
 def redacted(spec: ArmSpec) -> ArmSpec:
-    """The spec as rows may hold it: as text, with every secret hidden."""
+    """Return the spec as rows may hold it: as text, with every secret hidden."""
     keys = {key: hide_value(key, value) for key, value in spec.text_keys.items()}
     with suppress(BenchError):  # an unknown backend declares nothing
         model = find_plugin(spec.backend).for_keys(spec.keys).options_model
@@ -127,7 +127,7 @@ def redacted(spec: ArmSpec) -> ArmSpec:
 
 
 def label_of(spec: ArmSpec) -> str:
-    """The label that the arm would get, even if its spec is at fault."""
+    """Return the label that the arm would get, even if its spec is invalid."""
     variant = None
     with suppress(BenchError):
         variant = find_plugin(spec.backend).variant_key(spec.keys)

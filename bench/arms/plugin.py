@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field, create_model
 
 from bench.arms.contract import Arm, Backend, MethodKind
-from bench.arms.options import Options, Role
+from bench.arms.options import Options
 from bench.core.distribution import INSTALL_FULL, NOT_IN_SLIM, needs_full_install
 from bench.core.errors import BenchError
 from bench.core.questions import Question, Request
@@ -27,11 +27,11 @@ class Profile:
     """The model that it brings along, for when the user names none."""
     revision: str | None = None
     questions: Mapping[str, Question] = field(default_factory=dict)
-    """Those that it was made for. It is asked them where a caller names none."""
+    """The questions that it was made for. It is asked these if a caller names none."""
     refusal: Callable[[str, Question], str | None] = lambda name, question: None
-    """Why it can't answer a question with this id, if it can't."""
+    """Gives the reason why it can't answer a question, or None if it can."""
     declines: Callable[[Mapping[str, Question]], dict[str, str]] = lambda questions: {}
-    """Why, by id, it leaves some of a request's questions to the other arms of a run."""
+    """Gives the questions that it leaves to the other arms of a run, each with the reason."""
     learned: frozenset[str] = frozenset()
     """The `near_copy_keys` of the states that it has learned from, and may not be scored on."""
 
@@ -42,17 +42,14 @@ class Plugin:
 
     summary: str
     methods: Mapping[str, MethodKind]
-    """The first is the default."""
+    """The kind of each method, by name. The first is the default."""
     open: Callable[[Arm], Backend]
     options: type[Options] = Options
     """The model of the backend's own arm keys."""
     keys: Mapping[str, str] = field(default_factory=dict)
     """Further keys that are plain text, each with a line of help."""
-    required_keys: tuple[str, ...] = ()
-    path_keys: tuple[str, ...] = ()
-    """Those of `keys` that may name a file."""
     variants: Mapping[str, "Plugin"] = field(default_factory=dict)
-    """By key: the plugin that takes over an arm which has that key."""
+    """Other plugins, each of which takes over an arm that has its key."""
     profile: Callable[[Arm], Profile] = lambda arm: Profile()
     modules: tuple[str, ...] = ()
     """What must be importable for the backend to work."""
@@ -72,16 +69,10 @@ class Plugin:
     @cached_property
     def options_model(self) -> type[Options]:
         """`options`, with a text field for each of `keys`."""
-        fields: dict[str, Any] = {
-            key: (
-                Annotated[str | None, Role.PATH_OR_NAME if key in self.path_keys else None],
-                Field(... if key in self.required_keys else None, alias=key, description=text),
-            )
-            for key, text in self.keys.items()
-        }
-        named = {
-            key if _is_field_name(key) else f"key_{number}": declared
-            for number, (key, declared) in enumerate(fields.items())
+        # A key such as `copy` or `top-k` can't name a field, so each is its field's alias.
+        named: dict[str, Any] = {
+            f"key_{number}": (str | None, Field(None, alias=key, description=text))
+            for number, (key, text) in enumerate(self.keys.items())
         }
         return create_model("Keys", __base__=self.options, **named) if named else self.options
 
@@ -108,10 +99,6 @@ class Plugin:
 
     def for_keys(self, keys: Mapping[str, object]) -> "Plugin":
         return self.variants[key] if (key := self.variant_key(keys)) else self
-
-
-def _is_field_name(key: str) -> bool:
-    return key.isidentifier() and not key.startswith("_") and not hasattr(Options, key)
 
 
 def backend_names() -> list[str]:
@@ -152,19 +139,19 @@ def open_backend(arm: Arm) -> Backend:
 
 
 def family(arm: Arm) -> Iterator[Arm]:
-    """The arm itself, and every arm that it wraps, however deep."""
+    """Yield the arm itself, and every arm that it wraps, however deep."""
     yield arm
     for child in arm.children.values():
         yield from family(child)
 
 
 def replays(arm: Arm) -> bool:
-    """Whether the arm, or any that it wraps, answers from a log."""
+    """Return whether the arm, or any that it wraps, answers from a log."""
     return any(plugin_of(member).replays for member in family(arm))
 
 
 def profile_of(arm: Arm) -> Profile:
-    """The arm's own profile, joined with those of the arms that it wraps."""
+    """Join the arm's own profile with those of the arms that it wraps."""
     profiles = [plugin_of(member).profile(member) for member in family(arm)]
 
     def refusal(name: str, question: Question) -> str | None:

@@ -36,7 +36,7 @@ def usable_cores() -> int:
 
 
 def machine() -> dict[str, Any]:
-    """The kind of machine and not its name, so that like CI runners can be compared."""
+    """Describe the kind of machine, without its name, so that like CI runners can be compared."""
     return {
         "system": platform.system(),
         "architecture": platform.machine(),
@@ -51,7 +51,7 @@ def versions() -> dict[str, str]:
 
 
 def loaded_code(arm: Arm, neighbours: Iterable[Arm] = ()) -> dict[str, str | None]:
-    """Asked in the process that runs the arm, once it is warm and its imports are done."""
+    """Identify the code that an arm runs. Call it in the arm's process, after its warm-up."""
     plugin = entry_points(group=ENTRY_POINT_GROUP)[arm.backend].module
     package = _module_file(plugin.partition(".")[0])
     path = _target_file(arm)
@@ -107,6 +107,7 @@ def own_modules(names: Iterable[str], checkouts: Sequence[Path] = ()) -> dict[st
 
 
 def _built_from(checkouts: Sequence[Path]) -> set[str]:
+    """Return the installed files of the packages that pip built from these checkouts."""
     files = set()
     for package in distributions():
         origin = json.loads(package.read_text("direct_url.json") or "{}")
@@ -126,7 +127,7 @@ def _file_hash(path: Path) -> str:
 
 @cache
 def _packages_hash() -> str:
-    """Of installed code, by the hashes that pip recorded: one version can hide two builds."""
+    """Hash the installed code, by pip's own records, since one version can have two builds."""
     digests = {
         hash_json(sorted(_RECORDED_CODE.findall(package.read_text("RECORD") or "")))
         for package in distributions()
@@ -135,7 +136,7 @@ def _packages_hash() -> str:
 
 
 def _commit(path: Path) -> str | None:
-    """None unless git tracks the code: an environment may lie inside an unrelated repository."""
+    """Return the commit of the code, or None unless git tracks this very path."""
     with suppress(OSError, subprocess.SubprocessError):
         _git(path, "ls-files", "--error-unmatch", "--", path.name)
         return _git(path, "rev-parse", "HEAD")

@@ -15,7 +15,7 @@ class ArmSpec:
     backend: str
     method: str | None = None
     keys: Mapping[str, "str | ArmSpec | Callable[..., Any]"] = field(default_factory=dict)
-    """Text, unless `bench.toml` has named a child arm or a program has given a function."""
+    """Each value is text, a child arm from `bench.toml`, or a function from a program."""
 
     @classmethod
     def parse(cls, text: "str | Self") -> Self:

@@ -43,12 +43,12 @@ _REPLY = TypeAdapter(Reply)
 
 
 def open_arm(arm: Arm) -> Backend:
-    """In a worker if its keys ask for one, and otherwise in this process."""
+    """Open an arm: in a worker process if its keys ask for one, and otherwise in this one."""
     return Worker(arm) if arm.in_worker else open_backend(arm)
 
 
 class Worker:
-    """A backend that stands for the one in the other process."""
+    """A proxy for the backend in the other process."""
 
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
@@ -95,7 +95,7 @@ class Worker:
             raise InvalidOutputError("invalid output: not a bench.Reply") from None
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        """Empty if the backend behind it has no evidence to give."""
+        """Return the backend's evidence, which is empty if it has none to give."""
         evidence = self._process.call("diagnose", request.to_wire())
         return TypeAdapter(dict[str, Evidence]).validate_python(evidence)
 
@@ -132,6 +132,8 @@ main()
 
 
 class _Process:
+    """The worker's process, and the calls to it that are in flight."""
+
     def __init__(self, arm: Arm) -> None:
         self.ended: str | None = None
         self._numbers = count()
@@ -150,7 +152,7 @@ class _Process:
             )
         except OSError as error:
             raise BenchError(f"{arm.label}: cannot run {interpreter}: {error.strerror}.") from None
-        for watch in (self._read, self._end_offspring):
+        for watch in (self._read, self._kill_children):
             threading.Thread(target=watch, daemon=True).start()
         try:
             self.call("open", _to_wire(arm))
@@ -194,8 +196,8 @@ class _Process:
                     calls.flush()
         return reply
 
-    def _end_offspring(self) -> None:
-        """A process that the worker forked would hold its pipe open, and so hide a crash."""
+    def _kill_children(self) -> None:
+        """Kill the worker's children when it ends, or they would keep its pipe open."""
         self._child.wait()
         if hasattr(os, "killpg"):
             with suppress(OSError):
@@ -226,7 +228,7 @@ class _Process:
 
 
 def worker_place(arm: Arm) -> tuple[Path, Path]:
-    """The interpreter and the folder to start it in."""
+    """Return the interpreter of an arm's worker, and the folder to start it in."""
     folder = arm.common.cwd or Path()
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         raise BenchError(f"{arm.label}: cwd={folder} is not a folder.")
@@ -239,7 +241,7 @@ def worker_place(arm: Arm) -> tuple[Path, Path]:
 
 
 def _to_wire(arm: Arm) -> dict[str, Any]:
-    """The arm's plain fields. A model's folder and a prompt mean one file, whatever its `cwd`."""
+    """Serialise an arm. Shared paths become absolute, since the worker has another `cwd`."""
     named = find_plugin(arm.backend)
     # Objects can't cross to another interpreter, which parses the keys for itself.
     fields = asdict(replace(arm, options=None, response_model=None))

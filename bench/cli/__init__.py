@@ -89,7 +89,7 @@ def _run_command() -> None:
 
 
 def _leave(status: int) -> None:
-    """Python waits for every thread at exit, and a call to an engine may never come back."""
+    """Exit, and force it after a moment, since a thread's call to an engine may never return."""
     with suppress(OutputError):
         sys.stdout.flush()
     watchdog = threading.Timer(_EXIT_GRACE_S, os._exit, [status])

@@ -16,7 +16,6 @@ from bench.settings.model import Settings
 _PANEL = "One question, instead of a file"
 _QUESTION_ID = "answer"
 _MAX_BYTES = 2**24
-_BATCH_FLAGS = ("task", "output")
 
 
 @options.with_settings(
@@ -44,22 +43,25 @@ def ask(
         str | None,
         Option(
             metavar="TEXT",
-            help="Answered yes or no, unless it has options or levels.",
+            help="The question. It is a yes-or-no question, unless it has options or levels.",
             rich_help_panel=_PANEL,
         ),
     ] = None,
     option: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="One of a choice. Repeatable.", rich_help_panel=_PANEL),
+        Option(metavar="NAME", help="An option to choose. Repeatable.", rich_help_panel=_PANEL),
     ] = None,
     level: Annotated[
         list[str] | None,
         Option(
-            metavar="TEXT", help="One of a score, lowest first. Repeatable.", rich_help_panel=_PANEL
+            metavar="TEXT",
+            help="A score's level, lowest first. Repeatable.",
+            rich_help_panel=_PANEL,
         ),
     ] = None,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="For the answers to --task: .csv or .jsonl.")
+        Path | None,
+        Option(metavar="FILE", help="Write the answers to --task in this .csv or .jsonl file."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON on a terminal too.")] = False,
 ) -> None:
@@ -70,7 +72,7 @@ def ask(
     from bench.workflows.preparing import arm_to_answer
 
     # bench.toml may name a task for the other commands.
-    sources = [getattr(context.get_parameter_source(name), "name", "") for name in _BATCH_FLAGS]
+    sources = [options.source_of(context, name) for name in ("task", "output")]
     if "COMMANDLINE" in sources:
         if not output or "DEFAULT" in sources or any((file, state, question, option, level)):
             raise BenchError("Give both --task and --output, and no single request beside them.")

@@ -1,6 +1,5 @@
 """`bench check`, `history` and `export`: stored runs over time."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from bench.cli import options
+from bench.cli.messages import output_result
 from bench.settings.budgets import DEFAULT_TOLERANCE
 from bench.settings.model import DEFAULT_RESULTS
 
@@ -23,7 +23,7 @@ def check(
         str | None,
         Option(
             metavar="RUN|LABEL|FILE",
-            help="An arm of the same run (paired), an earlier run, or a results file. "
+            help="Check against an arm of the same run, an earlier run, or a results file. "
             "Default: each arm's earlier runs.",
         ),
     ] = None,
@@ -36,27 +36,27 @@ def check(
     ] = None,
     max_latency: Annotated[
         list[str] | None,
-        Option(metavar="p95=300ms", help="A budget that needs no baseline. Repeatable."),
+        Option(metavar="p95=300ms", help="A latency limit, with no baseline. Repeatable."),
     ] = None,
     max_accuracy_drop: Annotated[
         str | None,
-        Option(metavar="POINTS", help="Pass only if accuracy is shown to fall by no more."),
+        Option(metavar="POINTS", help="Pass only if accuracy is proven to fall by no more."),
     ] = None,
     max_agreement_drop: Annotated[
         str | None,
         Option(
-            metavar="POINTS", help="The same, for answers in 100 that differ from the baseline's."
+            metavar="POINTS", help="Pass only if it is proven that no more answers in 100 change."
         ),
     ] = None,
     allow_inconclusive: Annotated[
-        bool, Option("--allow-inconclusive", help="Exit 0 if only noise stands in the way.")
+        bool, Option("--allow-inconclusive", help="Exit 0 if only noise prevents a pass.")
     ] = False,
     accept: Annotated[
-        bool, Option("--accept", help="Start each checked arm's baseline afresh from this run.")
+        bool, Option("--accept", help="Make this run the new baseline of its arm.")
     ] = False,
     labels: options.LabelSheet = None,
     junit: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write a test case for each arm and budget.")
+        Path | None, Option(metavar="FILE", help="Also write the result as JUnit XML.")
     ] = None,
     markdown: Annotated[
         Path | None,
@@ -69,16 +69,15 @@ def check(
     from bench.analysis.gate.checks import exit_status
     from bench.report.advice import Commands
     from bench.report.check import checks_document, checks_json, checks_junit, checks_markdown
-    from bench.report.terminal import print_document
     from bench.results.store import Results
     from bench.workflows.check import check_results
 
-    store, source = Results(results), context.get_parameter_source("tolerance")
+    store = Results(results)
     checks = check_results(
         store,
         runs or (),
         baseline=baseline,
-        tolerance=None if source and source.name == "DEFAULT" else tolerance,
+        tolerance=None if options.source_of(context, "tolerance") == "DEFAULT" else tolerance,
         metrics=metric or (),
         max_accuracy_drop=max_accuracy_drop,
         max_agreement_drop=max_agreement_drop,
@@ -93,37 +92,30 @@ def check(
         store.write_output(markdown, summary.encode(), append=True)
     if junit:
         store.write_output(junit, checks_junit(checks, Commands.of(store), excused=status == 0))
-    if as_json:
-        print(json.dumps(checks_json(checks, Commands.of(store)), indent=2))
-    else:
-        print_document(checks_document(checks, Commands.of(store)))
+    output_result(as_json, checks_json, checks_document, checks, Commands.of(store))
     raise typer.Exit(status)
 
 
 def history(
     runs: Annotated[
         list[str] | None,
-        Argument(metavar="RUN", help="Only the series of these labels, runs or groups."),
+        Argument(metavar="RUN", help="Show only these labels, runs or groups."),
     ] = None,
     metric: Annotated[
         Literal["p50", "p95", "throughput", "accuracy", "agreement"],
         Option(metavar="NAME", help="p50, p95, throughput, accuracy or agreement."),
     ] = "p50",
-    last: Annotated[int, Option(metavar="N", min=1, help="Runs to show of each series.")] = 30,
+    last: Annotated[int, Option(metavar="N", min=1, help="Show the last N runs of each arm.")] = 30,
     results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Show each arm's speed or answers over time, and what changed between runs."""
     from bench.report.history import history_document, history_json
-    from bench.report.terminal import print_document
     from bench.results.store import Results
     from bench.workflows.queries import read_tracks
 
     tracks = read_tracks(Results(results), runs or (), metric, last)
-    if as_json:
-        print(json.dumps(history_json(tracks, metric), indent=2))
-    else:
-        print_document(history_document(tracks, metric))
+    output_result(as_json, history_json, history_document, tracks, metric)
 
 
 def export(

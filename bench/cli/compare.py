@@ -1,14 +1,14 @@
 """`bench compare`, `explain` and `report`: the verdict on stored runs."""
 
-import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from bench.cli import options
-from bench.cli.messages import show
+from bench.cli.messages import output_result, show
 from bench.core.errors import BenchError
 from bench.settings.budgets import parse_accuracy_drop, parse_budget, parse_points
 from bench.settings.model import DEFAULT_RESULTS
@@ -19,7 +19,7 @@ Runs = Annotated[
 ]
 Baseline = Annotated[
     str | None,
-    Option("--baseline", metavar="LABEL", help="The arm in use, which the others are set against."),
+    Option("--baseline", metavar="LABEL", help="The arm in use, to compare the others with."),
 ]
 MaxAccuracyDrop = Annotated[
     str | None,
@@ -34,8 +34,8 @@ DisagreementBudget = Annotated[
     Option(
         "--disagreement-budget",
         metavar="N%",
-        help="Certify a cascade's threshold, if this share of all requests may change their "
-        "answer. Against a log, the default is 1%.",
+        help="Find the confidence above which one arm can answer for the other, if this share of "
+        "all requests may change their answer. Against a log, the default is 1%.",
     ),
 ]
 Questions = Annotated[
@@ -59,7 +59,6 @@ def compare(
     from bench.analysis.compare.explanation import Filter
     from bench.analysis.compare.verdict import judge
     from bench.report.advice import Commands
-    from bench.report.terminal import print_document
     from bench.report.verdict import verdict_document, verdict_json
     from bench.results.store import Results
     from bench.workflows.label_sheet import labels_for_runs
@@ -74,25 +73,22 @@ def compare(
         sheet = labels_for_runs(labels, run_set.runs)
         verdict = judge(run_set, disagreement_budget=budget, max_accuracy_drop=drop, labels=sheet)
         del run_set  # or the collector would go through every row as soon as it is back
-    if as_json:
-        print(json.dumps(verdict_json(verdict, Commands.of(store)), indent=2))
-    else:
-        print_document(
-            verdict_document(verdict, Commands.of(store), question or (), verbose=verbose)
-        )
+    document = partial(verdict_document, questions=question or (), verbose=verbose)
+    output_result(as_json, verdict_json, document, verdict, Commands.of(store))
 
 
 def explain(
     runs: Runs = None,
     question: Questions = None,
     option: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Where an arm picked this. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Only where an arm picked this. Repeatable.")
     ] = None,
     cause: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Such as near-tie or failure. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Only this cause, such as near-tie. Repeatable."),
     ] = None,
     right: Annotated[
-        str | None, Option(metavar="LABEL|neither", help="Where this arm matched gold.")
+        str | None, Option(metavar="LABEL|neither", help="Only where this arm was right.")
     ] = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Write the cases for a person to label.")

@@ -1,23 +1,26 @@
 """`bench fit`."""
 
-import json
 import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Context, Exit, Option
 
 from bench.cli import options
-from bench.cli.messages import show
+from bench.cli.messages import output_result, show
+from bench.settings.budgets import parse_budget, parse_percentage
 from bench.settings.model import DEFAULT_RESULTS, FIT_SETTINGS, FeatureKind, FitSettings, Settings
+
+_NOT_CERTIFIED = 3
+"""The same exit status as a check that is inconclusive."""
 
 _Output = Annotated[Path, Option(metavar="DIR", help="The folder to write the heads in.")]
 _Labels = Annotated[
     list[str] | None,
     Option(
         metavar="RUN|SHEET",
-        help="A stored arm's answers in place of gold, or a filled-in label sheet. Repeatable.",
+        help="Learn from a filled-in label sheet, or from a stored run's answers. Repeatable.",
     ),
 ]
 _HoldOut = Annotated[
@@ -35,11 +38,12 @@ _Features = Annotated[
     FeatureKind | None,
     Option(
         metavar="KIND",
-        help="auto races tfidf, embed and layers. Default: auto, or layers with --model.",
+        help="tfidf, embed, layers, or auto for all. Default: auto, or layers with --model.",
     ),
 ]
 _Encoder = Annotated[
-    str | None, Option(metavar="ID|DIR", help="A sentence-transformers model, in place of ours.")
+    str | None,
+    Option(metavar="ID|DIR", help="A sentence-transformers model, in place of the default."),
 ]
 _Finetune = Annotated[bool, Option("--finetune", help="Train the encoder too. It takes minutes.")]
 
@@ -58,34 +62,29 @@ def fit(
     results: options.ResultsFile = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
-    """Learn a small head for each question, from gold, label sheets, a log or a stored run.
+    """Train a small classifier, called a head, for each question.
 
-    Unlabelled cases help too. It keeps the fastest features that are about the best.
-    The arm is decision,fitted=DIR.
+    It learns from labelled cases, label sheets, a log of calls or a stored run.
+    To use the heads, give another command --backend decision,fitted=DIR.
     """
     from bench.fitting.folder import heads_spec
+    from bench.report.certification import certification_document, certification_figures
     from bench.report.fit import fit_document
-    from bench.report.terminal import print_document
     from bench.results.store import Results
-    from bench.settings.budgets import parse_hold_out
+    from bench.workflows.certify import certify_heads
     from bench.workflows.fit import fit_heads
 
-    source = context.get_parameter_source("task")
-    if source and source.name == "DEFAULT":
+    if options.source_of(context, "task") == "DEFAULT":
         settings = settings.changed(task="")
-    share = parse_hold_out(hold_out)
+    share = parse_percentage("--hold-out", hold_out or 0, below=1)
     given = {name: getattr(settings, name) for name in settings.model_fields_set}
     fitting = FitSettings.of(**given, features=features, encoder=encoder, finetune=finetune)
-    if certify is not None:
-        from bench.cli.certify import fit_certified
-
-        fit_certified(fitting, output, certify, labels or (), share, as_json=as_json)
-        return
+    if (budget := parse_budget(certify, "--certify")) is not None:
+        certified = certify_heads(fitting, output, budget, labels or (), share)
+        output_result(as_json, certification_figures, certification_document, certified)
+        raise Exit(0 if certified.in_force else _NOT_CERTIFIED)
     found = fit_heads(fitting, output, Results(results), labels=labels or (), hold_out=share)
-    if as_json:
-        print(json.dumps({"output": str(output), **asdict(found)}, indent=2))
-    else:
-        print_document(fit_document(found))
+    output_result(as_json, lambda fit: {"output": str(output), **asdict(fit)}, fit_document, found)
     arm = shlex.quote(heads_spec(output))
     if not found.cases or (found.unlabelled_cases and not share):
         show(f"Saved in {output}. For its answers, give `bench ask` a --task and --backend {arm}")

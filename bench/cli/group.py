@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from bench.cli.options import source_of
 from bench.core.errors import BenchError
 
 
@@ -21,7 +22,7 @@ class TidyGroup(TyperGroup):
 
 
 def _with_bare_switches(params: list[Any]) -> list[Any]:
-    """Typer's help shows `<bool>` beside a switch, as if it took a value."""
+    """Remove the `<bool>` that Typer's help shows beside a switch, as if it took a value."""
     for param in params:
         if getattr(param, "is_flag", False):
             param.metavar = ""
@@ -32,6 +33,8 @@ DEFAULT_CONFIG = Path("bench.toml")
 
 
 class ConfiguredGroup(TidyGroup):
+    """The group of commands, which gives each one `--config` and the defaults from that file."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         option = _config_option()
@@ -77,13 +80,12 @@ def _expand_named_arms(context: Any, _option: object, specs: Any) -> Any:
     config = context.meta.get("bench.config")
     if not (config and specs):
         return specs
-    source = context.get_parameter_source("backend")
-    expand = partial(config.expand, from_file=bool(source and source.name == "DEFAULT_MAP"))
+    expand = partial(config.expand, from_file=source_of(context, "backend") == "DEFAULT_MAP")
     return expand(specs) if isinstance(specs, str) else list(map(expand, specs))
 
 
 def _config_option() -> Any:
-    """Typer makes options only from a function's signature."""
+    """Make the `--config` option. Typer makes options only from a function's signature."""
     help_text = f"Named arms and values for flags. Default: {DEFAULT_CONFIG}, if it is here."
     option = typer.Option(metavar="FILE", help=help_text, is_eager=True, expose_value=False)
     holder = typer.Typer(add_completion=False)

@@ -16,7 +16,7 @@ def label(
     context: Context,
     settings: Settings,
     output: Annotated[Path, Option(metavar="FILE", help="The sheet to write.")] = Path("sheet.csv"),
-    count: Annotated[int, Option(metavar="N", min=1, help="How many cases.")] = 100,
+    count: Annotated[int, Option(metavar="N", min=1, help="How many cases to draw.")] = 100,
     fitted: Annotated[
         Path | None, Option(metavar="DIR", help="Choose cases that these heads are unsure of.")
     ] = None,
@@ -25,7 +25,7 @@ def label(
     from bench.report.text import counted
     from bench.workflows.label import write_label_sheet
 
-    if (source := context.get_parameter_source("task")) and source.name == "DEFAULT":
+    if options.source_of(context, "task") == "DEFAULT":
         raise BenchError("Give --task: a file of messages to label.")
     cases = counted(write_label_sheet(settings, output, count, fitted), "case")
     drawn = "that the heads are unsure of" if fitted else "drawn at random"

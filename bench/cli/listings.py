@@ -34,7 +34,7 @@ _Task = Annotated[
     typer.Argument(metavar="NAME|FILE", help="A task to check, or - for stdin. Repeatable."),
 ]
 _Init = Annotated[bool, typer.Option("--init", help="Print a draft questions file for FILE.")]
-_Json = Annotated[bool, typer.Option("--json", help="Print each case, or each task, as a line.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print each case or task as JSON, one a line.")]
 
 
 @options.with_settings(*options.TASK, without=["task"])
@@ -99,7 +99,7 @@ def prompt(
     loaded, (arm,) = task_and_arms(settings)
     requests = {part.id: part.request for part in map(arm.part_of, loaded.cases) if part}
     if not requests:
-        raise BenchError(f"{loaded.name} has no closed field. Try --backend guidance:schema.")
+        raise BenchError(f"{loaded.name} has only free fields. Try --backend guidance:schema.")
     if case is not None and case not in requests:
         raise BenchError(f"In {loaded.name} {unknown_name('case', case, list(requests)[:1000])}")
     request = requests[next(iter(requests)) if case is None else case]

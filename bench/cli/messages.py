@@ -1,9 +1,11 @@
-"""Notices, warnings and errors on standard error, and streams that can't be written."""
+"""Write results to standard output, and notices, warnings and errors to standard error."""
 
 import io
+import json
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -16,13 +18,25 @@ _HANDLER = _StandardError()
 
 
 def show(message: str) -> None:
-    """A message may quote a user's file or a server, so its control characters are escaped."""
+    """Print a message on standard error, with secrets hidden and control characters escaped."""
     from bench.core.redaction import without_secrets
     from bench.report.text import printable
 
     print(
         "\n".join(map(printable, without_secrets(message).split("\n"))), file=sys.stderr, flush=True
     )
+
+
+def output_result(
+    as_json: bool, to_json: Callable[..., object], to_document: Callable[..., Any], *result: object
+) -> None:
+    """Print a command's `result` as JSON, or as a document for a person."""
+    from bench.report.terminal import print_document
+
+    if as_json:
+        print(json.dumps(to_json(*result), indent=2))
+    else:
+        print_document(to_document(*result))
 
 
 def show_log() -> None:
@@ -32,7 +46,10 @@ def show_log() -> None:
 
 
 class OutputError(BaseException):
-    """No `OSError`, since click and rich would make a closed pipe exit with a verdict's status."""
+    """A failure to write the output.
+
+    It is no `OSError`, since click and rich would make a closed pipe exit with a verdict's status.
+    """
 
     def __init__(self, cause: OSError) -> None:
         self.cause = cause
@@ -43,9 +60,8 @@ class _Stream(io.FileIO):
         try:
             return super().write(content)
         except OSError as error:
-            os.dup2(
-                os.open(os.devnull, os.O_WRONLY), self.fileno()
-            )  # or it would fail again at exit
+            # Without this, the write would fail again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
             raise OutputError(error) from None
 
 

@@ -22,7 +22,7 @@ ResultsFile = Annotated[Path, Option("--results", metavar="FILE", help="The resu
 Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 LabelSheet = Annotated[
     Path | None,
-    Option("--labels", metavar="SHEET", help="The sheet of `bench explain --csv`, filled in."),
+    Option("--labels", metavar="SHEET", help="A filled-in sheet from `bench explain --csv`."),
 ]
 
 ARMS = ("backend", *ModelSettings.model_fields)
@@ -41,7 +41,7 @@ Command = Callable[..., None]
 def with_settings(
     *names: str, without: Collection[str] = (), one_arm: bool = False
 ) -> Callable[[Command], Command]:
-    """Gives a command a flag for each of the named settings, all passed to it as `settings`."""
+    """Give a command a flag for each of the named settings, all passed to it as `settings`."""
     flags = {name: _parameter(name) for name in names if name not in without}
     if one_arm:
         flags["backend"] = flags["backend"].replace(annotation=_ONE_ARM, default="decision")
@@ -69,10 +69,15 @@ def with_settings(
     return decorate
 
 
+def source_of(context: Context, name: str) -> str:
+    """Return where a value came from: `COMMANDLINE`, `DEFAULT_MAP` (bench.toml) or `DEFAULT`."""
+    source = context.get_parameter_source(name)
+    return source.name if source else "DEFAULT"
+
+
 def typed_settings(context: Context, settings: Settings) -> dict[str, Any]:
-    """Those that stand on the command line itself, and do not come from `bench.toml`."""
-    sources = {name: context.get_parameter_source(name) for name in Settings.model_fields}
-    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    """Return the settings that were typed on the command line, and not read from `bench.toml`."""
+    typed = [name for name in Settings.model_fields if source_of(context, name) == "COMMANDLINE"]
     return {name: getattr(settings, name) for name in (*typed, "trust_remote_code")}
 
 
@@ -84,14 +89,9 @@ def _parameter(name: str) -> inspect.Parameter:
         flag.name,
         metavar=flag.metavar,
         help=flag.help,
-        min=flag.least,
+        min=flag.minimum,
         rich_help_panel=next(panels, _ARMS_PANEL),
     )
     kind: Any = list[str] if name in ("task", "backend") else field.annotation
-    if get_origin(kind) is list:
-        return inspect.Parameter(
-            name, _KEYWORD, default=None, annotation=Annotated[kind | None, option]
-        )
-    return inspect.Parameter(
-        name, _KEYWORD, default=field.default, annotation=Annotated[kind, option]
-    )
+    kind, default = (kind | None, None) if get_origin(kind) is list else (kind, field.default)
+    return inspect.Parameter(name, _KEYWORD, default=default, annotation=Annotated[kind, option])

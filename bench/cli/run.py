@@ -14,6 +14,15 @@ import typer
 from bench.cli import options
 from bench.settings.model import DEFAULT_RESULTS, Settings
 
+if TYPE_CHECKING:
+    from bench.results.store import Results
+    from bench.workflows.run import Measurement
+
+log = logging.getLogger(__name__)
+
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
+
 Resume = Annotated[
     str | None, typer.Option(metavar="RUN|last", help="Finish a run that was stopped or killed.")
 ]
@@ -47,9 +56,9 @@ def run(
     from bench.arms.parsing import label_of
     from bench.results.starts import note_start
     from bench.results.store import Results
-    from bench.runner.plan import Plan, preview, resumed_settings
-    from bench.workflows.preparing import answerable, task_and_arms, with_declined
-    from bench.workflows.run import compare_arms
+    from bench.runner.plan import preview, resumed_settings
+    from bench.workflows.preparing import task_and_arms
+    from bench.workflows.run import compare_arms, plan_run
 
     store = Results(results)
     stored = store.group_headers(resume) if resume else []
@@ -59,11 +68,7 @@ def run(
         note_start(store, map(label_of, settings.backend))
     task, arms = task_and_arms(settings)
     if dry_run:
-        task = answerable(task, arms)
-        plan = Plan(task=task, arms=[with_declined(task, arm) for arm in arms], given=settings)
-        for note in plan.task.notes:
-            log.info("%s", note)
-        _print_preview(preview(plan), as_json=as_json)
+        _print_preview(preview(plan_run(task, arms, given=settings)), as_json=as_json)
         return
     with stop_on_sigterm():
         measurement = compare_arms(
@@ -78,18 +83,9 @@ def run(
     _finish(measurement, store, as_json=as_json)
 
 
-if TYPE_CHECKING:
-    from bench.results.store import Results
-    from bench.workflows.run import Measurement
-
-log = logging.getLogger(__name__)
-
-INTERRUPTED = 130
-
-
 @contextmanager
 def stop_on_sigterm() -> Iterator[None]:
-    """A cancelled CI job ends as cleanly as Ctrl-C."""
+    """Treat SIGTERM as Ctrl-C, so that a cancelled CI job ends cleanly."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

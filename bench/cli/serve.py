@@ -40,13 +40,13 @@ def serve(
         list[str] | None,
         Option(
             metavar="FIELD=VALUE",
-            help="For a field of the schema that the arm can't write. Repeatable.",
+            help="A fixed value for a field that the arm can't write. Repeatable.",
         ),
     ] = None,
     log: Annotated[
         Path | None,
         Option(
-            metavar="FILE", help="Append each call, with its state, for `run` and `fit` to read."
+            metavar="FILE", help="Append each call, with its text, for `run` and `fit` to read."
         ),
     ] = None,
     host: Annotated[
@@ -54,7 +54,9 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[
         int,
-        Option(metavar="N", min=0, max=65535, help="0 picks one.", rich_help_panel=_LISTENING),
+        Option(
+            metavar="N", min=0, max=65535, help="0 picks a free one.", rich_help_panel=_LISTENING
+        ),
     ] = 8000,
     key_env: Annotated[
         str | None,
@@ -68,7 +70,7 @@ def serve(
     allow_no_key: Annotated[
         bool,
         Option(
-            "--allow-no-key", help="Answer beyond loopback with no key.", rich_help_panel=_LISTENING
+            "--allow-no-key", help="Serve other hosts without a key.", rich_help_panel=_LISTENING
         ),
     ] = False,
     max_running: Annotated[
@@ -93,7 +95,7 @@ def serve(
     ] = 64,
     max_waiting: Annotated[
         int,
-        Option(metavar="N", min=0, help="Requests queued; more get 429.", rich_help_panel=_LIMITS),
+        Option(metavar="N", min=0, help="The queue's size. More get 429.", rich_help_panel=_LIMITS),
     ] = 256,
     max_body_bytes: Annotated[
         int,
@@ -113,7 +115,7 @@ def serve(
         ),
     ] = False,
 ) -> None:
-    """Stand in front of a provider, or serve an arm through OpenAI's and System One's APIs."""
+    """Run a gateway in front of a provider, or serve an arm over HTTP."""
     from bench.cli.apps import prepare_arm, prepare_gateway
     from bench.serve.access import read_key
     from bench.serve.call_log import CallLog

@@ -1,6 +1,5 @@
 """`bench sweep`."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from bench.cli import options
+from bench.cli.messages import output_result
 from bench.cli.run import INTERRUPTED, stop_on_sigterm
 from bench.core.errors import BenchError
 from bench.settings.model import DEFAULT_RESULTS, Settings
@@ -31,19 +31,21 @@ def sweep(
         Argument(metavar="AXIS", help="rate, parallel, state-tokens, questions or options."),
     ] = None,
     values: Annotated[
-        str | None, Option(metavar="N,N...", help="The points.", rich_help_panel=_PANEL)
+        str | None, Option(metavar="N,N...", help="The values of the axis.", rich_help_panel=_PANEL)
     ] = None,
-    state_tokens: Annotated[int, _count("Off this axis: tokens in a state.")] = 256,
-    questions_per_state: Annotated[int, _count("Off this axis: questions.")] = 1,
-    options_per_question: Annotated[int, _count("Off this axis: options.")] = 4,
-    cases: Annotated[int | None, _count("Cases a point. Default: 12, more in parallel.")] = None,
+    state_tokens: Annotated[int, _count("Tokens in a state, on other axes.")] = 256,
+    questions_per_state: Annotated[int, _count("Questions in a case, on other axes.")] = 1,
+    options_per_question: Annotated[int, _count("Options of a question, on other axes.")] = 4,
+    cases: Annotated[int | None, _count("Cases at each point. Default: 12 or more.")] = None,
     slo: Annotated[
         list[str] | None,
-        Option(metavar="p95=300ms", help="The latency that rate must hold. Repeatable."),
+        Option(metavar="p95=300ms", help="The latency limit for the rate axis. Repeatable."),
     ] = None,
     plot: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A .png, .svg or .pdf. Default: in sweeps/, by the results."),
+        Option(
+            metavar="FILE", help="The .png, .svg or .pdf to write. Default: in results/sweeps/."
+        ),
     ] = None,
     show: Annotated[
         str | None, Option(metavar="ID|last", help="Show a stored sweep, and measure nothing.")
@@ -53,16 +55,19 @@ def sweep(
 ) -> None:
     """Find the arrival rate that each arm can hold, or where each wins as the work grows.
 
-    rate and parallel take your --task. The other axes make up their cases.
+    The axes rate and parallel use your --task. The other axes make up their cases.
     """
-    from bench.report.charts import image_of, plot_format
-    from bench.report.terminal import print_document
+    from bench.analysis.sweep.capacity import summarise_rates
+    from bench.analysis.sweep.points import summarise_sweep
+    from bench.report.advice import Commands
+    from bench.report.capacity import capacity_document, capacity_figure, capacity_json
+    from bench.report.charts import image_of, plot_format, sweep_figure
+    from bench.report.sweep import sweep_document, sweep_json
     from bench.results.store import Results
     from bench.settings.budgets import parse_latencies_ms
     from bench.sweep.measuring import measure_sweep, stored_sweep, sweep_folder
     from bench.sweep.points import Point, parse_values, points_along
     from bench.sweep.rate import measure_capacity
-    from bench.workflows.sweep import sweep_report
 
     store, image_format, status = Results(results), plot_format(plot), 0
     if bool(axis) == bool(show):
@@ -72,9 +77,7 @@ def sweep(
     _check_flags(context, axis)
     with stop_on_sigterm():
         if axis == "rate":
-            objective = {
-                str(name): ms for name, ms in parse_latencies_ms(slo or (), "--slo").items()
-            }
+            objective = parse_latencies_ms(slo or (), "--slo")
             runs, is_interrupted = measure_capacity(objective, settings, store)
         elif axis:
             base = Point(
@@ -84,7 +87,7 @@ def sweep(
                 options=options_per_question,
                 cases=cases,
             )
-            if axis != "parallel" or _source(context, "task") == "DEFAULT":
+            if axis != "parallel" or options.source_of(context, "task") == "DEFAULT":
                 settings = Settings.of(
                     **{name: getattr(settings, name) for name in _MADE_UP}, task=""
                 )
@@ -96,30 +99,30 @@ def sweep(
             status = int(any(row.failed or row.cold_verified is False for row in rows))
         else:
             runs, is_interrupted = stored_sweep(store, str(show)), False
-    report = sweep_report(runs, store)
-    if as_json:
-        print(json.dumps(report.figures, indent=2))
+    tag = runs[0].header.sweep or {}
+    if tag["axis"] == "rate":
+        rates = summarise_rates(runs)
+        output_result(as_json, capacity_json, capacity_document, rates)
+        chart = capacity_figure(rates)
     else:
-        print_document(report.document)
-    sweep_id = report.figures["sweep"]
-    plot = plot or sweep_folder(store, sweep_id) / "plot.png"
-    store.write_output(plot, image_of(report.chart, image_format))
-    logging.getLogger(__name__).info("Sweep %s is plotted in %s", sweep_id, plot)
+        found = summarise_sweep(runs)
+        output_result(as_json, sweep_json, sweep_document, found, Commands.of(store))
+        chart = sweep_figure(found)
+    plot = plot or sweep_folder(store, tag["id"]) / "plot.png"
+    store.write_output(plot, image_of(chart, image_format))
+    logging.getLogger(__name__).info("Sweep %s is plotted in %s", tag["id"], plot)
     raise typer.Exit(INTERRUPTED if is_interrupted else status)
-
-
-def _source(context: typer.Context, name: str) -> str:
-    source = context.get_parameter_source(name)
-    return source.name if source else "DEFAULT"
 
 
 def _check_flags(context: typer.Context, axis: str | None) -> None:
     """Refuse a flag that would do nothing on this axis."""
-    on_task = axis == "rate" or (axis == "parallel" and _source(context, "task") != "DEFAULT")
+    on_task = axis == "rate" or (
+        axis == "parallel" and options.source_of(context, "task") != "DEFAULT"
+    )
     unused = _SHAPES if on_task else [name for name in options.TASK if name != "seed"]
     unused = [*unused, *(("values", "cases", "repeat") if axis == "rate" else ["slo"])]
     for parameter in context.command.params:
-        if parameter.name in unused and _source(context, parameter.name) == "COMMANDLINE":
+        if parameter.name in unused and options.source_of(context, parameter.name) == "COMMANDLINE":
             cases = "your task" if on_task else "made-up cases"
             raise BenchError(f"This sweep is on {cases}, and takes no {parameter.opts[0]}.")
     if axis == "rate" and not context.params["slo"]:

@@ -1,1 +1,1 @@
-"""What every other part speaks in: questions, answers, requests, errors and hashes."""
+"""The types that every other package uses: questions, answers, requests, errors and hashes."""

@@ -1,4 +1,4 @@
-"""System One answers: their arithmetic, and the one check that every backend's must pass."""
+"""Build answers in System One's shape, read them, and validate those of every backend."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ ROUNDING = 0.005
 """The most that rounding to two decimals moves one probability."""
 
 _NOVEL_LOGIT_RANGE = 0.01
-_LEAST_THRESHOLD = 1e-300
+_MIN_THRESHOLD = 1e-300
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -45,7 +45,7 @@ class Answer(TypedDict, total=False):
 def from_probabilities(
     question: Closed, probabilities: Sequence[float], option_mass: float | None = None
 ) -> Answer:
-    """A readout's answer. `probabilities` follow `question.options`, and are scaled to sum to 1."""
+    """Build a readout's answer. `probabilities` follow `question.options`, and are rescaled."""
     total = math.fsum(probabilities) if all(map(math.isfinite, probabilities)) else math.nan
     if not total > 0 or min(probabilities) < 0:
         raise CaseError("the options' probabilities are not finite, negative or all zero")
@@ -88,7 +88,7 @@ def from_logits(
     if not any(shifts):
         return from_probabilities(question, _exponentials(logits))
     calibrated = [logit - shift for logit, shift in zip(logits, shifts, strict=True)]
-    odds = [max(share, _LEAST_THRESHOLD) for share in _exponentials([-shift for shift in shifts])]
+    odds = [max(share, _MIN_THRESHOLD) for share in _exponentials([-shift for shift in shifts])]
     thresholds = {name: odd / sum(odds) for name, odd in zip(question.options, odds, strict=True)}
     return _with_thresholds(from_probabilities(question, _exponentials(calibrated)), thresholds)
 
@@ -99,7 +99,7 @@ def _exponentials(logits: Sequence[float]) -> list[float]:
 
 
 def _with_thresholds(answer: Answer, thresholds: dict[str, float]) -> Answer:
-    """A choice names the pick, and its confidence is in that."""
+    """Add thresholds to an answer. A choice then names the option that they pick."""
     answer["x_thresholds"] = thresholds
     if answer["type"] == "choice":
         shares = answer["probabilities"]
@@ -113,7 +113,7 @@ def _leading(shares: Mapping[str, float], thresholds: Mapping[str, float]) -> st
 
 
 def from_option(question: Question, option: str) -> Answer:
-    """A generated answer, checked to be one of `question.options` or to match its pattern."""
+    """Build a generated answer, which must be one of `question.options` or match its pattern."""
     if isinstance(question, Regex):
         if not question.matches(option):
             raise InvalidOutputError("invalid output: it does not match the question's pattern")
@@ -128,7 +128,7 @@ def from_option(question: Question, option: str) -> Answer:
 
 
 def picked(answer: Answer) -> str:
-    """The option that an answer stands for. Two answers agree when this is equal."""
+    """Return the option that an answer stands for. Two answers agree when this is equal."""
     thresholds = answer.get("x_thresholds", {})
     match answer["type"]:
         case "choice":
@@ -145,16 +145,16 @@ def picked(answer: Answer) -> str:
 
 
 def pick_probability(answer: Answer) -> float | None:
-    """The probability of the `picked` option, or None for a generated answer."""
+    """Return the probability of the `picked` option, or None for a generated answer."""
     shares = probabilities_of(answer)
     return shares[picked(answer)] if shares else None
 
 
 def probabilities_of(answer: Answer) -> dict[str, float] | None:
-    """Probabilities by option, or None for a generated answer.
+    """Return the probabilities by option, or None for a generated answer.
 
-    Older rows have no `x_generated`. There, a noul of exactly 0 or 1 counts as generated unless it
-    comes with an option mass.
+    Older rows have no `x_generated`. There, a `noul` of exactly 0 or 1 counts as generated unless
+    it comes with an option mass.
     """
     if answer["type"] != "noul":
         return answer.get("probabilities") or None
@@ -164,7 +164,7 @@ def probabilities_of(answer: Answer) -> dict[str, float] | None:
 
 
 def choice_confidence(shares: Sequence[float]) -> float:
-    """How far the likeliest option stands above chance, from 0 to 1."""
+    """Return how far the likeliest option stands above chance, from 0 to 1."""
     return _above_chance(max(shares), len(shares))
 
 
@@ -173,7 +173,7 @@ def _above_chance(share: float, options: int) -> float:
 
 
 def score_confidence(shares: Sequence[float]) -> float:
-    """How tightly the levels gather round the likeliest, against an even spread."""
+    """Return how tightly the levels gather around the likeliest, from 0 for an even spread to 1."""
     levels = range(len(shares))
     likeliest = max(levels, key=shares.__getitem__)
     spread = sum(shares[level] * abs(level - likeliest) for level in levels)
@@ -182,7 +182,7 @@ def score_confidence(shares: Sequence[float]) -> float:
 
 
 def checked_answers(request: Request, answers: Mapping[str, object]) -> dict[str, Answer]:
-    """No backend is taken on trust. A sound answer is completed; a wrong one is never mended."""
+    """Validate a backend's answers, and fill in what follows from them. Nothing is repaired."""
     checked = {}
     for name, question in request.questions.items():
         try:
@@ -193,7 +193,7 @@ def checked_answers(request: Request, answers: Mapping[str, object]) -> dict[str
 
 
 def finite(value: object) -> float | None:
-    """`value` if it is a finite number and no boolean."""
+    """Return `value` as a float if it is a finite number and no boolean, or else None."""
     if isinstance(value, bool) or not isinstance(value, float | Real):
         return None
     try:
@@ -203,14 +203,14 @@ def finite(value: object) -> float | None:
 
 
 class _InvalidAnswerError(Exception):
-    """Its message goes on from "the answer"."""
+    """A fault of one answer. Its message continues a sentence that starts "the answer"."""
 
 
 def _checked(question: Question, given: object) -> Answer:
     if given is None:
         raise _InvalidAnswerError("is missing")
     if not isinstance(given, Mapping) or given.get("type") != question.type:
-        raise _InvalidAnswerError(f"is not a {question.type}")
+        raise _InvalidAnswerError(f"is not of the type {question.type!r}")
     if any(finite(given.get(key, 0)) is None for key in ("confidence", "x_option_mass")):
         raise _InvalidAnswerError("has a confidence or an option mass that is not a number")
     if (thresholds := given.get("x_thresholds", {})) != {} and not (
@@ -283,5 +283,5 @@ def _read_out(
             raise _InvalidAnswerError("has a choice that is not its likeliest option")
         answer["choice"] = stated  # rounding can tie options, and then only this tells which led
     if isinstance(question, Noul) and stated is not None and abs(shares[0] - stated) > 4 * ROUNDING:
-        raise _InvalidAnswerError("has a noul that contradicts its probabilities")
+        raise _InvalidAnswerError("has a 'noul' that contradicts its probabilities")
     return answer

@@ -11,7 +11,7 @@ def is_priced(keys: Mapping[str, str]) -> bool:
 def token_cost(
     keys: Mapping[str, str], prompt_tokens: int | None, generated_tokens: int | None
 ) -> float | None:
-    """In dollars: 0 for an arm with no price, and None if a count that has a price is unknown."""
+    """Return the cost in dollars, or None if a count that has a price is unknown."""
     counts = {"price_in": prompt_tokens, "price_out": generated_tokens}
     billed = [(keys[price], tokens) for price, tokens in counts.items() if price in keys]
     if any(tokens is None for _, tokens in billed):

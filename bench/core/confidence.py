@@ -1,4 +1,4 @@
-"""When an arm is sure of a request. The certificate and the live cascade both go by this."""
+"""Decide when an arm is sure of a request, for both the certificate and the live cascade."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ def is_novel(answers: Mapping[str, Answer]) -> bool:
 
 
 def request_confidence(answers: Mapping[str, Answer]) -> float:
-    """The least probability that any answer gives to its pick.
+    """Return the lowest probability that any answer gives to its pick.
 
     It is 0 for a failure, which has no answers, for a novel state, and where any answer was
     generated.

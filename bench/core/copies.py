@@ -69,7 +69,7 @@ def _ties(case: Case, keys: Iterable[str]) -> list[Hashable]:
 
 
 def connect(ties: Iterable[Iterable[Hashable]]) -> list[int]:
-    """For each item, the index of the first item that a chain of shared ties leads to."""
+    """Group items by union-find on their keys. Return the index of each group's first item."""
     parents: list[int] = []
     holders: dict[Hashable, int] = {}
 
@@ -87,7 +87,7 @@ def connect(ties: Iterable[Iterable[Hashable]]) -> list[int]:
 
 
 def near_copy_keys(states: Sequence[Content], labels: Sequence[Hashable]) -> list[list[str]]:
-    """For each state, the hashes by which its copies and near-copies are known.
+    """Return, for each state, the hashes that its copies and near-copies share.
 
     Where many near-copies have mixed `labels`, what differs between them decides the answer, as an
     amount may. They are then no copies. None stands for no label.
@@ -122,7 +122,7 @@ def near_copy_groups(cases: Sequence[Case], keys: Sequence[Sequence[str]]) -> li
 
 
 def is_near_copy(state: Content, known: Collection[str]) -> bool:
-    """Whether `state` repeats one of the states whose `near_copy_keys` are in `known`."""
+    """Return whether `state` repeats one of the states whose `near_copy_keys` are in `known`."""
     words = _word_hashes(state)
     near = _hex([*_text_hash(words), *_slot_hashes(words).tolist()])
     return any(key in known for key in (hash_state(state), copy_key(state), *near))
@@ -146,7 +146,7 @@ def _in_long_chains(keys: Sequence[Sequence[str]]) -> set[str]:
 def _with_mixed_labels(
     keys: Sequence[Sequence[str]], labels: Sequence[Hashable], templates: set[str]
 ) -> set[str]:
-    """A few mixed labels are enough to doubt a template. Among equal texts they may be noise."""
+    """Find the keys whose states have mixed labels. Equal texts need more: it may be noise."""
     by_key: defaultdict[str, list[Hashable]] = defaultdict(list)
     for state_keys, label in zip(keys, labels, strict=True):
         for key in state_keys if label is not None else ():
@@ -190,7 +190,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def _text_hash(words: _Hashes) -> list[int]:
-    """States with no word, such as bare numbers, are not near-copies of each other."""
+    """Hash a whole text. States with no word, such as bare numbers, get no hash to share."""
     return [int.from_bytes(_digest(words.astype("<u8").tobytes()))] if len(words) else []
 
 
@@ -214,7 +214,7 @@ def _slot_hashes(words: _Hashes) -> _Hashes:
 
 @lru_cache(maxsize=1024)
 def _bodies(count: int) -> tuple[list[int], list[int]]:
-    """Where the body of a text of `count` words may start and end. It is most of the text."""
+    """List where a text's body may start and end, once a greeting and a signature are cut."""
     spans = [
         (start, count - cut)
         for start, cut in product(range(_MAX_GREETING_WORDS + 1), range(_MAX_SIGNATURE_WORDS + 1))
@@ -224,7 +224,7 @@ def _bodies(count: int) -> tuple[list[int], list[int]]:
 
 
 def _running_hashes(words: _Hashes, base: np.uint64) -> _Hashes:
-    """A polynomial hash of the first 0, 1, 2, ... words."""
+    """Return the polynomial hashes of the first 0, 1, 2, ... words."""
     running = np.zeros(len(words) + 1, np.uint64)
     np.cumsum(words * np.cumprod(np.full(len(words), base)), out=running[1:])
     return running

@@ -1,5 +1,7 @@
 """The errors that a user may see. Each message names the cause and, where there is one, the fix."""
 
+from typing import Literal
+
 
 class BenchError(Exception):
     """Bad usage, input or set-up. It ends a command with its message and exit status 2."""
@@ -20,9 +22,14 @@ class SharedFileError(BenchError):
 class CaseError(BenchError):
     """One request could not be answered. A run records it and goes on."""
 
+    validity: Literal["refused", "invalid"] | None = None
+    """How it counts against a generator's share of valid outputs. An outage does not count."""
+
 
 class InvalidOutputError(CaseError):
     """The model replied, but with no answer: it refused, was cut off, or broke the schema."""
+
+    validity = "invalid"
 
 
 class WorkerEndedError(CaseError):
@@ -43,3 +50,5 @@ class RequestRefusedError(CaseError):
 
 class SchemaRefusedError(RequestRefusedError):
     """An engine can't compile a schema or a grammar."""
+
+    validity = "refused"

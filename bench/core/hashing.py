@@ -13,16 +13,16 @@ from bench.core.questions import Content, as_text
 
 _DIGITS = 16
 _PIECE_BYTES = 2**16
-_MOST_PIECES = 1024
+_MAX_PIECES = 1024
 
 
 def hash_json(value: object) -> str:
-    """Key order counts, as it does for a question's options."""
+    """Hash a JSON value. Key order counts, as it does for a question's options."""
     return hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()[:_DIGITS]
 
 
 def hash_value(value: object) -> str:
-    """Of a free field. Equal JSON values hash alike: 4.0 is 4, and key order doesn't count."""
+    """Hash a free field's value. 4.0 hashes as 4 does, and key order does not count."""
 
     def number(text: str) -> float:
         return int(parsed) if (parsed := float(text)).is_integer() else parsed
@@ -31,7 +31,7 @@ def hash_value(value: object) -> str:
 
 
 def hash_token_ids(prompts: Iterable[Sequence[int] | NDArray[np.int64]]) -> str:
-    """A case's `prompt_hash`: the ids that reached the model, a prompt per question, in order."""
+    """Compute a case's `prompt_hash` from the ids of each prompt that the model saw, in order."""
     digest = hashlib.sha256()
     for ids in prompts:
         digest.update(len(ids).to_bytes(4, "little"))
@@ -40,18 +40,18 @@ def hash_token_ids(prompts: Iterable[Sequence[int] | NDArray[np.int64]]) -> str:
 
 
 def hash_state(state: Content) -> str:
-    """Letter case and spacing don't count: a state that differs only so has been seen."""
+    """Hash a state, whatever its letter case and spacing."""
     return hash_json(unicodedata.normalize("NFKC", as_text(state)).casefold().split())
 
 
 def hash_files(path: Path) -> str:
-    """Of what a file, or a folder's own files, hold. Weights are too large, and are sampled."""
+    """Hash a file, or a folder's own files. Large files, such as weights, are sampled."""
     digest = hashlib.sha256()
     for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
         size = file.stat().st_size
         digest.update(size.to_bytes(8, "little"))
         with file.open("rb") as stream:
-            for start in range(0, size, max(_PIECE_BYTES, size // _MOST_PIECES)):
+            for start in range(0, size, max(_PIECE_BYTES, size // _MAX_PIECES)):
                 stream.seek(start)
                 digest.update(stream.read(_PIECE_BYTES))
     return digest.hexdigest()[:_DIGITS]

@@ -9,7 +9,7 @@ Number = TypeVar("Number", int, float)
 
 
 def dig(value: object, *path: str | int) -> Any:
-    """What lies at `path` in a reply of unknown shape, or None."""
+    """Return what lies at `path` in a reply of unknown shape, or None."""
     for step in path:
         if isinstance(value, (dict, Mapping)):  # the first test is far quicker
             value = value.get(step)
@@ -21,13 +21,13 @@ def dig(value: object, *path: str | int) -> Any:
 
 
 def items(value: object, *path: str | int) -> list[object]:
-    """The list at `path`, or an empty one."""
+    """Return the list at `path`, or an empty one."""
     found = dig(value, *path)
     return found if isinstance(found, list) else []
 
 
 def message_text(content: object) -> str | None:
-    """A chat message's content, which is text or a list of parts."""
+    """Return the text of a chat message, whose content is text or a list of parts."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else None
     texts = [part if isinstance(part, str) else dig(part, "text") for part in content]
@@ -40,7 +40,7 @@ def message_text(content: object) -> str | None:
 
 
 def number(value: object) -> float | None:
-    """A finite number, which a logger or a spreadsheet may have saved as text."""
+    """Read a finite number, which a logger or a spreadsheet may have saved as text."""
     try:
         return finite(float(value) if isinstance(value, str) or type(value) is int else value)
     except (ValueError, OverflowError):
@@ -48,7 +48,7 @@ def number(value: object) -> float | None:
 
 
 def count(value: object, *path: str | int) -> int | None:
-    """The token count at `path`, or None where it is not reported."""
+    """Return the token count at `path`, or None if it is not reported."""
     found = finite(dig(value, *path))
     return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
 
@@ -59,7 +59,10 @@ def total(amounts: Sequence[Number | None]) -> Number | None:
 
 
 def started_cold(cached: Sequence[int | None]) -> bool | None:
-    """All of a case's prompts start alike, so if one found nothing cached, nothing was there."""
+    """Return whether a case met a cold cache, given the cached tokens of each of its prompts.
+
+    The prompts start alike, so if one of them found nothing cached, nothing was there.
+    """
     if 0 in cached:
         return True
     return None if None in cached else False

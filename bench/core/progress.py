@@ -17,7 +17,7 @@ _PLAIN_EVERY_S = 30
 
 
 class Tally:
-    """Clients only count here. Drawing is left to the bar's own thread, twice a second."""
+    """Counts finished and failed cases. The bar is drawn by its own thread, twice a second."""
 
     def __init__(self, done: int, total: int) -> None:
         self.done, self.total = done, total

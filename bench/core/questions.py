@@ -20,7 +20,7 @@ Content = str | dict[str, Any] | list[Any]
 """A state, instructions or a description: text, or JSON that is shown to the model as JSON."""
 
 Gold = bool | int | str
-"""A noul's truth, a score's level counted from 0, a choice's name or a regex field's text."""
+"""A right answer: true or false, a level counted from 0, an option's name or a regex's text."""
 
 
 class _Shape(BaseModel):
@@ -92,7 +92,7 @@ class Regex(_Shape):
 
 
 def search_pattern(pattern: str, text: str, in_full: bool = False) -> bool:
-    """Python's own `re` can take years over a pattern such as `(a+)+`, and can't be stopped."""
+    """Match a user's pattern with a timeout. Python's `re` can take years over `(a+)+`."""
     match = regex.fullmatch if in_full else regex.search
     try:
         return bool(match(pattern, text, timeout=_MATCH_TIMEOUT_S))
@@ -114,7 +114,7 @@ FieldType = Literal[QuestionType, "free"]
 """A `free` field of a schema is no question: only the method `schema` writes it."""
 
 OPEN_TYPES = ("regex", "free")
-"""Those with no list of options."""
+"""The field types that have no list of options."""
 
 
 class Request(_Shape):
@@ -132,7 +132,7 @@ class Request(_Shape):
         return self
 
     def to_wire(self) -> dict[str, Any]:
-        """The `state` and `questions` of a System One request."""
+        """Return the `state` and `questions` of a System One request."""
         questions = {
             name: {key: value for key, value in question.model_dump().items() if value is not None}
             for name, question in self.questions.items()
@@ -144,7 +144,7 @@ class Recorded(_Shape):
     """What a log says of the call that a case came from. It is no gold."""
 
     options: dict[str, str] = {}
-    """By question id. Empty if the call failed."""
+    """The logged answers by question id. Empty if the call failed."""
     error: str | None = None
     latency_ms: float | None = None
     prompt_tokens: int | None = None
@@ -178,6 +178,7 @@ class Case(_Shape):
         return {name: gold_option(gold) for name, gold in self.gold.items()}
 
     def asking(self, questions: dict[str, Question]) -> "Case":
+        """Return a copy that asks only these questions."""
         request = self.request.model_copy(update={"questions": questions})
         gold = {name: value for name, value in self.gold.items() if name in questions}
         return self.model_copy(update={"request": request, "gold": gold})
@@ -189,7 +190,7 @@ class Case(_Shape):
         return self.model_copy(update={"request": request})
 
     def to_line(self) -> str:
-        """As a task file holds it, in ASCII so that any terminal or pipe carries it unchanged."""
+        """Serialise it as a line of a task file, in ASCII so that any pipe carries it."""
         more = self.model_dump(include={"recorded", "group", "time"}, exclude_none=True)
         if (schema := self.request.json_schema) is not None:
             asked = {"state": self.request.state, "schema": schema}
@@ -204,5 +205,5 @@ def as_text(content: Content | None) -> str:
 
 
 def gold_option(gold: Gold) -> str:
-    """Gold in the form that `options` and `answers.picked` use."""
+    """Spell gold as `options` and `answers.picked` do."""
     return str(gold).lower() if isinstance(gold, bool) else str(gold)

@@ -1,4 +1,4 @@
-"""Keeping keys and states' text out of rows and messages."""
+"""Keep keys and the text of states out of rows and messages."""
 
 import html
 import json
@@ -28,7 +28,7 @@ _HUB = "hf://"
 
 
 def hide_url(url: str) -> str:
-    """Without its credentials and its query's values. It need not be a well-formed URL."""
+    """Hide a URL's credentials and its query's values. It need not be well formed."""
     if url.startswith(_HUB) and "@" not in url.removeprefix(_HUB).partition("/")[0]:
         return url  # its `@` names a revision
     scheme = re.match(r"[\w+.-]+://", url)
@@ -44,7 +44,7 @@ def hide_url(url: str) -> str:
 
 
 def names_a_secret(url: str) -> bool:
-    """Whether it has credentials, or a query field that is called like one."""
+    """Return whether a URL has credentials, or a query field that is named like a secret."""
     return bool(re.search(r"@|[?&][\w-]*(key|token|secret|password|sig|auth)[\w-]*=", url, re.I))
 
 
@@ -62,7 +62,7 @@ def hide_value(key: str, value: str) -> str:
 
 
 def without_state(message: str, state: object) -> str:
-    """One short line, with any secret hidden, and whatever it quotes from `state`."""
+    """Cut a message to one short line, and hide secrets and whatever it quotes from `state`."""
     message = without_secrets(message[:_READ_CHARS])
     # Read past the cut, so that an echo lying across it is still recognised.
     line = " ".join(message.split())[: _MAX_MESSAGE_CHARS + _ECHO_CHARS]
@@ -76,15 +76,12 @@ def without_state(message: str, state: object) -> str:
     echoed = {
         index for start, end in spans if line[start:end] in forms for index in range(start, end)
     }
-    kept = "".join(
-        char if index not in echoed else "" if index - 1 in echoed else HIDDEN
-        for index, char in enumerate(line[:_MAX_MESSAGE_CHARS])
-    )
+    kept = _masked(line[:_MAX_MESSAGE_CHARS], echoed)
     return kept.encode(errors="replace").decode()
 
 
 def redact(message: str, *, keys: Iterable[str] = (), state: object = "") -> str:
-    """One short, printable line without `keys` or the text of `state`, even if quoted in part."""
+    """Do as `without_state` does, hide `keys` too, and make the line printable."""
     shown = without_state(without_keys(message[:_READ_CHARS], keys), state)
     return "".join(char if char.isprintable() else " " for char in shown)
 
@@ -113,8 +110,11 @@ def without_keys(text: str, keys: Iterable[str], run: int = _KEY_RUN) -> str:
             while start >= 0:
                 hidden.update(range(start, start + width))
                 start = text.find(piece, start + 1)
-    if not hidden:
-        return text
+    return _masked(text, hidden) if hidden else text
+
+
+def _masked(text: str, hidden: set[int]) -> str:
+    """Replace each run of `hidden` positions with one mark."""
     return "".join(
         char if index not in hidden else "" if index - 1 in hidden else HIDDEN
         for index, char in enumerate(text)
@@ -139,6 +139,6 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def failure(error: BaseException, request: Request) -> str:
-    """What a row may say about an error."""
+    """Describe an error in a way that a row may store."""
     named = "" if isinstance(error, BenchError) and str(error) else f"{type(error).__name__}: "
     return without_state(f"{named}{error}".removesuffix(": "), request.state)

@@ -1,4 +1,4 @@
-"""Warnings about what may befall every request, logged once a minute."""
+"""Log a warning that any request might cause at most once a minute."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Parsed JSON to questions and requests, with errors that a person can act on."""
+"""Turn parsed JSON into questions and requests, with errors that a person can act on."""
 
 import math
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _CRITERIA = {
 
 
 def parse_request(value: object) -> Request:
-    """A System One request. Keys other than `state` and `questions` are ignored."""
+    """Parse a System One request. Keys other than `state` and `questions` are ignored."""
     if not isinstance(value, dict):
         raise invalid((), "a request must be an object with `state` and `questions`")
     errors: list[FieldError] = []
@@ -58,7 +58,7 @@ def parse_state(value: object) -> Content:
 def parse_questions(
     value: object, parse: Callable[[str, object], Question] | None = None
 ) -> dict[str, Question]:
-    """`parse` stands in for `parse_question`, for a caller that remembers what it has parsed."""
+    """Parse questions by id. A caller may give a caching `parse` in place of `parse_question`."""
     here = ("questions",)
     if value is None:
         raise invalid(here, "missing")
@@ -79,7 +79,7 @@ def parse_questions(
 
 
 def as_json(value: object, name: str) -> Any:
-    """A program's objects, such as questions and numpy's numbers, as JSON would hold them."""
+    """Convert a program's objects, such as questions and numpy's numbers, to plain JSON values."""
 
     def plain(other: Any) -> Any:
         if not hasattr(other, "tolist"):
@@ -93,7 +93,7 @@ def as_json(value: object, name: str) -> Any:
 
 
 def check_json(value: object, location: Location, depth: int = 0) -> None:
-    """Refuses what could not be tokenised, sent or stored."""
+    """Refuse a value that could not be tokenised, sent or stored."""
     if isinstance(value, str):
         try:
             value.encode()
@@ -143,15 +143,15 @@ def _explained(kind: str, error: ErrorDetails, location: Location) -> FieldError
     unit = {"choice": "options", "score": "levels"}.get(kind, "characters")
     match error["type"]:
         case "extra_forbidden":
-            fields = _TYPES[kind].model_fields
-            return FieldError(here, f"a {kind} has no such field. {suggestion(str(field), fields)}")
+            fix = suggestion(str(field), _TYPES[kind].model_fields)
+            return FieldError(here, f"the type {kind!r} has no such field. {fix}")
         case "missing":
             return FieldError(here, f"missing. Give {_CRITERIA.get(kind, 'a regular expression')}")
         case "too_long" | "string_too_long":
             size, limit = len(error["input"]), context["max_length"]
             return FieldError(here, f"has {size:,} {unit}, and the limit is {limit:,}")
         case "too_short" | "string_too_short":
-            return FieldError(here, f"has too few {unit}: the least is {context['min_length']}")
+            return FieldError(here, f"has too few {unit}: the minimum is {context['min_length']}")
         case "value_error":
             return FieldError(here, str(context["error"]))
     if field == "criteria" and (not inner or error["type"] == "literal_error"):

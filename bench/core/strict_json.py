@@ -22,7 +22,7 @@ class Decoder:
         self._met_repeat = False
 
     def decode(self, text: str, start: int) -> tuple[object, int, list[FieldError]]:
-        """The value at `start`, where it ends, and its repeated keys."""
+        """Return the value at `start`, where it ends, and an error for each repeated key."""
         self._met_repeat = False
         try:
             value, end = self._decoder.raw_decode(text, start)

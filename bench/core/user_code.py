@@ -1,4 +1,4 @@
-"""Finding what `FILE.py:NAME` or `MODULE:NAME` names in the user's own code."""
+"""Import what `FILE.py:NAME` or `MODULE:NAME` names in the user's own code."""
 
 import importlib
 import importlib.util
@@ -16,7 +16,7 @@ from bench.core.redaction import redact
 
 
 def find_object(target: str, setting: str) -> Any:
-    """`setting` is what stood before `target`, such as `target=`."""
+    """Import the object that `target` names. `setting`, such as `target=`, is for errors."""
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise BenchError(f"{setting}{target} must be FILE_OR_MODULE:NAME, such as router.py:route.")
@@ -31,7 +31,7 @@ def find_object(target: str, setting: str) -> Any:
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
-    """Around the user's code, which may print, or fail in any way."""
+    """Run the user's code, with its prints on standard error and any failure as a `BenchError`."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -42,7 +42,7 @@ def loading(what: str) -> Iterator[None]:
 
 
 def describe_error(error: BaseException, state: object = "") -> str:
-    """The type, message and place of an exception in the user's code, which is caught in ours."""
+    """Give the type, message and place of an exception that was raised in the user's code."""
     summary = f"{type(error).__name__}: {redact(str(error), state=state)}".removesuffix(": ")
     frames = [
         frame
@@ -55,7 +55,7 @@ def describe_error(error: BaseException, state: object = "") -> str:
 
 
 def _import(source: str, setting: str) -> ModuleType:
-    """Imports work as under `python FILE` and `python -m MODULE`."""
+    """Import a file or a module, with the path that `python FILE` or `python -m` would give it."""
     if not source.endswith(".py"):
         _search_first(Path.cwd())
         return importlib.import_module(source)
@@ -71,5 +71,5 @@ def _import(source: str, setting: str) -> ModuleType:
 
 
 def _search_first(folder: Path) -> None:
-    """Even if it is on the path already, where another checkout may stand before it."""
+    """Move a folder to the front of the path, where another checkout may have stood before it."""
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

@@ -11,12 +11,17 @@ from bench.core.limits import MAX_NESTING
 
 Location = tuple[str | int, ...]
 
-TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
-
 _ERRORS_IN_FULL = 20
 _ERRORS_TO_GIVE_UP = 1_000
 _QUOTED_CHARS = 60
 _LISTED_NAMES = 12
+
+
+class FatalMessage(str):
+    """An error's message, where the file can't be used by skipping the line that has the error."""
+
+
+TOO_DEEP = FatalMessage(f"nested deeper than the limit of {MAX_NESTING} levels")
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def invalid(location: Location, message: str) -> InvalidInputError:
 
 
 class ErrorList:
-    """All the errors of one file, so that its author can mend them in one go."""
+    """Collects all the errors of one file, so that its author can mend them in one go."""
 
     def __init__(self, file_name: str) -> None:
         self.file_name = file_name
@@ -59,13 +64,10 @@ class ErrorList:
             self.raise_any()
 
     def forgive_lines(self, most: int) -> list[str]:
-        """Drops and describes the errors of up to `most` lines. With more lines, it drops none."""
+        """Drop the errors and return them, unless one is fatal or over `most` lines have any."""
         by_place = {place: f"{place}: {problem}" for place, problem in reversed(self._found)}
-        # After a syntax error in an array, the rest of the file has not been read.
-        is_cut = any(
-            place.startswith("item") and "JSON" in text for place, text in by_place.items()
-        )
-        if len(by_place) > most or is_cut or any("limit" in text for text in by_place.values()):
+        is_fatal = any(isinstance(problem.message, FatalMessage) for _, problem in self._found)
+        if is_fatal or len(by_place) > most:
             return []
         self._found.clear()
         return [by_place[place] for place in sorted(by_place, key=_position)]
@@ -80,10 +82,7 @@ class ErrorList:
             for place, problem in self._found[:_ERRORS_IN_FULL]
         ]
         if rest := self._found[_ERRORS_IN_FULL:]:
-            places = list(dict.fromkeys(place for place, _ in rest if place))
-            where = ", ".join(places[:_LISTED_NAMES]) + (
-                ", ..." if len(places) > _LISTED_NAMES else ""
-            )
+            where = listed(dict.fromkeys(place for place, _ in rest if place), quote=False)
             lines.append(f"and {len(rest):,} more{': ' if where else ''}{where}")
         if len(self._found) > 1:
             at_least = "at least " if len(self._found) >= _ERRORS_TO_GIVE_UP else ""
@@ -97,20 +96,28 @@ def _position(place: str) -> float:
 
 
 def quoted(value: object) -> str:
-    """A user's value, made short and safe for a terminal."""
+    """Quote a user's value, so that it is short and safe for a terminal."""
     text = repr(value)
     return text if len(text) <= _QUOTED_CHARS else f"{text[: _QUOTED_CHARS - 3]}..."
 
 
-def listed(names: Iterable[object]) -> str:
+def listed(names: Iterable[object], limit: int = _LISTED_NAMES, *, quote: bool = True) -> str:
+    """Join the first `limit` names with commas, and count the rest."""
     names = list(names)
-    shown = ", ".join(map(quoted, names[:_LISTED_NAMES]))
-    hidden = len(names) - _LISTED_NAMES
-    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+    shown = ", ".join(map(quoted if quote else str, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def parse_share(text: str) -> float | None:
+    """Read `5%` or `0.05` as a share. Return None for anything else, such as an ambiguous `5`."""
+    written = re.fullmatch(r"\s*([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+)\s*(%?)\s*", text)
+    if not written or (not written[2] and float(written[1]) >= 1):
+        return None
+    return float(written[1]) / (100 if written[2] else 1)
 
 
 def suggestion(wrong: str, names: Collection[str], otherwise: str | None = None) -> str:
-    """Return a sentence with the nearest of `names`. Failing that, `otherwise`, or all of them."""
+    """Return "Did you mean …?" for a near name, or else `otherwise`, or else a list of names."""
     by_normalized = {name[:_QUOTED_CHARS].casefold(): name for name in names}
     nearest = difflib.get_close_matches(wrong[:_QUOTED_CHARS].casefold(), by_normalized, n=1)
     if nearest:

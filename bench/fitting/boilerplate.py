@@ -1,4 +1,4 @@
-"""What every learned state holds, such as a footer or a constant field, is left out of features.
+"""Remove what every learned state holds, such as a footer or a constant field, from features.
 
 It tells no answer from another, and it makes a novel state look like all the rest.
 """
@@ -11,12 +11,12 @@ from bench.core.hashing import hash_json
 from bench.core.questions import Content
 
 _SENTENCE = re.compile(r"[^\n]*?(?:[.!?]\s+|\n+|\Z)")
-_LEAST_STATES = 20
+_MIN_STATES = 20
 
 
 def find_boilerplate(states: Sequence[Content]) -> list[str]:
-    """The hashes of the sentences and fields that all states share."""
-    shared = set(_parts(states[0])) if len(states) >= _LEAST_STATES else set()
+    """Return the hashes of the sentences and fields that all states share."""
+    shared = set(_parts(states[0])) if len(states) >= _MIN_STATES else set()
     for state in states:
         if not shared:
             break
@@ -25,7 +25,7 @@ def find_boilerplate(states: Sequence[Content]) -> list[str]:
 
 
 def without_boilerplate(state: Any, hashes: Collection[str]) -> Any:
-    """An object that is left with one text stands for that text."""
+    """Remove those parts from a state. An object with one text left becomes that text."""
     if not hashes or not isinstance(state, str | dict):
         return state
     if isinstance(state, str):

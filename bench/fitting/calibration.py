@@ -13,18 +13,19 @@ from bench.fitting.heads import Target
 _BIAS_PENALTY = 2.0
 _NEVER = -30.0
 _ENOUGH_LABELS = 10
-_MOST_CASES = 5_000
-"""More would move so few parameters little."""
+_MAX_CASES = 5_000
+"""More cases would hardly change so few parameters."""
 _F1_STEPS = 5
 
 
 def calibration(scores: Floats, target: Target, *, has_text: bool) -> Linear:
-    """Learn how far to trust the scores, and how much each option's rarity should count.
+    """Fit the map from a classifier's scores to calibrated logits.
 
-    For a score, also learn to favour the levels near the predicted mean. An option with no labels
-    is never picked, unless the classifier `has_text` for it.
+    It learns how far to trust the scores, and how much each option's rarity should count. For a
+    score, it also learns to favour the levels near the predicted mean. An option with no labels is
+    never picked, unless the classifier `has_text` for it.
     """
-    step = 1 if target.commonest is not None else len(target.rows) // _MOST_CASES + 1
+    step = 1 if target.commonest is not None else len(target.rows) // _MAX_CASES + 1
     rows, options, counts = target.rows[::step], target.options, target.counts
     scores, labels = scores[rows].astype(float), target.labels[rows]
     is_possible = (counts > 0) | has_text | (len(labels) == 0)
@@ -56,14 +57,16 @@ def calibration(scores: Floats, target: Target, *, has_text: bool) -> Linear:
 
 
 @dataclass(frozen=True)
-class Decision:
+class DecisionRule:
+    """Turns a classifier's scores into probabilities and a pick."""
+
     calibrated: Linear
     """From scores to logits."""
     shift: Floats
     """By option. It is added to the logits to pick, and favours rare answers for their F1."""
 
     @classmethod
-    def of(cls, scores: Floats, target: Target, *, has_text: bool) -> "Decision":
+    def of(cls, scores: Floats, target: Target, *, has_text: bool) -> "DecisionRule":
         calibrated, shift = calibration(scores, target, has_text=has_text), np.zeros(target.options)
         if target.commonest is not None and len(target.rows):
             shares = softmax(calibrated(scores[target.rows]), axis=1)
@@ -79,7 +82,10 @@ class Decision:
 
 
 def _f1_threshold(probabilities: Floats, is_true: Ints) -> float:
-    """F1 peaks at a threshold of half that F1 (Lipton et al. 2014). A search would overfit."""
+    """Find the threshold that maximises F1, which is half of that F1 (Lipton et al. 2014).
+
+    A search over thresholds would overfit.
+    """
     threshold = base_rate = min(float(is_true.mean()), 0.5)
     for _ in range(_F1_STEPS):
         is_picked = probabilities > threshold
@@ -90,7 +96,7 @@ def _f1_threshold(probabilities: Floats, is_true: Ints) -> float:
 def shared_correction(
     logits: Mapping[str, Floats], targets: Mapping[str, Target]
 ) -> dict[str, Linear]:
-    """One scale for all questions' logits, and one shift for all rare answers."""
+    """Fit one scale for all questions' logits, and one shift for all rare answers."""
     is_rare = {
         name: (np.arange(target.options) != target.commonest) * (target.commonest is not None)
         for name, target in targets.items()
@@ -108,17 +114,17 @@ def shared_correction(
 
 
 def held_out_picks(scores: Floats, target: Target, folds: Ints, *, has_text: bool) -> Ints:
-    """Each case's option, by a map that saw only the other folds."""
+    """Pick each case's option, by a rule that was fitted only on the other folds."""
     picks = np.zeros(len(folds), np.int64)
     for fold in np.unique(folds):
         others = np.flatnonzero(folds != fold)
-        to_logits = Decision.of(scores[others], target.at(others), has_text=has_text).picking
+        to_logits = DecisionRule.of(scores[others], target.at(others), has_text=has_text).picking
         picks[folds == fold] = to_logits(scores[folds == fold]).argmax(1)
     return picks
 
 
 def log_losses(scores: Floats, target: Target, *, has_text: bool) -> Floats:
-    """For each case, once calibrated. An unlabelled case has 0."""
+    """Return each case's log loss after calibration. An unlabelled case has 0."""
     logs = log_softmax(calibration(scores, target, has_text=has_text)(scores), axis=1)
     losses = np.zeros(len(scores))
     losses[target.rows] = -logs[target.rows, target.labels[target.rows]]

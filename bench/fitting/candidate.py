@@ -11,7 +11,7 @@ import numpy as np
 from bench.core.errors import BenchError, RequestRefusedError
 from bench.core.progress import show_progress
 from bench.core.questions import Choice, Content
-from bench.fitting.calibration import Decision, held_out_picks, log_losses
+from bench.fitting.calibration import DecisionRule, held_out_picks, log_losses
 from bench.fitting.features import (
     Features,
     Floats,
@@ -24,7 +24,7 @@ from bench.fitting.features import (
     option_texts,
 )
 from bench.fitting.heads import POOLED, Dataset, Head, Mask, classifiers, held_out_scores
-from bench.fitting.labels import Labels
+from bench.fitting.labels import TrainingSet
 from bench.fitting.metrics import HeldOut, score
 from bench.fitting.pool import Pool
 
@@ -34,16 +34,18 @@ _TIMED_STATES = 15
 
 @dataclass(eq=False)
 class Candidate:
+    """One kind of features in the race, with its cross-validated scores."""
+
     kind: str
     features: Features
-    labels: Labels
+    labels: TrainingSet
     data: Dataset
     scores: Mapping[Head, Floats]
-    """Held out, for the one head of each question."""
-    maps: Mapping[str, Decision] | None = None
+    """The held-out scores of each question's chosen head."""
+    maps: Mapping[str, DecisionRule] | None = None
     """From scores to logits, by question. By default they are fitted on `scores`."""
     latency_ms: float = math.nan
-    """To encode one state. `time_in_turns` sets it."""
+    """The time to encode one state. `time_in_turns` sets it."""
 
     @cached_property
     def picks(self) -> dict[str, Ints]:
@@ -66,14 +68,14 @@ class Candidate:
 
     @cached_property
     def score(self) -> float:
-        """On all labels, to decide a race."""
+        """The held-out score on all labels, which decides a race."""
         return score(self.held_out.values())
 
     @cached_property
-    def decisions(self) -> Mapping[str, Decision]:
+    def decisions(self) -> Mapping[str, DecisionRule]:
         data = self.data
         return self.maps or {
-            name: Decision.of(found, data.targets[name], has_text=name in data.options)
+            name: DecisionRule.of(found, data.targets[name], has_text=name in data.options)
             for (name, _), found in self.scores.items()
         }
 
@@ -91,7 +93,7 @@ class Candidate:
         }
 
     def heads(self, data: Dataset, rows: Mask | None = None) -> list[Linear]:
-        """From features to logits, by question: fitted on `data`, and calibrated on `scores`."""
+        """Fit each question's map from features to logits on `data`, calibrated on `scores`."""
         rows = np.ones(len(data.folds), bool) if rows is None else rows
         fitted = classifiers(data, self.scores, rows)
         return [fitted[head].then(self.decisions[head[0]].picking) for head in self.scores]
@@ -119,7 +121,7 @@ class Candidate:
         """The questions whose heads learn from unlabelled states."""
         return [name for name, recipe in self.scores if recipe == POOLED]
 
-    def on_all(self, labels: Labels, sample: Ints) -> "Candidate":
+    def on_all(self, labels: TrainingSet, sample: Ints) -> "Candidate":
         """Cross-validate its choices on all of `labels`, of which it has seen a `sample`."""
         rest = np.setdiff1d(range(len(labels.cases)), sample)
         if not len(rest):
@@ -136,7 +138,7 @@ class Candidate:
 
 
 def time_in_turns(candidates: Sequence[Candidate]) -> None:
-    """Each takes the same states in turn, and keeps the lesser of two tries at each."""
+    """Time the candidates on the same states in turn, keeping the faster of two tries at each."""
     states = candidates[0].labels.states
     states = states[:: len(states) // _TIMED_STATES + 1]
     took_s = np.empty((2, len(states), len(candidates)))
@@ -148,7 +150,7 @@ def time_in_turns(candidates: Sequence[Candidate]) -> None:
         candidate.latency_ms = 1000 * float(seconds)
 
 
-def check_lengths(features: Features, labels: Labels) -> None:
+def check_lengths(features: Features, labels: TrainingSet) -> None:
     for case in labels.cases:
         try:
             features.check(case.request.state)
@@ -161,7 +163,7 @@ def encode(features: Features, states: Sequence[Content]) -> Matrix:
         return features.encode(states, tally.advance)
 
 
-def dataset(features: Features, labels: Labels, encoded: Matrix | None = None) -> Dataset:
+def dataset(features: Features, labels: TrainingSet, encoded: Matrix | None = None) -> Dataset:
     options = {
         name: option_features(features.encode, question)
         if isinstance(features, SentenceEncoder)
@@ -173,7 +175,7 @@ def dataset(features: Features, labels: Labels, encoded: Matrix | None = None) -
     return Dataset(encoded, labels.targets, labels.folds, options)
 
 
-def cross_validate(kind: str, features: Features, labels: Labels, whole: Dataset) -> Candidate:
+def cross_validate(kind: str, features: Features, labels: TrainingSet, whole: Dataset) -> Candidate:
     """Choose a variant, and then each question's recipe, by held-out log loss."""
     variant, data, scores = _best_variant(features.variants, whole)
     scores |= held_out_scores(
@@ -195,7 +197,7 @@ def cross_validate(kind: str, features: Features, labels: Labels, whole: Dataset
 def _best_variant(
     variants: Sequence[Variant], whole: Dataset
 ) -> tuple[Variant, Dataset, dict[Head, Floats]]:
-    """That of the least loss, or the shallowest depth that is about as good."""
+    """Choose the variant with the least loss, or the shallowest depth that is about as good."""
 
     def part(variant: Variant) -> Dataset:
         options = {name: found[:, variant.columns] for name, found in whole.options.items()}
@@ -222,5 +224,5 @@ def _mean_losses(data: Dataset, scores: Mapping[Head, Floats]) -> Floats:
 
 
 def is_within_noise(extra_losses: Floats, allowed: float = 0) -> bool:
-    """Whether their mean is within its standard error, or within `allowed`."""
+    """Return whether the mean extra loss is within its standard error, or within `allowed`."""
     return bool(extra_losses.mean() <= max(extra_losses.std() / len(extra_losses) ** 0.5, allowed))

@@ -1,4 +1,4 @@
-"""Heads tried on a log's later calls: the certificate that they earn, or why they earn none."""
+"""Try heads on a log's later calls, and find the certificate that they earn, if any."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from bench.analysis.answers.certificate import (
-    Evidence,
     Observation,
+    ThresholdTests,
     is_over_budget,
     self_disagreement,
 )
@@ -22,7 +22,7 @@ from bench.core.questions import Case, Content
 from bench.fitting.metrics import FitMetrics
 from bench.fitting.traffic import MIN_CALLS, Traffic
 
-Heads = Callable[[Content], Mapping[str, Answer]]
+Predict = Callable[[Content], Mapping[str, Answer]]
 """Gives the answers for a state, or none if the heads fail on it."""
 
 _OTHER_BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -30,28 +30,30 @@ _OTHER_BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
+    """How new heads did on the later calls."""
+
     certificate: Certificate | None
     changed: float | None
-    """Of the later calls, the share that it answers alone and otherwise than the router."""
+    """The share of the later calls that they answer alone, and differently from the router."""
     distinct_calls: int
     failed_calls: int
     calls_needed: int | None
-    """Where there is no certificate: how many distinct later calls like these would give one."""
+    """If there is no certificate, how many distinct later calls like these would give one."""
     newest_changed: float | None
-    """If the newest fifth of the calls is proven to break the budget: its share that changed."""
+    """The changed share of the newest fifth of the calls, if that is proven over the budget."""
     self_disagreement: float | None
     other_budgets: dict[float, float]
-    """The share answered alone under each."""
+    """The share answered alone under each of some other budgets."""
     choices_left_out: int
 
 
-def try_heads(heads: Heads, questions: Sequence[str], traffic: Traffic, budget: float) -> Trial:
+def try_heads(heads: Predict, questions: Sequence[str], traffic: Traffic, budget: float) -> Trial:
     """Certify heads that answer `questions`."""
     constants = _constants(traffic, questions)
     coverage = _with_choices(traffic.coverage, _learned_choices(traffic))
     readings = [traffic.readings[case.id] for case in traffic.later]
     seen = _observe(heads, constants, traffic.later, readings)
-    evidence = Evidence(
+    evidence = ThresholdTests(
         [one for one, read in zip(seen, readings, strict=True) if coverage.knows(read.choices)]
     )
     found, certificate = evidence.certify(budget), None
@@ -98,7 +100,7 @@ def try_heads(heads: Heads, questions: Sequence[str], traffic: Traffic, budget: 
 
 
 @dataclass(frozen=True)
-class Standing:
+class Recheck:
     """How heads that were certified before do on the same later calls."""
 
     budget: float
@@ -108,8 +110,8 @@ class Standing:
     """Whether these calls prove that their own threshold breaks their budget."""
 
 
-def try_again(heads: Heads, certificate: Certificate, traffic: Traffic) -> Standing | None:
-    """None if their certificate does not cover these calls."""
+def recheck(heads: Predict, certificate: Certificate, traffic: Traffic) -> Recheck | None:
+    """Try certified heads on newer calls. Return None if their certificate does not cover them."""
     coverage = certificate.coverage
     if coverage.settings != traffic.coverage.settings:
         return None
@@ -125,14 +127,14 @@ def try_again(heads: Heads, certificate: Certificate, traffic: Traffic) -> Stand
     readings = {name: read for name, read in found.items() if isinstance(read, Reading)}
     cases = [case for case in traffic.later if case.id in readings]
     if not cases:
-        return Standing(certificate.budget, share=0, is_broken=False)
+        return Recheck(certificate.budget, share=0, is_broken=False)
     seen = _observe(heads, certificate.constants, cases, list(readings.values()))
-    evidence = Evidence(seen)
+    evidence = ThresholdTests(seen)
     again = evidence.certify(certificate.budget)
     threshold = max(certificate.threshold, again.threshold) if again else 2
     changed = [one.is_changed_at(certificate.threshold) for one in seen]
     newest = changed[len(changed) * 4 // 5 :]
-    return Standing(
+    return Recheck(
         budget=certificate.budget,
         share=sum(is_sure(one.confidence, threshold) for one in seen) / len(traffic.later),
         is_broken=any(is_over_budget(some, certificate.budget) for some in (changed, newest)),
@@ -140,7 +142,7 @@ def try_again(heads: Heads, certificate: Certificate, traffic: Traffic) -> Stand
 
 
 def _observe(
-    heads: Heads, constants: Mapping[str, str], cases: Sequence[Case], readings: Sequence[Reading]
+    heads: Predict, constants: Mapping[str, str], cases: Sequence[Case], readings: Sequence[Reading]
 ) -> list[Observation]:
     units: dict[str, int] = {}
     observations = []
@@ -157,7 +159,7 @@ def _observe(
 
 
 def _constants(traffic: Traffic, questions: Sequence[str]) -> dict[str, str]:
-    """A question has no head if the router gave it one answer in all the earlier calls."""
+    """Return the one answer of each question that has no head, since the router never varied it."""
     last = traffic.earlier[-1].recorded
     assert last
     return {
@@ -168,6 +170,7 @@ def _constants(traffic: Traffic, questions: Sequence[str]) -> dict[str, str]:
 
 
 def _learned_choices(traffic: Traffic) -> set[tuple[int, str]]:
+    """Return the values of the prompt's slots that the heads saw often enough."""
     readings = (traffic.readings[case.id] for case in traffic.earlier)
     counts = Counter(choice for reading in readings for choice in reading.choices)
     return {choice for choice, count in counts.items() if count >= MIN_CALLS}
@@ -176,7 +179,7 @@ def _learned_choices(traffic: Traffic) -> set[tuple[int, str]]:
 def _unsafe_choices(
     seen: Sequence[Observation], readings: Sequence[Reading], threshold: float, budget: float
 ) -> set[tuple[int, str]]:
-    """A rare plan could get nothing but wrong answers, and still be within the whole's budget."""
+    """Find the values of a slot, such as a rare plan, whose own calls are far over the budget."""
     changed = defaultdict(list)
     for observation, reading in zip(seen, readings, strict=True):
         for choice in reading.choices:
@@ -211,10 +214,10 @@ class Certification:
     output: Path
     budget: float
     traffic: Traffic
-    old: Standing | None
+    old: Recheck | None
     fit: FitMetrics | None = None
     trial: Trial | None = None
-    """Both are None if there were too few calls to try."""
+    """This and `fit` are None if there were too few calls to try."""
 
     @property
     def old_heads_hold(self) -> bool:

@@ -22,7 +22,7 @@ class Viewing(Protocol):
 
 
 def choose(views: Sequence[View], count: int, seed: int) -> list[int]:
-    """Cluster the states, weighted by doubt, and return the place of one at each centre."""
+    """Cluster the states, weighted by uncertainty, and return the index of one at each centre."""
     logits, rows, is_novel = zip(*views, strict=True)
     doubts = np.array([np.mean(list(map(_doubt, by_question))) for by_question in logits]) + 1e-9
     # Heads are unsure of all that fits no option, which would fill the sheet.
@@ -36,5 +36,6 @@ def choose(views: Sequence[View], count: int, seed: int) -> list[int]:
 
 
 def _doubt(logits: Floats) -> float:
+    """Return the uncertainty of one answer, from the margin between its two likeliest options."""
     second, first = np.sort(np.r_[0, softmax(logits)])[-2:]
     return float(1 - first + second) ** 2

@@ -16,7 +16,7 @@ from bench.core.questions import Choice, Closed, Content, as_text
 ENTRY_POINT_GROUP = "bench.features"
 UNLABELLED = -1
 LEAST_TERM_STATES = 4
-"""TF-IDF keeps no rarer term: the hashes of a state's own terms can be chained into its text."""
+"""TF-IDF keeps only terms that so many states have. Rarer ones could give a text away."""
 LONG_CHARS = 300
 """A sentence encoder may read a longer state by sentence."""
 
@@ -59,7 +59,7 @@ class Variant:
 
     columns: Ints | slice = field(default_factory=lambda: slice(None))
     weights: Floats | None = None
-    """How much each of those columns counts, once standardised. By default all alike."""
+    """How much each of those columns counts, once standardised. By default they count alike."""
     depth: int | None = None
 
 
@@ -79,15 +79,17 @@ class Corpus:
 
     states: Sequence[Content] = ()
     messages: Sequence[int] = ()
-    """For each state. Near-copies share a number."""
+    """A number for each state, which near-copies share."""
     options: Sequence[str] = ()
 
 
 class Features(Protocol):
+    """A way to turn states into vectors."""
+
     variants: Sequence[Variant]
-    """Depths go from the shallowest."""
+    """The variants to choose from, the shallowest first."""
     topic: slice
-    """The columns by which a novel state is told."""
+    """The columns that novelty is measured on."""
 
     def describe(self) -> Description: ...
 
@@ -100,11 +102,11 @@ class Features(Protocol):
         ...
 
     def encode(self, states: Sequence[Content], advance: Advance = ...) -> Matrix:
-        """A state's row never depends on the other states."""
+        """Return a row for each state. A state's row never depends on the other states."""
         ...
 
     def narrowed(self, variant: Variant) -> "Features":
-        """The features that are only the variant's columns."""
+        """Return features that compute only the variant's columns."""
         ...
 
     def stored(self, heads: Linear) -> Stored: ...
@@ -118,24 +120,24 @@ class SentenceEncoder(Features, Protocol):
         ...
 
     def unreadable(self, states: Sequence[Content]) -> float:
-        """The share of states that are in a language which its vocabulary is not made for."""
+        """Return the share of states in a language that its vocabulary is not made for."""
         ...
 
     def in_dtype(self, dtype: str) -> "SentenceEncoder": ...
 
     def focused(self, questions: Mapping[str, Closed]) -> "SentenceEncoder":
-        """A copy that weighs a long state's sentences by how near they lie to the questions."""
+        """Return a copy that weighs a long state's sentences by their nearness to the questions."""
         ...
 
     def finetuned(
         self, states: Sequence[Content], labels: Sequence[Ints], heads: Sequence[Linear]
     ) -> "SentenceEncoder":
-        """A copy that is trained further, through `heads`. Both lists go by question."""
+        """Return a copy that is trained further, through `heads`. Both lists go by question."""
         ...
 
 
 def open_features(kind: str, arm: Arm, corpus: Corpus) -> Features:
-    """`arm` gives the model and how to run it."""
+    """Load a kind of features. `arm` gives the model and how to run it."""
     with needs_full_install(f"A fit on {kind!r} features", "--features tfidf works without it."):
         features: Features = entry_points(group=ENTRY_POINT_GROUP)[kind].load()(arm, corpus)
     return features
@@ -147,7 +149,7 @@ def unit(rows: Floats) -> Floats:
 
 
 def option_texts(question: Choice) -> list[str]:
-    """Each option's name in plain words, and its description after a colon."""
+    """Return each option's name in plain words, with its description after a colon."""
     return [
         f"{plain_words(name)}: {as_text(description)}" if description else plain_words(name)
         for name, description in question.criteria.items()
@@ -159,6 +161,6 @@ def plain_words(name: str) -> str:
 
 
 def option_features(encode: Callable[[Sequence[str]], Floats], question: Choice) -> Floats:
-    """For a sentence encoder. States are sentences, and bare names lie apart from those."""
+    """Embed each option, alone and in a sentence, since bare names lie apart from states."""
     texts = option_texts(question)
     return (encode(texts) + encode([f"I have a question about {text}" for text in texts])) / 2

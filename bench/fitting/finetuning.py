@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench.fitting.calibration import Decision, shared_correction
+from bench.fitting.calibration import DecisionRule, shared_correction
 from bench.fitting.candidate import Candidate, dataset, time_in_turns
 from bench.fitting.features import Features, SentenceEncoder
 from bench.fitting.heads import Dataset, Mask, classifiers
-from bench.fitting.metrics import lead
+from bench.fitting.metrics import advantage
 from bench.fitting.race import fastest_of_the_best
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ HELD_FOLD = 0
 class Finetuning:
     frozen: Candidate
     twins: list[Candidate]
-    """In each precision. Like `frozen`, they are judged on the held-out fold alone."""
+    """The twin in each precision. Like `frozen`, they are judged on the held-out fold alone."""
     twin: Candidate
     twin_data: Dataset
     """The chosen twin's features of all cases."""
@@ -45,7 +45,7 @@ def finetune(start: Candidate) -> Finetuning:
     time_in_turns([frozen, *twins])
     twin = fastest_of_the_best(twins)
     twin_data = datasets[twins.index(twin)]
-    if lead(frozen.held_out.values(), twin.held_out.values()).is_clear:
+    if advantage(frozen.held_out.values(), twin.held_out.values()).is_clear:
         return Finetuning(frozen, twins, twin, twin_data, None)
     log.info("Fine-tuning on all cases")
     encoder = _trained(start, np.ones_like(is_held)).in_dtype(str(twin.features.describe().dtype))
@@ -61,19 +61,22 @@ def _trained(start: Candidate, rows: Mask) -> SentenceEncoder:
 
 
 def _on_held_fold(start: Candidate, features: Features, data: Dataset, is_held: Mask) -> Candidate:
-    """One fold is too little to calibrate each question, so it only corrects `start`'s maps."""
+    """Fit on the other folds, and score on the held one.
+
+    One fold is too little to calibrate each question, so it only corrects `start`'s calibration.
+    """
     rows, others = np.flatnonzero(is_held), np.flatnonzero(~is_held)
     held, fitted = data.at(rows), classifiers(data, start.scores, ~is_held)
     scores = {head: fitted[head](held.features) for head in start.scores}
     first = {
-        name: Decision.of(
+        name: DecisionRule.of(
             found[others], data.targets[name].at(others), has_text=name in data.options
         )
         for (name, _), found in start.scores.items()
     }
     logits = {name: first[name].calibrated(found) for (name, _), found in scores.items()}
     maps = {
-        name: Decision(first[name].calibrated.then(correction), first[name].shift)
+        name: DecisionRule(first[name].calibrated.then(correction), first[name].shift)
         for name, correction in shared_correction(logits, held.targets).items()
     }
     labels = start.labels.at(rows)

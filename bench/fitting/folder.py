@@ -42,7 +42,7 @@ class _Versioned(BaseModel):
 
 
 class Manifest(_Versioned):
-    """Keys may be added, with a default. A change to the features needs a new format."""
+    """The content of `fitted.json`. New keys need a default, and new features a new format."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +51,7 @@ class Manifest(_Versioned):
     revision: str | None
     dtype: str | None
     layers: int | None
-    """The whole language model's."""
+    """How many layers the whole language model has."""
     depth: int | None = Field(ge=1)
     questions: dict[str, Annotated[Closed, Field(discriminator="type")]] = Field(min_length=1)
     """Their options, in this order, are the columns of the weights."""
@@ -81,7 +81,7 @@ class Manifest(_Versioned):
         return {name: question.options for name, question in self.questions.items()}
 
     def refusal(self, name: str, question: Question) -> str | None:
-        """Why no head answers it. The order of a choice's options may differ."""
+        """Return why no head answers a question, or None. Options may be in any order."""
         if name not in self.questions:
             return f"there is no head for {name!r}, only for {listed(self.questions)}"
         fitted = self.questions[name]
@@ -105,10 +105,12 @@ def _meaning(question: Question) -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Heads:
+    """The content of the weights file."""
+
     linear: Linear
     """From features to logits, for all the questions' options end to end."""
     probe: Floats
-    """The features of the first few `PROBES`, by which the model is known again."""
+    """The features of the first few `PROBES`, which show whether the model is still the same."""
     centres: Centres | None
     """Format 1 has none, and calls no state novel."""
     novel_beyond: float
@@ -131,7 +133,7 @@ class Heads:
 
 
 def heads_spec(folder: Path) -> str:
-    """The arm that answers with the heads in `folder`."""
+    """Return the arm that answers with the heads in `folder`."""
     return str(ArmSpec("decision", keys={"fitted": str(folder)}))
 
 
@@ -167,7 +169,7 @@ def open_certified(arm: Arm) -> tuple[Backend, Certificate | None]:
 
 
 def checked_file(folder: Path, name: str | None) -> Path:
-    """A file that the manifest names, once its content is known to match."""
+    """Return the path of a file that the manifest names, after checking its hash."""
     if name is None:
         raise _damaged(folder / MANIFEST, "it does not name all of its files")
     file = folder / name
@@ -227,7 +229,7 @@ def check_writable(
             )
     if others:
         raise BenchError(
-            f"{folder} holds {listed(sorted(others))}, and is no folder of fitted heads. "
+            f"{folder} holds {listed(sorted(others))}, and is not a folder of fitted heads. "
             "Give --output a new or empty folder."
         )
     nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
@@ -236,7 +238,7 @@ def check_writable(
 
 
 def _stored(folder: Path) -> dict[str, Any]:
-    """Empty if the manifest is damaged, since its heads are then lost already."""
+    """Read the old manifest's questions and certificate. A damaged one has nothing to protect."""
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
         return {"questions": [*stored["questions"]], "certificate": stored.get("certificate")}
@@ -245,7 +247,7 @@ def _stored(folder: Path) -> dict[str, Any]:
 
 
 def write(folder: Path, files: Mapping[str, bytes], **facts: Any) -> None:
-    """`files` go by their plain names, such as `WEIGHTS`. `facts` are the manifest's other keys."""
+    """Write a folder. `files` go by plain names, such as `WEIGHTS`, and `facts` in the manifest."""
     names = {
         name: _hashed_name(name, hashlib.sha256(content).hexdigest())
         for name, content in files.items()

@@ -26,12 +26,14 @@ _PENALTIES = (0.3, 0.1, 1.0, 3.0)
 _LOGISTIC = {"logistic": (20, 30), "cautious logistic": (8, 3)}
 """The length of the prototypes that it starts from, and the inverse of its penalty."""
 
-_MOST_RIDGE_OPTIONS = 10
-"""Up to here least squares is as often right as a logistic regression, and many times quicker."""
-_LEAST_RIDGE_LABELS = 3
-_LEAST_SPREAD = 0.1
-"""As a share of the features' median. One that differs only by rounding, such as a maximum that
-every case takes from its opening quote, would be scaled up until one new case swamped the heads."""
+_MAX_RIDGE_OPTIONS = 10
+"""Up to so many options, ridge is as accurate as logistic regression, and many times quicker."""
+_MIN_RIDGE_LABELS = 3
+_MIN_SPREAD = 0.1
+"""The least standard deviation that a feature is scaled by, as a share of the median one.
+
+Otherwise a feature that differs only by rounding would be scaled up until it swamped the heads.
+"""
 _SHRINKAGE = 6
 
 Mask = NDArray[np.bool_]
@@ -64,7 +66,7 @@ class Target:
 
     @property
     def fair(self) -> "Target":
-        """Without the labels of chosen cases."""
+        """A copy without the labels of chosen cases."""
         if self.is_chosen is None:
             return self
         return replace(self, labels=np.where(self.is_chosen, UNLABELLED, self.labels))
@@ -86,13 +88,13 @@ class Dataset:
         return replace(self, features=self.features[rows], targets=targets, folds=self.folds[rows])
 
     def recipes(self, name: str) -> list[Recipe]:
-        """Those worth trying for a question, with the usual one first."""
+        """List the recipes that are worth trying for a question, with the usual one first."""
         target = self.targets[name]
         if sparse.issparse(self.features):
             return [SVM]
         is_choice = name in self.options
-        if target.options > _MOST_RIDGE_OPTIONS or (
-            is_choice and target.counts.min() < _LEAST_RIDGE_LABELS
+        if target.options > _MAX_RIDGE_OPTIONS or (
+            is_choice and target.counts.min() < _MIN_RIDGE_LABELS
         ):
             return list(_LOGISTIC)
         return [*_PENALTIES, "logistic"] if is_choice else list(_PENALTIES)
@@ -103,7 +105,7 @@ Head = tuple[str, Recipe]
 
 
 def classifiers(data: Dataset, heads: Iterable[Head], rows: Mask) -> dict[Head, Linear]:
-    """Fit on `rows`. Questions with the same cases share the work."""
+    """Fit each head on `rows`. Questions with the same cases share the work."""
     alike = defaultdict(list)
     for name, recipe in heads:
         mask = rows & (data.targets[name].labels != UNLABELLED)
@@ -128,7 +130,7 @@ def classifiers(data: Dataset, heads: Iterable[Head], rows: Mask) -> dict[Head, 
 def held_out_scores(
     data: Dataset, heads: Sequence[Head], usable: Mask | bool = True
 ) -> dict[Head, Floats]:
-    """[case, option] from classifiers that saw only the `usable` cases of the other folds."""
+    """Return [case, option] scores from classifiers fitted on the other folds' `usable` cases."""
     scores: dict[Head, Floats] = {
         head: np.zeros((len(data.folds), data.targets[head[0]].options), np.float32)
         for head in heads
@@ -147,7 +149,7 @@ def _dense(
     """Learn on standardised features, whose rows have a length of about 1."""
     mean, spread = features.mean(0), features.std(0)
     weights = np.ones_like(mean) if data.weights is None else data.weights
-    least = _LEAST_SPREAD * np.median(spread) or 1
+    least = _MIN_SPREAD * np.median(spread) or 1
     scale = (weights / np.linalg.norm(weights) / np.maximum(spread, least)).astype(np.float32)
     used = np.flatnonzero(scale)
     standard = ((features - mean) * scale).take(used, axis=1)
@@ -169,9 +171,9 @@ def _dense(
             found = unscaled(change, start.bias)
             yield (name, recipe), Linear(start.weight + found.weight, found.bias)
         else:
-            length, freedom = _LOGISTIC[recipe]
+            length, inverse_penalty = _LOGISTIC[recipe]
             weight = length * _prototypes(standard, picked)
-            weight = weight + _logistic(standard, picked, standard @ weight, freedom)
+            weight = weight + _logistic(standard, picked, standard @ weight, inverse_penalty)
             yield (name, recipe), unscaled(weight, np.zeros(picked.shape[1]))
 
 
@@ -204,7 +206,7 @@ class _Solver:
 
 
 def _prototypes(features: Floats, picked: Floats) -> Floats:
-    """[feature, option]: the cosine to each option's mean, where noise within options counts less.
+    """Return [feature, option] weights for the cosine to each option's whitened mean.
 
     Unlike a regression, it gives an option with one label as fair a chance as one with many.
     """
@@ -217,7 +219,9 @@ def _prototypes(features: Floats, picked: Floats) -> Floats:
     return (directions / length).astype(np.float32)
 
 
-def _logistic(features: Floats, picked: Floats, first_logits: Floats, freedom: float) -> Floats:
+def _logistic(
+    features: Floats, picked: Floats, first_logits: Floats, inverse_penalty: float
+) -> Floats:
     """Fit a balanced logistic regression, whose logits are added to `first_logits`."""
     balance = (picked @ (picked.sum(0).mean() / np.maximum(picked.sum(0), 1)))[:, None]
     shape = features.shape[1], picked.shape[1]
@@ -225,8 +229,8 @@ def _logistic(features: Floats, picked: Floats, first_logits: Floats, freedom: f
     def loss(flat: Floats) -> tuple[float, Floats]:
         change = flat.reshape(shape).astype(np.float32)
         logs = log_softmax(first_logits + features @ change, axis=1)
-        slopes = features.T @ (balance * (np.exp(logs) - picked)) + change / freedom
-        value = np.vdot(change, change) / 2 / freedom - np.vdot(balance * picked, logs)
+        slopes = features.T @ (balance * (np.exp(logs) - picked)) + change / inverse_penalty
+        value = np.vdot(change, change) / 2 / inverse_penalty - np.vdot(balance * picked, logs)
         return float(value), slopes.ravel().astype(float)
 
     best = minimize(

@@ -29,14 +29,14 @@ log = logging.getLogger(__name__)
 
 MAX_CASES = 100_000
 THE_LOG = "the log"
-LEAST_POOL = 20
+MIN_POOL_STATES = 20
 
-_MOST_POOL_STATES = 10_000
-_MOST_POOL_CHARS = 2_000_000
+_MAX_POOL_STATES = 10_000
+_MAX_POOL_CHARS = 2_000_000
 
 _SKEWED_SHARE = 0.85
 """Once one answer is this common, accuracy says little of the others."""
-_LEAST_NEWEST = 20
+_MIN_NEWEST = 20
 
 _Options = dict[str, dict[str, str]]
 """By case id, and then by question id."""
@@ -51,15 +51,15 @@ class Unlabelled:
 
 
 @dataclass(frozen=True)
-class Labels:
+class TrainingSet:
     cases: list[Case]
     questions: dict[str, Closed]
-    """Those that can have a head."""
+    """The questions that can have a head."""
     targets: dict[str, Target]
     groups: Ints
-    """For each case. Near-copies, and a text's translations, share a number."""
+    """A number for each case, which near-copies and a text's translations share."""
     messages: Ints
-    """For each case. Only near-copies share a number."""
+    """A number for each case, which only near-copies share."""
     folds: Ints
     teacher: str | None
     """Whose answers the labels are, unless they are all gold."""
@@ -72,15 +72,15 @@ class Labels:
     """A sample of the states that have no label."""
 
     @property
-    def fair(self) -> "Labels":
-        """Without the labels of chosen cases."""
+    def fair(self) -> "TrainingSet":
+        """A copy without the labels of chosen cases."""
         return replace(self, targets={name: target.fair for name, target in self.targets.items()})
 
     @cached_property
     def states(self) -> list[Content]:
         return [without_boilerplate(case.request.state, self.boilerplate) for case in self.cases]
 
-    def at(self, rows: Ints) -> "Labels":
+    def at(self, rows: Ints) -> "TrainingSet":
         return replace(
             self,
             cases=[self.cases[row] for row in rows],
@@ -104,19 +104,20 @@ class Labels:
         }
 
     def newest_fifth(self) -> Mask | None:
-        """The groups that were first seen last. None if too few cases have a time."""
+        """Mark the fifth of the groups that were seen last. Return None if too few have a time."""
         times = np.array([case.time for case in self.cases], float)
         if np.isnan(times).mean() > 0.1:
             return None
         first_seen = np.full(self.groups.max() + 1, np.inf)
         np.minimum.at(first_seen, self.groups, np.nan_to_num(times))
         is_new: Mask = (first_seen > np.quantile(first_seen, 1 - 1 / FOLDS))[self.groups]
-        return is_new if is_new.sum() >= _LEAST_NEWEST else None
+        return is_new if is_new.sum() >= _MIN_NEWEST else None
 
 
 def gather(
     task: Task, source: TaskSettings, teacher: Run | None, hold_out: float, sheets: Sheets
-) -> Labels | Unlabelled:
+) -> TrainingSet | Unlabelled:
+    """Collect the labels from gold, a log, a run and sheets, and split them into folds."""
     options, teachers_name = _taught(task, teacher) if teacher else _given(task)
     options, chosen = _corrected(task, options, sheets)
     keys = near_copy_keys(
@@ -162,7 +163,7 @@ def gather(
     by_case = zip(keys, group_of.values(), strict=True)
     seen = {key for case_keys, group in by_case if group in used for key in case_keys}
     folds = _folds(groups, next(iter(targets.values())), source.seed)
-    return Labels(
+    return TrainingSet(
         cases,
         questions,
         targets,
@@ -183,7 +184,7 @@ def pool_sample(cases: Iterable[Case], seed: int) -> list[Case]:
     drawn = shuffled(cases, seed, "pool")
     drawn = [case for case in drawn if len(as_text(case.request.state)) <= MAX_ENCODED_CHARS]
     ends = np.cumsum([len(as_text(case.request.state)) for case in drawn])
-    return drawn[: min(int(ends.searchsorted(_MOST_POOL_CHARS)) + 1, _MOST_POOL_STATES)]
+    return drawn[: min(int(ends.searchsorted(_MAX_POOL_CHARS)) + 1, _MAX_POOL_STATES)]
 
 
 def _corrected(
@@ -207,13 +208,12 @@ def _corrected(
         for name in by_key[key]
         if (key, name) in marked and (task.is_label_sheet or name not in options.get(case_id, {}))
     }
-    return {
-        case_id: options.get(case_id, {}) | by_key[key] for case_id, key in keys.items()
-    }, chosen
+    merged = {case_id: options.get(case_id, {}) | by_key[key] for case_id, key in keys.items()}
+    return merged, chosen
 
 
 def _given(task: Task) -> tuple[_Options, str | None]:
-    """Gold overrules a logged answer."""
+    """Return the task's own labels, and their teacher. Gold overrules a logged answer."""
     logged = {case.id: case.recorded.options for case in task.cases if case.recorded}
     options = {case.id: logged.get(case.id, {}) | case.gold_options for case in task.cases}
     is_gold = all(len(options[case.id]) == len(case.gold) for case in task.cases)
@@ -221,6 +221,7 @@ def _given(task: Task) -> tuple[_Options, str | None]:
 
 
 def _taught(task: Task, teacher: Run) -> tuple[_Options, str]:
+    """Return a stored run's answers as labels, and that run's label."""
     cases, header = by_hash(task, teacher.header.skipped_questions), teacher.header
     options: _Options = {}
     for row in teacher.cases:
@@ -245,12 +246,11 @@ def _learnable(task: Task, options: Sequence[dict[str, str]]) -> dict[str, Close
         elif isinstance(question, Regex):
             unfit["it has no options"].append(name)
         elif classes[name] < 2:
-            unfit["all its labels are one class" if classes[name] else "it has no labels"].append(
-                name
-            )
+            reason = "all its labels are the same" if classes[name] else "it has no labels"
+            unfit[reason].append(name)
         else:
             questions[name] = question
-    notes = [f"No head for {listed(names)}: {reason}." for reason, names in unfit.items()]
+    notes = [f"There is no head for {listed(names)}: {reason}." for reason, names in unfit.items()]
     if not questions:
         raise BenchError(" ".join([f"There is nothing to fit in {task.name}.", *notes]))
     for note in notes:
@@ -268,7 +268,7 @@ def _target(question: Closed, options: Sequence[str | None], is_chosen: Mask) ->
 
 
 def _folds(groups: Ints, first: Target, seed: int) -> Ints:
-    """Groups are dealt out in the order of their labels, so that the folds are alike."""
+    """Assign each group to a fold, stratified by the first question's label."""
     label_of = dict(zip(groups.tolist(), first.labels.tolist(), strict=True))
     dealt = sorted(shuffled(label_of, seed, "folds"), key=label_of.__getitem__)
     return (np.argsort(dealt) % FOLDS)[groups]

@@ -19,7 +19,7 @@ _Floats = NDArray[np.floating[Any]]
 
 @dataclass(frozen=True)
 class HeldOut:
-    """One question's labelled cases. All but `groups` are places among its options."""
+    """One question's labels and held-out picks, as indexes of its options."""
 
     question: Closed
     groups: _Ints
@@ -30,12 +30,12 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Lead:
-    """The heads against something else, on the same labels."""
+class Advantage:
+    """How far the heads are ahead of an alternative, on the same labels."""
 
     other_score: float
     interval: Interval
-    """Of the heads' `score` less the other's."""
+    """The confidence interval of the heads' `score` minus the other's."""
 
     @property
     def is_clear(self) -> bool:
@@ -44,19 +44,19 @@ class Lead:
 
 @dataclass(frozen=True)
 class Metrics:
-    """Where the labels are a teacher's, accuracy is agreement with it."""
+    """The held-out figures of some questions. With a teacher, accuracy is agreement with it."""
 
     labels: int
     accuracy: float
     accuracy_interval: Interval
     f1: float | None
-    """That of the rare answers if `by_f1`, else of yes for nouls, or one question's macro-F1."""
+    """The F1 of the rare answers if `by_f1`, or else of yes, or else one question's macro-F1."""
     f1_interval: Interval | None
     by_f1: bool
     """Whether one answer is so common that accuracy says little."""
     floor: float
     """The accuracy of always giving the commonest answer."""
-    constant: Lead
+    constant: Advantage
     """Against the best constant answer."""
 
 
@@ -66,7 +66,7 @@ class QuestionFit:
     recipe: float | str
     figures: Metrics
     rare_options: dict[str, int]
-    """The labels of each option that has too few."""
+    """The number of labels of each option that has too few."""
 
 
 @dataclass(frozen=True)
@@ -98,17 +98,17 @@ class TimeSplit:
 
 @dataclass(frozen=True, kw_only=True)
 class FitMetrics:
-    """The defaults are those of a fit without labels."""
+    """All that a fit reports. The defaults are those of a fit without labels."""
 
     heads: list[str]
     cases: int = 0
-    """Those with labels."""
+    """How many cases have labels."""
     unlabelled_cases: int = 0
-    """Those that any head learned from."""
+    """How many unlabelled cases any head learned from."""
     tested_cases: int = 0
-    """Those behind `overall` and `questions`. Chosen cases never are, nor those of fine-tuning."""
+    """How many cases `overall` and `questions` are measured on. No chosen case is among them."""
     chosen_cases: int = 0
-    """Those that were labelled for being hard."""
+    """How many cases were labelled for being hard."""
     held_out: int = 0
     """Cases that were kept back for `bench run`."""
     near_copies: int = 0
@@ -122,37 +122,37 @@ class FitMetrics:
     needs_labels: list[str] = field(default_factory=list)
     """The questions that a fit without labels gives no head."""
     unread_share: float = 0
-    """Of the states, those that are novel because the features can't read a part."""
+    """The share of states that are novel because the features can't read a part of them."""
     symbols_matter: bool = False
     """Whether the labels depend on symbols, such as emoji, that the features can't read."""
     score: float | None = None
     overall: Metrics | None = None
     questions: dict[str, QuestionFit] = field(default_factory=dict)
-    with_half: Lead | None = None
+    with_half: Advantage | None = None
     """Against heads that were fitted on half of the labels."""
     newest: TimeSplit | None = None
 
 
 def score(parts: Iterable[HeldOut]) -> float:
-    """Accuracy, with the F1 of the rare answers in its place for questions that have such."""
+    """Return the accuracy, with F1 in its place for questions that have rare answers."""
     return float(_score(sum(_tallies(part).sum(0) for part in parts)))
 
 
-def lead(parts: Collection[HeldOut], others: Collection[HeldOut]) -> Lead:
-    """The interval takes a group as its unit, since its cases stand or fall together."""
+def advantage(parts: Collection[HeldOut], others: Collection[HeldOut]) -> Advantage:
+    """Compare two sets of picks. The interval's unit is the group, whose cases are correlated."""
     groups = _groups(parts)
     ours, theirs = (
         np.stack([np.bincount(groups, column) for column in np.vstack(list(map(_tallies, side))).T])
         for side in (parts, others)
     )
     if all(part.commonest is None for part in parts):
-        return Lead(score(others), difference_interval(ours[0] - theirs[0], ours[1]))
+        return Advantage(score(others), difference_interval(ours[0] - theirs[0], ours[1]))
     draw = np.random.default_rng(0).exponential
     weights = (draw(size=ours.shape[1]) for _ in range(_RESAMPLES))
     low, high = np.quantile(
         [_score(ours @ row) - _score(theirs @ row) for row in weights], [0.025, 0.975]
     )
-    return Lead(score(others), (float(low), float(high)))
+    return Advantage(score(others), (float(low), float(high)))
 
 
 def _groups(parts: Iterable[HeldOut]) -> _Ints:
@@ -160,7 +160,7 @@ def _groups(parts: Iterable[HeldOut]) -> _Ints:
 
 
 def _tallies(part: HeldOut) -> _Floats:
-    """For each label: right and asked for accuracy; hits, rare answers and asked for F1."""
+    """Count, for each label, what `_score` needs: two columns for accuracy and three for F1."""
     tallies, right = np.zeros((len(part.labels), 5)), part.picked == part.labels
     if part.commonest is None:
         tallies[:, 0], tallies[:, 1] = right, 1
@@ -197,7 +197,7 @@ def figures(parts: Collection[HeldOut]) -> Metrics:
         *_f1_with_interval(rare if by_f1 else parts),
         by_f1=by_f1,
         floor=sum(int(np.bincount(part.labels).max()) for part in parts) / len(right),
-        constant=lead(parts, list(map(_best_constant, parts))),
+        constant=advantage(parts, list(map(_best_constant, parts))),
     )
 
 
@@ -210,7 +210,7 @@ def _best_constant(part: HeldOut) -> HeldOut:
 
 
 def _f1_with_interval(parts: Collection[HeldOut]) -> tuple[float | None, Interval | None]:
-    """Pooled over rare answers or yeses, and otherwise the mean over one question's options."""
+    """Return F1 pooled over rare answers or yeses, or else one question's macro-F1."""
     labels = np.concatenate([part.labels for part in parts])
     picked = np.concatenate([part.picked for part in parts])
     if all(part.commonest is not None for part in parts):

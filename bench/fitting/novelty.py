@@ -1,4 +1,4 @@
-"""Tell a state that is unlike those learned, by its distance to the nearest option's centre.
+"""Detect a state that is unlike those learned, by its distance to the nearest option's centre.
 
 Between dense vectors it is a Mahalanobis distance, which discounts the ways in which the learned
 states vary. Between TF-IDF's it follows the cosine. No single case's vector is kept.
@@ -17,7 +17,7 @@ FALSE_ALARMS = 0.045
 _AXES = 128
 _NARROW = 0.7
 _SHRINKAGE = 10
-_MOST_CASES = 5_000
+_MAX_CASES = 5_000
 _UNREAD_BYTES = 6
 """A short word in any script: 3 Russian letters, or 2 Chinese characters."""
 _STRAY_SYMBOLS = 2
@@ -33,8 +33,8 @@ class Centres:
 
     @classmethod
     def of(cls, features: Matrix, labels: Ints) -> "Centres":
-        """Cases with the same label share a centre."""
-        step = len(labels) // _MOST_CASES + 1
+        """Compute a centre for each label, and the axes along which the cases vary."""
+        step = len(labels) // _MAX_CASES + 1
         features, members = features[::step], np.unique(labels[::step], return_inverse=True)[1]
         picked = np.eye(members.max() + 1, dtype=np.float32)[members]
         if not isinstance(features, np.ndarray):
@@ -67,14 +67,14 @@ class Centres:
 
 
 def product(rows: Matrix, weight: Floats) -> Floats:
-    """`rows @ weight`. For one row without BLAS, whose threads would go on spinning."""
+    """Return `rows @ weight`. One row avoids BLAS, whose threads would go on spinning."""
     is_one = isinstance(rows, np.ndarray) and len(rows) == 1
     found: Floats = np.einsum("sf,fo->so", rows, weight) if is_one else rows @ weight
     return found
 
 
 def held_out_distances(features: Matrix, labels: Ints, folds: Ints, held: Ints) -> Floats:
-    """The distances of the cases in the `held` folds, from centres that the other folds give."""
+    """Return the distances of the cases in the `held` folds from the other folds' centres."""
     distances, unseen = [], features
     if not isinstance(features, np.ndarray):
         # These terms were kept only because the held-out case counted too.
@@ -90,11 +90,10 @@ def threshold(distances: Floats) -> float:
 
 
 def is_partly_unread(text: str, unread: str, *, symbols_matter: bool = False) -> bool:
-    """Whether the `unread` characters are a meaningful part of `text`. All of an empty text is."""
+    """Return whether the `unread` characters are a meaningful part of `text`, or it is empty."""
     letters = "".join(filter(str.isalpha, unread))
     symbols = len(set(unread) - set(letters))
-    if len(letters.encode()) >= _UNREAD_BYTES or symbols > (
-        0 if symbols_matter else _STRAY_SYMBOLS
-    ):
+    allowed_symbols = 0 if symbols_matter else _STRAY_SYMBOLS
+    if len(letters.encode()) >= _UNREAD_BYTES or symbols > allowed_symbols:
         return True
     return 2 * len(unread) >= len("".join(text.split()))

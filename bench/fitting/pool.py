@@ -48,7 +48,7 @@ class Pool:
         return Linear(_LENGTH * weight, _LENGTH * centres.bias)
 
     def head(self, options: Floats) -> Linear:
-        """With no labels to calibrate on, it is as sure on average as the options' text alone."""
+        """Make a head without labels. It is as sure, on average, as the options' text alone."""
         width = self.embeddings.shape[1]
         if self.is_lopsided(options):
             plain = self.text_head(options)
@@ -63,7 +63,7 @@ class Pool:
         return Linear(factor * scorer.weight, factor * scorer.bias)
 
     def is_lopsided(self, options: Floats) -> bool:
-        """Whether one option's text draws far more states than the median option's does.
+        """Return whether one option's text draws far more states than the median option's does.
 
         The rare options then take over clusters of the common one, and no label would show it.
         """
@@ -78,7 +78,7 @@ class Pool:
         return Linear(directions / scale / _TEMPERATURE, np.zeros(len(options), np.float32))
 
     def _guesses(self, logits: Floats) -> Floats:
-        """[state, option]: the squared probability of each state's likeliest option, else 0."""
+        """Return pseudo-labels: the squared probability of each state's likeliest option."""
         shares = softmax(logits, axis=1)
         # A root, so that no option swallows the others, and yet options may be unequal in number.
         shares /= shares.mean(0).clip(1e-6) ** 0.25

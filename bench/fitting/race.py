@@ -30,8 +30,8 @@ from bench.fitting.features import (
     option_texts,
     unit,
 )
-from bench.fitting.labels import LEAST_POOL, Labels
-from bench.fitting.metrics import lead
+from bench.fitting.labels import MIN_POOL_STATES, TrainingSet
+from bench.fitting.metrics import advantage
 from bench.fitting.novelty import is_partly_unread
 from bench.fitting.pool import Pool
 from bench.settings.model import FitSettings
@@ -60,10 +60,13 @@ def fastest_of_the_best(candidates: Sequence[Candidate]) -> Candidate:
 
 
 def _is_about_as_good(candidate: Candidate, best: Candidate) -> bool:
-    """Within a point and a tenth of the best's errors, or so near that the labels can't tell."""
+    """Return whether a candidate is close to the best, or not significantly behind it.
+
+    Close is at most 1 point less accurate, and with at most 10% more errors.
+    """
     if best.score - candidate.score <= min(_AS_GOOD, _AS_GOOD_OF_ERRORS * (1 - best.score)):
         return True
-    is_behind = lead(best.held_out.values(), candidate.held_out.values()).is_clear
+    is_behind = advantage(best.held_out.values(), candidate.held_out.values()).is_clear
     return not is_behind and is_within_noise(candidate.losses - best.losses)
 
 
@@ -76,19 +79,19 @@ class Race:
     settings: FitSettings
     arm: Arm
     """It gives the language model, and how to run any model."""
-    labels: Labels
+    labels: TrainingSet
     sample: Ints
     """The cases that are raced on."""
     candidates: list[Candidate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def run(self) -> Candidate:
-        """TF-IDF always runs: where it may not win, it is the control."""
+        """Try each kind of features, and return the winner. TF-IDF always runs, as a control."""
         kind = self.settings.kind
         self._enter("tfidf", self._open("tfidf", self.arm))
         if kind in ("auto", "embed"):
             self._attempt("Sentence encoders", self._encoders)
-        if len(self.labels.pool) >= LEAST_POOL:
+        if len(self.labels.pool) >= MIN_POOL_STATES:
             self._pool()
         if kind in ("auto", "layers"):
             self._attempt("A language model's layers", self._layers)
@@ -100,7 +103,7 @@ class Race:
         return (_best if self.settings.finetune else fastest_of_the_best)(readers or allowed)
 
     def symbols_matter(self, winner: Candidate) -> bool:
-        """Whether TF-IDF is clearly ahead on the cases with symbols that `winner` can't read."""
+        """Return whether TF-IDF clearly wins on cases with symbols that `winner` can't read."""
         unread = map(winner.features.unread, winner.labels.states)
         rows = np.flatnonzero([not all(map(str.isalpha, text)) for text in unread])
         control, ours = (
@@ -108,12 +111,12 @@ class Race:
             for found in (self.candidates[0], winner)
         )
         return any(
-            len(ours[name].labels) > 1 and lead([control[name]], [ours[name]]).is_clear
+            len(ours[name].labels) > 1 and advantage([control[name]], [ours[name]]).is_clear
             for name in ours
         )
 
     def _attempt(self, what: str, enter: Callable[[], None]) -> None:
-        """What the user did not ask for may drop out, as when its download fails."""
+        """Enter candidates. One that nobody asked for may drop out, as when its download fails."""
         try:
             enter()
         except BenchError as error:
@@ -140,10 +143,10 @@ class Race:
                 self._enter("embed", best.features.in_dtype("int8"))
 
     def _pool(self) -> None:
-        """Only the leading encoder reads the pool, since that takes most of the time."""
+        """Let the leading encoder learn from the unlabelled cases. Reading them takes most time."""
         encoders = [found for found in self.candidates if found.kind == "embed"]
         if not encoders or self.settings.finetune or not encoders[0].data.options:
-            why = "only choices on a sentence encoder learn from them, without --finetune"
+            why = "they help only choice questions, on a sentence encoder that is not fine-tuned"
         elif len(self.sample) < len(self.labels.cases):
             why = "there are so many labels that they would add nothing"
         else:
@@ -162,7 +165,7 @@ class Race:
         is_optional = self.settings.kind == "auto" and not self.settings.model
         leader = _best(self.candidates)
         if is_optional and leader.score >= _LITTLE_TO_GAIN:
-            self.notes.append("A language model's layers were not tried: there is little to gain.")
+            self.notes.append("A language model's layers were not tried, as the score is so high.")
             return
         layers, labels = self._open("layers", self.arm), leader.labels
         if not is_optional or len(labels.cases) < 2 * _SCREENED_CASES:
@@ -191,7 +194,9 @@ class Race:
 
     def _enter(self, kind: str, features: Features, encoded: object = None) -> None:
         labels, engine = self.labels.at(self.sample), features.describe()
-        log.info("Trying %s", f"{engine.model} in {engine.dtype}" if engine.dtype else "TF-IDF")
+        name = f"{engine.model} in {engine.dtype}" if engine.dtype else "TF-IDF"
+        is_whole = isinstance(features, SentenceEncoder) and not features.by_sentence
+        log.info("Trying %s%s", name, ", read whole" * (is_whole and not self.settings.finetune))
         found = cross_validate(kind, features, labels, dataset(features, labels, encoded))
         self.candidates.append(found)
 
@@ -221,7 +226,10 @@ def unread_share(features: Features, states: Sequence[Content]) -> float:
 
 
 def _screened_gap(leader: Candidate, layers: Features, encoded: object, few: Ints) -> float:
-    """Without the options' text, which with so few labels would decide the race."""
+    """Return how far the layers are behind the leader on a `few` cases.
+
+    The options' text is left out, since with so few labels it would decide the race.
+    """
     labels = leader.labels.at(few)
     ours = replace(leader.data.at(few), options={})
     theirs = replace(ours, features=encoded, weights=None)

@@ -23,7 +23,7 @@ from bench.tasks.readers.questions_file import QuestionsFile, read_questions
 from bench.tasks.readers.served import fair_sample
 
 MIN_CALLS = 20
-"""Of a kind, or of a choice in its prompt. Fewer teach too little, and may be someone's trial."""
+"""The fewest calls of a kind, or with one value in its prompt, that heads learn from."""
 _CHANGES_AT_THE_BUDGET = 60
 """With so many expected among the later calls, a threshold can use four fifths of the budget."""
 _COPIES_TO_LEARN = 3
@@ -54,7 +54,7 @@ class Traffic:
     """A fair sample, failed calls included."""
     calls: dict[str, LoggedCall]
     readings: dict[str, Reading]
-    """Both are by case id."""
+    """This and `calls` are keyed by case id."""
     sample_rate: float
     """The share of new calls that will count for a certificate. It is low while heads answer."""
     had_alarm: bool
@@ -67,7 +67,7 @@ class Traffic:
 
 
 def read_traffic(source: TaskSettings, budget: float, old: Manifest | None) -> Traffic:
-    """`old` describes the heads that the result should replace."""
+    """Read a log, choose a kind of call and split it. `old` describes the heads to replace."""
     calls, notes = read_calls(source.model_copy(update={"split": None}))
     kinds = _named_kinds(calls)
     given = read_questions(source.questions)
@@ -133,7 +133,7 @@ def _fingerprint(coverage: Coverage) -> str:
 
 
 def _is_replaced(kind: NamedKind, kinds: Sequence[NamedKind]) -> bool:
-    """Whether a kind with some of the same questions began later, and has gone on without it."""
+    """Return whether a kind with some of the same questions began later, and has outlasted it."""
     first, last = kind.kind.rows[0], kind.kind.rows[-1]
     return any(
         len(other.kind.rows) >= MIN_CALLS
@@ -175,7 +175,7 @@ def _choose(
 def _readings(
     calls: Sequence[LoggedCall], coverage: Coverage, schema: Schema
 ) -> dict[int, Reading]:
-    """By place. A field that a gateway can't honour is its business, and not the heads'."""
+    """Read each call's state, by index. Its settings are the gateway's concern, and are ignored."""
     found = (coverage.read(replace(logged.call, settings={}), schema) for logged in calls)
     return {row: reading for row, reading in enumerate(found) if isinstance(reading, Reading)}
 
@@ -221,13 +221,16 @@ def _last_alarm(calls: Sequence[LoggedCall]) -> tuple[int, bool]:
 
 
 def _middle(readings: Collection[int]) -> int:
-    """Return the place that halves all the calls. Counting only the sampled ones would put it far
-    back, where every call was forwarded, and certify on traffic that is long gone."""
+    """Return the index that halves all the calls.
+
+    Counting only the sampled ones would put it far back, where every call was forwarded, and
+    certify on traffic that is long gone.
+    """
     return sorted(readings)[len(readings) // 2]
 
 
 def _split(cases: dict[int, Case], budget: float, not_before: int) -> tuple[list[Case], list[Case]]:
-    """Cut at one moment. A conversation lies on the side on which it began."""
+    """Split the calls at one moment. A conversation lies on the side on which it began."""
     sampled = [row for row, case in cases.items() if case.is_sampled]
     count = min(max(_CHANGES_AT_THE_BUDGET / budget, 0.2 * len(sampled)), 0.5 * len(sampled))
     cut = max(not_before, sampled[-int(count)] if count >= 1 else max(cases) + 1)

@@ -1,4 +1,4 @@
-"""The commands that messages suggest. Each works when pasted, on the user's own runs."""
+"""Build the commands that messages suggest. Each works when pasted, on the user's own runs."""
 
 import shlex
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Advice(str):
 
 
 def advised(text: str, lead: str, command: str | None) -> str:
-    """`lead` introduces the command, and is left out with it if there is none."""
+    """Append `lead` and a command to a message. With no command, return the message alone."""
     return Advice(f"{text} {lead}".strip(), command) if command else text
 
 
@@ -47,11 +47,11 @@ def prefixed(start: str, message: str) -> str:
 
 @dataclass(frozen=True)
 class Commands:
-    """A method gives None where a row does not hold all that the command needs."""
+    """Builds commands for stored runs. A method gives None if the rows don't hold enough."""
 
     results: Path = DEFAULT_RESULTS
     header_of: Callable[[str], RunRow | None] = lambda _: None
-    """By a run's id, since only the first row of its own file holds its flags."""
+    """Loads a run's header by id, since only the header holds its flags."""
 
     @classmethod
     def of(cls, results: "Results") -> Self:
@@ -88,6 +88,7 @@ class Commands:
 
 
 def spec_of(header: RunRow, **more_keys: str) -> str:
+    """Return the `--backend` value of a stored arm."""
     keys, method = header.settings.keys | more_keys, None
     if header.backend not in backend_names() or header.method != _plugin(header).default_method:
         method = header.method

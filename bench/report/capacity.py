@@ -8,15 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from bench.analysis.speed import Percentile
 from bench.analysis.sweep.capacity import Capacity, RateSweep
 from bench.report.caveats import caveat_lines
-from bench.report.charts import INK, add_legend, dress, line_style
-from bench.report.document import Grid, Lines, Section, Warnings, section
+from bench.report.charts import INK, add_legend, line_style, style_axes
+from bench.report.document import Grid, Section, Warnings, section
 from bench.report.text import number
 
 
 def capacity_document(sweep: RateSweep) -> list[Section]:
-    names = list(dict.fromkeys(["p50", *sweep.objective]))
+    names: list[Percentile] = list(dict.fromkeys(("p50", *sweep.objective)))
     rows = [
         [
             "" if place else label,
@@ -32,7 +33,7 @@ def capacity_document(sweep: RateSweep) -> list[Section]:
     objective = " and ".join(f"{name} within {ms:,g} ms" for name, ms in sweep.objective.items())
     return section(
         "",
-        Lines([_sentence(label, found, objective) for label, found in sweep.capacity.items()]),
+        *(_sentence(label, found, objective) for label, found in sweep.capacity.items()),
         Grid(headers, rows),
         Warnings(list(_warnings(sweep))),
     )
@@ -85,7 +86,7 @@ def capacity_figure(sweep: RateSweep) -> Figure:
 
 
 def draw_latency_by_rate(
-    axes: Axes, sweep: RateSweep, percentile: str, styles: Iterable[dict[str, Any]]
+    axes: Axes, sweep: RateSweep, percentile: Percentile, styles: Iterable[dict[str, Any]]
 ) -> None:
     axes.set(xscale="log", yscale="log")
     for found, style in zip(sweep.capacity.values(), styles, strict=True):
@@ -98,4 +99,6 @@ def draw_latency_by_rate(
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(NullFormatter())
-    dress(axes, "Cases a second (shaded: the limit)", f"{percentile}, ms (dotted: the objective)")
+    style_axes(
+        axes, "Cases a second (shaded: the limit)", f"{percentile}, ms (dotted: the objective)"
+    )

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bench.analysis.fairness import Caveat, CaveatKind
-from bench.core.validation import listed as quoted_list
-from bench.report.text import listed
+from bench.core.validation import listed
 
-_FIELDS_SHOWN = 8
 _SAME_RUN = "Measure {them} in one run."
 _CONDITIONS = {
     "model": ("Weights differ", "Check that these name one model."),
@@ -15,16 +13,15 @@ _CONDITIONS = {
     "dtype": ("Precision differs", "Give {them} the same dtype."),
     "device": ("Devices differ", "Give {them} the same device (an encoder's is the CPU)."),
     "threads": ("Threads differ", "Give {them} the same count."),
-    "kernel": ("Kernels differ", "So the ratio shows more than the method."),
+    "kernel": ("Kernels differ", "The ratio therefore compares the kernels too."),
     "cache": ("Caching differs", "Give {them} the same --cache."),
     "load": ("Load differs", _SAME_RUN),
     "machine": ("Machines differ", _SAME_RUN),
 }
 
-_LEARNED = "{arm} learned from {labels:,} labels{teacher}"
 _SENTENCES: dict[CaveatKind, str] = {
-    "prompts": "Prompts differ, so wording is compared along with method.",
-    "unreported": "Not reported by {arms}, so they may differ: {names}.",
+    "prompts": "Prompts differ, so the figures compare their wording as well as the methods.",
+    "unreported": "Check that the arms have the same {names}, which {arms} did not report.",
     "engine": "{arm}: {warning}",
     "cache hits": "{arm}: {hits:,} replies came from a cache, and are left out of the latency.",
     "own queue": (
@@ -35,21 +32,22 @@ _SENTENCES: dict[CaveatKind, str] = {
         "{arm}: bench's own HTTP client was busy for {share:.0%} of the time, so the server is "
         "faster than these figures show. Lower --parallel, or ask fewer questions."
     ),
-    "more labels": _LEARNED + ", and {other} from {theirs:,}.",
-    "labels against examples": _LEARNED + ", and {other} was only shown {theirs:,} examples.",
-    "labels against unknown": _LEARNED + ". What {other} learned from is not known.",
-    "labels against none": _LEARNED + ", and {other} did not.",
-    "more examples": "{arm} was shown {examples:,} examples, and {other} {theirs}.",
-    "shared cases": "Compared on the cases that they share, {shared:,} in all: {values}.",
-    "skipped questions": "Not asked of either, since an arm can't answer them: {names}.",
+    "labels": (
+        "{arm} learned from {labels:,} labels{teacher}. So accuracy compares what the arms were "
+        "taught, and not only how they answer."
+    ),
+    "no examples": "To show a language model labelled cases too, give --examples with --shots.",
+    "more examples": "{arm} was shown {ours:,} examples, and {other} was shown {theirs:,}.",
+    "shared cases": "Only the shared cases are compared, {shared:,} in all: {values}.",
+    "skipped questions": "One arm can't answer these questions, so neither was asked: {names}.",
     "declined questions": (
         "{arm} can't answer {names}, so its times are for less work, and answers are compared on "
         "the other questions alone."
     ),
-    "free fields": "Not compared, since they have no fixed options: {names}.",
+    "free fields": "These fields have no fixed options, so they are not compared: {names}.",
     "copies": (
         "{copies:,} of {cases:,} cases repeat another's state or share its group, so the "
-        "intervals on answers rest on {units:,}."
+        "confidence intervals on answers count {units:,} independent cases."
     ),
     "templates": (
         "The {units:,} cases are only {families:,} messages with other numbers filled in. If the "
@@ -76,27 +74,14 @@ def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
     lines = (
         _condition([facts for facts in conditions if facts["name"] == caveat.facts["name"]])
         if caveat.kind == "condition"
-        else _sentence(_with_all_others(caveat, caveats))
+        else _sentence(caveat)
         for caveat in caveats
     )
     return list(dict.fromkeys(lines))
 
 
-def _with_all_others(caveat: Caveat, caveats: Sequence[Caveat]) -> Caveat:
-    """An arm that learned from labels differs from each arm that did not in the same way."""
-    if caveat.kind != "labels against none":
-        return caveat
-    alike = [
-        one.facts
-        for one in caveats
-        if one.kind == caveat.kind and one.facts["arm"] == caveat.facts["arm"]
-    ]
-    others = " and ".join(dict.fromkeys(facts["other"] for facts in alike))
-    taking = [facts["other"] for facts in alike if facts["takes_examples"]]
-    return Caveat(caveat.kind, **{**caveat.facts, "other": others, "takes_examples": taking})
-
-
 def _condition(pairs: Sequence[Mapping[str, Any]]) -> str:
+    """Say how one condition differs between arms, and how to make it equal."""
     name = pairs[0]["name"]
     subject, fix = _CONDITIONS[name]
     values = {label: value for pair in pairs for label, value in pair["values"].items()}
@@ -119,18 +104,7 @@ def _each_has(values: Mapping[str, object]) -> str:
 def _sentence(caveat: Caveat) -> str:
     text, facts = _SENTENCES[caveat.kind], dict(caveat.facts)
     facts["teacher"] = f" (the answers of {teacher})" if (teacher := facts.get("teacher")) else ""
-    match caveat.kind:
-        case "unreported":
-            facts["arms"] = " and ".join(facts["arms"]) or "an arm"
-            facts["names"] = listed(facts["names"])
-        case "skipped questions" | "free fields":
-            facts["names"] = listed(facts["names"], _FIELDS_SHOWN)
-        case "declined questions" | "less work":
-            facts["names"] = quoted_list(facts["names"])
-        case "shared cases":
-            facts["values"] = _each_has({arm: f"{size:,}" for arm, size in facts["sizes"].items()})
-        case "more examples":
-            facts["theirs"] = facts["theirs"] or "none"
-        case "labels against none" if facts["takes_examples"]:
-            text += " To give a language model examples, use --examples with --shots."
+    facts["names"] = listed(facts.get("names", ()), quote=caveat.kind != "unreported")
+    facts["arms"] = " and ".join(facts.get("arms", ())) or "an arm"
+    facts["values"] = _each_has({arm: f"{size:,}" for arm, size in facts.get("sizes", {}).items()})
     return text.format(**facts)

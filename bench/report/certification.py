@@ -7,11 +7,12 @@ from typing import Any
 
 from bench.analysis.answers.certificate import min_units
 from bench.chat.calls import UNSUPPORTED
+from bench.core.validation import listed
 from bench.fitting.certifying import Certification, Trial
 from bench.fitting.traffic import MIN_CALLS, NamedKind, Traffic
 from bench.report.document import Grid, Lead, Notes, Section, Warnings, section
 from bench.report.fallback import as_budget
-from bench.report.text import counted, listed, percent
+from bench.report.text import counted, percent
 from bench.serve.records import required_fields
 
 _KINDS_LISTED = 5
@@ -90,7 +91,7 @@ def headline(found: Certification) -> str:
 
 
 def _more_calls(found: Certification) -> int | None:
-    """Half of a short log is learned from, so each call that is lacking takes two."""
+    """Estimate how many more calls to log. Half of them are learned from, so it is doubled."""
     trial, later = found.trial, len(found.traffic.later)
     if not trial:
         lacking = max(min_units(found.budget) - later, 1)
@@ -176,11 +177,11 @@ def _notes(found: Certification) -> Iterator[str]:
             "for a new certificate."
         )
     if traffic.older_calls:
-        yield f"Left out: {counted(traffic.older_calls, 'call')} with an older schema or prompt."
+        yield f"It left out {counted(traffic.older_calls, 'call')} with an older schema or prompt."
     if traffic.uncovered_calls:
         yield (
-            f"Left out: {counted(traffic.uncovered_calls, 'call')} with an image, a tool's result "
-            "or a retry. A server always forwards those."
+            f"It left out {counted(traffic.uncovered_calls, 'call')} with an image, a tool's "
+            "result or a retry. A server always forwards those."
         )
     if not (trial and trial.certificate and found.is_saved):
         return
@@ -198,7 +199,7 @@ def _notes(found: Certification) -> Iterator[str]:
 
 
 def _described(kind: NamedKind, traffic: Traffic) -> str:
-    """Say how a kind differs, where its name doesn't."""
+    """Name another kind of call, and say how it differs if its name does not."""
     size = counted(len(kind.kind.rows), "call")
     if kind.question_ids != traffic.asked.questions.keys():
         return f"{kind.name} ({size})"
@@ -209,7 +210,7 @@ def _described(kind: NamedKind, traffic: Traffic) -> str:
 
 def outcome(found: Certification) -> str:
     if found.is_saved:
-        return f"Saved in {found.output}. A server with that --fitted takes the heads up by itself."
+        return f"Saved in {found.output}. A server with that --fitted loads the heads by itself."
     if found.old_heads_hold:
         return f"{found.output} stays as it was, and its heads are still certified."
     return f"{found.output} stays as it was." if found.output.exists() else "Nothing was saved."

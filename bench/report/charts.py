@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from bench.analysis.compare.verdict import ArmMetrics, Verdict
 from bench.analysis.gate.history import Series, all_series
 from bench.analysis.speed import latencies_ms
-from bench.analysis.sweep.points import ArmAtPoint, Sweep
+from bench.analysis.sweep.points import Sweep
 from bench.core.errors import BenchError
 from bench.report.history import changes_text, series_conditions, series_title
 from bench.report.suspects import changes_along
@@ -34,7 +34,7 @@ _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "osD^vPX*h"
 
 
-def dress(axes: Axes, x_label: str, y_label: str) -> None:
+def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.set_xlabel(x_label, color=INK)
     axes.set_ylabel(y_label, color=INK)
     axes.grid(color=FAINT, linewidth=0.6)
@@ -53,7 +53,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def add_legend(figure: Figure, labels: dict[int, str]) -> None:
-    """`labels` are by the index given to `line_style`."""
+    """Add a legend. `labels` are keyed by the index that was given to `line_style`."""
     handles = [Line2D([], [], **line_style(index)) for index in labels]
     names = list(map(short_label, labels.values()))
     columns = max(1, 70 // (8 + max(map(len, names))))
@@ -74,7 +74,7 @@ _MAX_STEPS = 400
 
 
 def latency_figure(cases_by_label: Mapping[str, Sequence[CaseRow]]) -> Figure | None:
-    """Each curve is a share of all cases, so that an arm that fails never reaches the top."""
+    """Draw each arm's latency distribution. An arm that fails cases never reaches 100%."""
     figure, axes = _canvas("Latency per case, ms", "Cases answered within it")
     drawn = {}
     for index, (label, cases) in enumerate(cases_by_label.items()):
@@ -184,7 +184,7 @@ def budget_figure(verdict: Verdict) -> Figure | None:
 
 
 def inline_svg(figure: Figure, name: str) -> str:
-    """For a page with several charts: `name` keeps their ids apart. Text stays text."""
+    """Render a chart as SVG whose text stays text. `name` keeps its ids apart from others'."""
     buffer = io.StringIO()
     unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": name})
@@ -202,24 +202,27 @@ def inline_svg(figure: Figure, name: str) -> str:
 def _canvas(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(7.5, 3.5), layout="constrained")
     axes = figure.add_subplot()
-    dress(axes, x_label, y_label)
+    style_axes(axes, x_label, y_label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure, axes
 
 
-_MOST_SERIES = 8
-_MOST_RUNS = 30
-_MOST_NOTES = 4
-_MOST_TICKS = 6
+_MAX_SERIES = 8
+_MAX_RUNS = 30
+_MAX_NOTES = 4
+_MAX_TICKS = 6
 
 
 def history_figure(rows: Sequence[LatencyRow], runs: Collection[str] = ()) -> Figure | None:
-    """With `runs`, only the series that hold one of them. None if no series has two runs."""
+    """Draw p50 over time for the series that hold one of `runs`, or for all series.
+
+    Return None if no series has two runs.
+    """
     histories = [
-        Series(series.rows[-_MOST_RUNS:])
+        Series(series.rows[-_MAX_RUNS:])
         for series in all_series(rows)
         if len(series.rows) > 1 and (not runs or any(row.run in runs for row in series.rows))
-    ][-_MOST_SERIES:]
+    ][-_MAX_SERIES:]
     if not histories:
         return None
     figure = Figure(figsize=(7.5, 2.5 * len(histories)), layout="constrained")
@@ -232,11 +235,11 @@ def _draw(axes: Axes, series: Series, index: int) -> None:
     p50_ms = [row.p50_ms or nan for row in series.rows]
     axes.plot(p50_ms, **line_style(index), markersize=4)
     axes.set_ylim(0, 1.25 * max(row.p50_ms or 1 for row in series.rows))
-    ticks = range(0, len(p50_ms), -(-len(p50_ms) // _MOST_TICKS))
+    ticks = range(0, len(p50_ms), -(-len(p50_ms) // _MAX_TICKS))
     axes.set_xticks(
         ticks, [short_label(series.rows[index].time[:10]) for index in ticks], parse_math=False
     )
-    dress(axes, "", "p50, ms")
+    style_axes(axes, "", "p50, ms")
     title = short_label(series_title(series.newest), 72)
     conditions = short_label(series_conditions(series.newest), 96)
     axes.set_title(title, loc="left", pad=16, color=INK, size=11, parse_math=False)
@@ -245,14 +248,14 @@ def _draw(axes: Axes, series: Series, index: int) -> None:
     # Where every run has a new commit, the changes worth naming are those at the largest steps.
     changed.sort(key=lambda change: -_step_ms(series, change[0]))
     notes = []
-    for letter, (position, changes) in zip("abcd", sorted(changed[:_MOST_NOTES]), strict=False):
+    for letter, (position, changes) in zip("abcd", sorted(changed[:_MAX_NOTES]), strict=False):
         axes.axvline(position, ymax=0.88, color=INK, linewidth=0.8, linestyle=":")
         axes.text(
             position, 0.9, letter, transform=axes.get_xaxis_transform(), ha="center", color=INK
         )
         notes.append(short_label(f"{letter}: {changes_text(changes)}", 96))
-    if len(changed) > _MOST_NOTES:
-        notes.append(f"And {len(changed) - _MOST_NOTES} more changes.")
+    if len(changed) > _MAX_NOTES:
+        notes.append(f"And {len(changed) - _MAX_NOTES} more changes.")
     axes.set_xlabel("\n".join(notes), loc="left", ma="left", size=8, parse_math=False)
 
 
@@ -261,10 +264,10 @@ def _step_ms(series: Series, index: int) -> float:
 
 
 _FORMATS = ("png", "svg", "pdf")
-_PANELS: dict[str, Callable[[ArmAtPoint], float | None]] = {
-    "p50, ms": lambda arm: arm.row.p50_ms,
-    "Questions per second": lambda arm: arm.row.questions_per_s,
-    "Accuracy": lambda arm: arm.row.accuracy,
+_PANELS: dict[str, Callable[[LatencyRow], float | None]] = {
+    "p50, ms": lambda arm: arm.p50_ms,
+    "Questions per second": lambda arm: arm.questions_per_s,
+    "Accuracy": lambda arm: arm.accuracy,
     "First token, ms": lambda arm: arm.first_token_ms,
 }
 
@@ -286,7 +289,7 @@ def image_of(figure: Figure, image_format: str) -> bytes:
 
 def sweep_figure(sweep: Sweep) -> Figure:
     arms = [arm for point in sweep.points for arm in point.arms]
-    labels = list(dict.fromkeys(arm.row.label for arm in arms))
+    labels = list(dict.fromkeys(arm.label for arm in arms))
     panels = dict(_PANELS)
     if all(arm.first_token_ms is None for arm in arms):
         del panels["First token, ms"]
@@ -300,9 +303,9 @@ def sweep_figure(sweep: Sweep) -> Figure:
         axes.set_xticks(values, [f"{value:,}" for value in values])
         axes.minorticks_off()
         axes.set_ylim(bottom=0)
-        dress(axes, AXIS_NAMES.get(sweep.axis, "point").capitalize(), name)
+        style_axes(axes, AXIS_NAMES.get(sweep.axis, "point").capitalize(), name)
         if name == "Accuracy":
-            floors = _line(sweep, labels[0], lambda arm: arm.row.floor)
+            floors = _line(sweep, labels[0], lambda arm: arm.floor)
             axes.plot(values, floors, color=INK, linewidth=1, linestyle=":")
             axes.set(ylim=(0, 1.04), ylabel=f"{name} (dotted: floor)")
             axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -310,6 +313,6 @@ def sweep_figure(sweep: Sweep) -> Figure:
     return figure
 
 
-def _line(sweep: Sweep, label: str, read: Callable[[ArmAtPoint], float | None]) -> list[float]:
-    by_point = ({arm.row.label: read(arm) for arm in point.arms} for point in sweep.points)
+def _line(sweep: Sweep, label: str, read: Callable[[LatencyRow], float | None]) -> list[float]:
+    by_point = ({arm.label: read(arm) for arm in point.arms} for point in sweep.points)
     return [nan if (value := found.get(label)) is None else value for found in by_point]

@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from bench.analysis.gate.checks import Ceiling, Check, Failures, Finding, Speed, worst
+from bench.analysis.gate.checks import Check, Failures, Finding, LatencyBudget, Speed, worst
 from bench.analysis.gate.history import Match, Metric, obstacles, on_askings
-from bench.analysis.gate.slowdown import Verdict
-from bench.analysis.speed import cases_to_carry
+from bench.analysis.gate.slowdown import CheckVerdict
+from bench.analysis.speed import min_samples
 from bench.report.advice import Advice, Commands, advised
 from bench.report.caveats import caveat_lines
 from bench.report.document import Grid, Heading, Lead, Notes, Part, Section, section, to_markdown
@@ -55,7 +55,7 @@ def _sections(checks: Sequence[Check], commands: Commands) -> Iterator[Section]:
 
 
 def trend_parts(check: Check, commands: Commands) -> Iterator[Part]:
-    """A check for a report: the verdict, the median's trend, and the figures."""
+    """Lay a check out for a report: the verdict, the trend of p50, and the figures."""
     match = check.match
     p50s_ms = [row.p50_ms for row in (*match.baselines, *match.held_back, match.candidate)]
     yield Lead(f"{check.verdict.capitalize()}: {headline(check)}", outcome=check.verdict)
@@ -68,7 +68,7 @@ def trend_parts(check: Check, commands: Commands) -> Iterator[Part]:
 
 
 def checks_junit(checks: Sequence[Check], commands: Commands, *, excused: bool) -> bytes:
-    """`excused` is whether an inconclusive verdict leaves the exit status at 0."""
+    """Write JUnit XML. `excused` says whether an inconclusive verdict still exits with 0."""
     tags = {"regressed": "failure", "inconclusive": "skipped" if excused else "error"}
     tags |= {_NOT_JUDGED: "skipped", _OVER_BUDGET: "failure"}
     root = Element("testsuites", name="bench check")
@@ -96,7 +96,10 @@ def _in_xml(text: str) -> str:
 
 
 def checks_json(checks: Sequence[Check], commands: Commands) -> dict[str, Any]:
-    """`metric`, `ratio` and `interval` are of the slowest arm that has the overall verdict."""
+    """Build the output of `--json`.
+
+    The top `metric`, `ratio` and `interval` are those of the slowest arm with the overall verdict.
+    """
     overall, gate = worst(check.verdict for check in checks), checks[0].gate
     arms = [_check_json(check, commands) for check in checks]
     deciding = max(
@@ -156,7 +159,7 @@ def _speed_json(check: Check, metric: Metric) -> dict[str, Any]:
 
 
 def _deciding_metric(check: Check) -> Metric:
-    """The first of those with the worst verdict."""
+    """Return the first metric that has the worst verdict."""
     verdicts = {metric: check.speed_verdict(metric) for metric in check.speeds}
     decided = worst(verdicts.values())
     return next((name for name in verdicts if verdicts[name] == decided), check.gate.metrics[0])
@@ -209,7 +212,7 @@ def _growth(before: float, after: float) -> str:
     return f"{growth:+z,.1%}" if math.isfinite(growth) else "from none"
 
 
-_FLAKES: dict[Verdict | None, str] = {
+_FLAKES: dict[CheckVerdict | None, str] = {
     "pass": " Chance explains that.",
     "inconclusive": " That is many more, on too few cases to rule out chance. Add cases.",
     "regressed": " That is significantly more.",
@@ -218,7 +221,7 @@ _PAIR_THEM = "For a sharper check, measure both in one run and give --baseline L
 
 
 def outcome(check: Check) -> str:
-    """The verdict in words. A missed budget fails as a regression does, but is none."""
+    """Name the verdict. A missed latency budget fails too, but is not called a regression."""
     only_budgets = check.verdict == "regressed" != replace(check, ceilings=[]).verdict
     return _OVER_BUDGET if only_budgets else check.verdict
 
@@ -313,9 +316,9 @@ def _failure_notes(finding: Finding, failures: Failures) -> Iterator[str]:
         yield note
 
 
-def _ceiling_note(ceiling: Ceiling) -> str:
+def _ceiling_note(ceiling: LatencyBudget) -> str:
     cases = ceiling.cases
-    name, least = ceiling.percentile, cases_to_carry(ceiling.percentile)
+    name, least = ceiling.percentile, min_samples(ceiling.percentile)
     asked = counted(cases, "first asking" if ceiling.askings == "first" else "case")
     over = f"{ceiling.cases_over:,} of {asked} took over {ceiling.most_ms:g} ms"
     if ceiling.verdict != "inconclusive":
@@ -337,7 +340,7 @@ def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
             return
         if metric == "p95" and speed is None and check.is_too_small_for_tail:
             few = "different messages" if "first" in check.match.candidate.askings else "cases"
-            yield f"There are too few {few} to judge the tail: p95 needs {cases_to_carry(metric)}."
+            yield f"There are too few {few} to judge the tail: p95 needs {min_samples(metric)}."
         elif speed is None:
             yield f"Too few cases were answered to compare {metric}."
         elif verdict is None:
@@ -374,6 +377,7 @@ def _baseline_notes(check: Check, commands: Commands) -> Iterator[str]:
 
 
 def _refusal(match: Match) -> str:
+    """Say why a candidate has no baseline."""
     refused, candidate = match.refused, match.candidate
     if refused is None and match.mode == "history":
         return (
@@ -381,7 +385,7 @@ def _refusal(match: Match) -> str:
             "To check it against another arm of its run, give --baseline LABEL."
         )
     if refused is None:
-        return "The baseline holds no run with this label, backend, method and model."
+        return "The baseline has no run with this label, backend, method and model."
     if refused.run == candidate.run:
         return "This run is the baseline itself. Measure again, then check."
     if not refused.complete:
@@ -408,6 +412,7 @@ def _slowdown(check: Check, metric: Metric, speed: Speed) -> str:
 
 
 def _reach(check: Check, speed: Speed) -> str:
+    """Say how large a slowdown must be for one run to prove it."""
     assert speed.noise
     assert speed.slowdown.interval
     provable = times((1 + check.gate.tolerance) * speed.slowdown.ratio / speed.slowdown.interval[0])
@@ -421,8 +426,9 @@ def _reach(check: Check, speed: Speed) -> str:
 
 
 def _more_runs(speed: Speed, tolerance: float) -> str:
+    """Say what would settle an inconclusive check against history."""
     if speed.slowdown.ratio > 1 + tolerance:
-        return f"This run stays out of the baseline, and more like it would add up. {_PAIR_THEM}"
+        return f"This run stays out of the baseline. More slow runs would prove it. {_PAIR_THEM}"
     if speed.noise and speed.noise.assumed:
         return f"More baseline runs would show the real spread. {_PAIR_THEM}"
     if speed.samples_to_settle is None:
@@ -432,11 +438,12 @@ def _more_runs(speed: Speed, tolerance: float) -> str:
 
 
 def _more_pairs(match: Match, speed: Speed, tolerance: float, commands: Commands) -> str:
+    """Say what would settle an inconclusive paired check."""
     candidate, needed = match.candidate, speed.samples_to_settle
     if candidate.settings.rate:
-        return "With --rate each arm is one block. Pair without it, or check against history."
+        return "A paired check has no confidence interval under --rate. Drop --rate or --baseline."
     if needed is None:
-        return "It is so near the limit that 100 times the measuring would not settle it."
+        return "It is so near the limit that even 100 times as many cases would not settle it."
     growth = needed / speed.samples
     outcome = "should settle it" if speed.slowdown.interval else "would give an interval"
     if speed.askings == "first" or speed.slowdown.ratio <= 1 + tolerance:

@@ -2,67 +2,52 @@
 
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.answers.quality import record_agreement
-from bench.analysis.compare.verdict import commonest_error, overview_metrics
-from bench.analysis.fairness import caveats, engine_warnings
-from bench.analysis.generation import field_coverage
-from bench.analysis.matching import answer_pairs, is_equal_work, shared_cases
-from bench.analysis.speed import speedup
-from bench.analysis.summary import fallback_share, latency_row
+from bench.analysis.compare.causes import Diagnostics
+from bench.analysis.compare.verdict import arm_metrics, commonest_error, pair_metrics
+from bench.analysis.fairness import engine_warnings
+from bench.analysis.matching import answer_pairs, shared_cases
+from bench.analysis.summary import latency_row
 from bench.report.caveats import caveat_lines
-from bench.report.document import Lines, Section, Warnings, section
-from bench.report.sentences import fields_sentence, speed_sentence
+from bench.report.document import Section, Warnings, section
+from bench.report.sentences import headline
 from bench.report.tables import generation_if_notable, overview
 from bench.report.text import percent
-from bench.results.rows import Run
+from bench.results.rows import LatencyRow, Run
 
 
 def closing_document(runs: Sequence[Run], stored: Sequence[Run] = ()) -> list[Section]:
-    """The first arm is set against each other one, and against the `stored` earlier runs."""
-    warnings = [note for run in runs for note in _notes(run)]
-    comparisons, unequal = [], []
-    for other in (*runs[1:], *stored):
-        cases = shared_cases(runs[0], other)
-        if pairs := list(answer_pairs(cases)):
-            labels = runs[0].header.label, other.header.label
-            coverage = field_coverage(runs[0], other, cases)
-            agreed = percent(sum(pair.agrees for pair in pairs) / len(pairs))
-            agreement = f"They agree on {agreed} of {len(pairs):,} questions"
-            if len(pairs) > len(cases) and is_equal_work(runs[0], other) and not coverage:
-                agreement += f", and on {percent(record_agreement(pairs)[0])} of whole records"
-            speed = speed_sentence(*labels, speedup(runs[0], other, cases))
-            fields = [fields_sentence(coverage)] if coverage else []
-            comparisons.append(Lines([speed, *fields, f"{agreement}."]))
-            unequal += caveats(runs[0], other, cases, unknowns=False)
-    arms = overview_metrics(runs)
+    """Compare the first arm with each other arm, and with the `stored` earlier runs."""
+    arms, rows = [arm_metrics(run, run.cases, runs) for run in runs], list(map(latency_row, runs))
+    pairs = [
+        pair_metrics(runs[0], other, cases, Diagnostics(()))
+        for other in (*runs[1:], *stored)
+        if any(answer_pairs(cases := shared_cases(runs[0], other)))
+    ]
+    # What an engine does not report is the same in every run, so only `bench compare` says it.
+    caveats = [caveat for pair in pairs for caveat in pair.caveats if caveat.kind != "unreported"]
+    warnings = [note for run, row in zip(runs, rows, strict=True) for note in _notes(run, row)]
     return section(
         "",
         overview(arms),
         generation_if_notable(arms),
-        *filter(None, map(_fallbacks, runs)),
-        *comparisons,
-        Warnings([*warnings, *caveat_lines([*unequal, *engine_warnings(runs[0])])]),
+        *(
+            f"{row.label} sent {percent(row.fallback_share)} of its cases to its fallback."
+            for row in rows
+            if row.fallback_share is not None
+        ),
+        *map(headline, pairs),
+        Warnings([*warnings, *caveat_lines([*caveats, *engine_warnings(runs[0])])]),
         *dict.fromkeys(tip for run in runs for tip in run.header.engine.tips),
     )
 
 
-def _fallbacks(run: Run) -> str | None:
-    share = fallback_share(run.cases)
-    return (
-        None
-        if share is None
-        else f"{run.header.label} sent {percent(share)} of its cases to its fallback."
-    )
-
-
-def _notes(run: Run) -> Iterator[str]:
-    row = latency_row(run)
+def _notes(run: Run, row: LatencyRow) -> Iterator[str]:
     if row.failed:
         error = commonest_error(run.cases)
         times = sum(case.error == error for case in run.cases)
         yield (
             f"{row.label} failed {row.failed:,} of {row.cases:,} cases, which count as wrong and "
-            f"as its slowest. {times:,} of them: {error}"
+            f"as its slowest. {times:,} of them had this error: {error}"
         )
     if row.flaky:
         yield f"{row.label} answered {row.flaky:,} of its failed cases when they were asked again."

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bench.report.advice import Advice
-from bench.report.text import UNKNOWN, markdown, percent, printable
+from bench.report.text import UNKNOWN, markdown, printable
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,6 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Lines:
-    """A paragraph whose line breaks are meant."""
-
-    lines: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Notes:
     lines: Sequence[str]
 
@@ -52,7 +45,7 @@ class Warnings:
 
 @dataclass(frozen=True)
 class Card:
-    """One finding about one case."""
+    """One finding about one case. Only a terminal draws it."""
 
     title: str
     facts: Sequence[str]
@@ -63,6 +56,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Bars:
+    """The probabilities of one answer. Only a terminal draws it."""
+
     title: str
     remark: str
     shares: Sequence[tuple[str, float]]
@@ -82,7 +77,7 @@ class Grid:
         return {*range(self.text_columns), *self.more_text_columns}
 
     def known(self) -> "Grid | None":
-        """Without the columns in which nothing is known. None if no figure is left."""
+        """Drop the columns in which nothing is known. Return None if no figure is left."""
         columns = range(len(self.headers))
         unknown = [index for index in columns if all(row[index] == UNKNOWN for row in self.rows)]
         has_figures = any(index not in unknown for index in columns[self.text_columns :])
@@ -98,13 +93,13 @@ class Grid:
 
 @dataclass(frozen=True)
 class Details:
-    """Tables about one thing, which a page shows folded up."""
+    """Tables about one thing, which an HTML page shows folded."""
 
     summary: str
     grids: Sequence[Grid]
 
 
-Part = str | Details | Lead | Heading | Lines | Notes | Warnings | Card | Bars | Grid
+Part = str | Details | Lead | Heading | Notes | Warnings | Card | Bars | Grid
 
 
 @dataclass(frozen=True)
@@ -114,7 +109,7 @@ class Section:
 
 
 def section(title: str, *parts: Part | None) -> list[Section]:
-    """The section, less its empty parts; nothing at all if none is left."""
+    """Make a section of the parts that are not empty, as a list of one section or none."""
     kept = [part for part in parts if part and part not in (Notes([]), Warnings([]))]
     return [Section(title, kept)] if kept else []
 
@@ -140,21 +135,8 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
         case Heading():
             yield f"## {part.outcome + ': ' if part.outcome else ''}{markdown(part.text)}"
             yield from map(_paragraph, part.lines)
-        case Lines():
-            yield "\\\n".join(map(_paragraph, part.lines))
         case Notes():
             yield "\n".join(f"- {_paragraph(line)}" for line in part.lines)
-        case Card():
-            yield f"**{markdown(part.title).strip()}**"
-            yield from _markdown_blocks(Lines([*part.facts, f"{part.label}: {part.detail}"]))
-            if part.quote:
-                yield f"> {_paragraph(part.quote)}"
-        case Bars():
-            rows = [[label, percent(share, 1)] for label, share in part.shares]
-            caption = f"{part.title} {part.remark}".strip()
-            yield from _markdown_blocks(
-                Grid(("option", "share"), rows, 1, caption) if rows else caption
-            )
         case Warnings():
             yield "\n".join(f"- **Warning:** {_paragraph(line)}" for line in part.lines)
         case Grid():
@@ -169,7 +151,7 @@ def _markdown_blocks(part: Part) -> Iterator[str]:
 
 
 def _paragraph(text: str) -> str:
-    """A paragraph may start with a user's label, which must not open a list."""
+    """Escape a paragraph, so that even a label at its start can't open a list."""
     if isinstance(text, Advice):
         fence = "`" * (1 + max(map(len, re.findall("`+", text.command)), default=0))
         return f"{_paragraph(text.text)} {fence} {printable(text.command)} {fence}"

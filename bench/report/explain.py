@@ -51,7 +51,7 @@ def explanations_document(
 
 
 def _entries(explanation: Explanation) -> list[Disagreement]:
-    """A case fails as a whole, so it is listed once and not for each of its questions."""
+    """List the disagreements, with a failed case once and not for each of its questions."""
     by_entry = grouped(
         explanation.disagreements,
         lambda found: (
@@ -94,6 +94,7 @@ def explanations_json(explanations: Sequence[Explanation], states: Mapping[str, 
 
 
 def totals(explanations: Sequence[Explanation]) -> list[str | Grid]:
+    """Count each pair's disagreements by cause."""
     parts: list[str | Grid] = []
     for one in explanations:
         differing, asked = len(one.disagreements), counted(one.questions, "question")
@@ -112,7 +113,7 @@ def totals(explanations: Sequence[Explanation]) -> list[str | Grid]:
 
 
 def listing(explanation: Explanation, states: Mapping[str, str], most: int) -> Grid:
-    """The first `most`, with the causes taking turns so that a rare one is not cut off."""
+    """Tabulate up to `most` disagreements. The causes take turns, so that a rare one is shown."""
     turns = dict.fromkeys(Cause, 0)
 
     def turn(found: Disagreement) -> int:
@@ -164,7 +165,7 @@ def _case_name(found: Disagreement) -> str:
 
 
 def _answers(explanation: Explanation, found: Disagreement) -> list[str]:
-    """Of each arm, and then gold."""
+    """Return the answer of each arm, and then gold, as they are shown."""
 
     def shown(option: str | None, missing: str) -> str:
         return missing if option is None else explanation.ours.option_name(found.question, option)

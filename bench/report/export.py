@@ -10,12 +10,12 @@ from bench.report.text import printable
 from bench.results.rows import Identity, LatencyRow
 from bench.tasks.readers.spelling import escape_formula
 
-_NO_COLUMN = {*Identity.model_fields, "kind", "askings", "flaky"}
+_NO_COLUMN = {*Identity.model_fields, "kind", "askings", "flaky", "first_token_ms"}
 _FIGURES = [name for name in LatencyRow.model_fields if name not in _NO_COLUMN]
 
 
 def to_csv(rows: Sequence[LatencyRow]) -> str:
-    """One line for each run. An unknown value is an empty cell."""
+    """Write one line for each run. An unknown value is an empty cell."""
     records = [_record(row) for row in rows]
     out = io.StringIO()
     # Quotes keep a label with a semicolon in one cell where spreadsheets split on that.
@@ -26,7 +26,7 @@ def to_csv(rows: Sequence[LatencyRow]) -> str:
 
 
 def to_github_action_benchmark(rows: Sequence[LatencyRow]) -> str:
-    """The newest complete run of each arm and load, for the tool `customSmallerIsBetter`."""
+    """Write the newest complete run of each arm and load, for `customSmallerIsBetter`."""
     newest = {_series_name(row): row for row in oldest_first(rows) if row.complete}
     entries = [entry for name, row in newest.items() for entry in _entries(name, row)]
     return json.dumps(entries, indent=2) + "\n"

@@ -7,9 +7,10 @@ from bench.analysis.compare.fallback import Fallback
 from bench.analysis.compare.verdict import PairMetrics, Verdict
 from bench.arms.spec import ArmSpec
 from bench.core.redaction import HIDDEN
+from bench.core.validation import listed
 from bench.report.advice import Advice, spec_of
 from bench.report.document import Grid, Lead, Part, Warnings
-from bench.report.text import counted, listed, number, percent
+from bench.report.text import counted, number, percent
 
 _SHAPE_ANSWERS = (
     "model",
@@ -91,6 +92,7 @@ def fallback_parts(verdict: Verdict, pair: PairMetrics) -> Iterator[Part | None]
 
 
 def cascade_arm(verdict: Verdict, found: Fallback) -> str | None:
+    """Return the `--backend` value of the certified cascade, or None if there is none."""
     if found.threshold is None:
         return None
     first, baseline = verdict.headers[found.first], verdict.headers[found.baseline]

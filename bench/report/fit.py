@@ -9,7 +9,7 @@ from bench.report.text import UNKNOWN, counted, number, percent, percent_range
 
 _A_POINT = 0.01
 _FAR = 0.05
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 def fit_document(found: FitMetrics) -> list[Section]:
@@ -119,55 +119,50 @@ def fit_findings(found: FitMetrics) -> Iterator[str]:
                 scores = f"{_score(found, control.score)} against {_score(found, kept.score)}"
                 yield f"TF-IDF did far better, {scores}: try --features tfidf."
             elif behind <= _A_POINT:
-                did = "came within a point" if behind > 0 else "did as well"
+                did = "came within a point" if behind > 0 else "did at least as well"
                 yield f"TF-IDF {did}, and needs no model: try --features tfidf."
     if not found.overall:
         yield "To measure it, fill in a sheet from `bench label`, and give that as --labels."
     if rare := [name for name, fit in found.questions.items() if fit.figures.by_f1]:
-        yield f"Tuned and judged by F1, since one answer is far the commonest: {listed(rare)}."
-    if found.near_copies:
-        yield (
-            f"{counted(found.near_copies, 'case')} repeat another, or nearly, or share its group. "
-            "They were kept on one side of every split."
-        )
+        yield f"These questions have rare answers, and are tuned and judged by F1: {listed(rare)}."
     if newest := found.newest:
         yield (
-            f"Fitted on the older cases alone, heads get {_score(found, newest.score)} on the "
+            f"Heads fitted on the older cases alone get {_score(found, newest.score)} on the "
             f"newest {newest.cases:,}."
         )
     if with_half := found.with_half:
-        half = _score(found, with_half.other_score)
+        half = f"With half of these, the heads got {_score(found, with_half.other_score)}."
         if with_half.is_clear:
-            yield f"More labels would still help: half of these gave {half}."
+            yield f"More labels would still help. {half}"
         elif with_half.interval[1] > _A_POINT:
-            yield f"Whether more labels would help is not clear: half of these gave {half}."
+            yield f"It is not clear whether more labels would help. {half}"
         else:
-            yield f"More labels would help little: half of these gave {half}."
+            yield f"More labels would help little. {half}"
 
 
 def fit_warnings(found: FitMetrics) -> Iterator[str]:
     if found.needs_labels:
-        yield f"These need labels, and have no head yet: {listed(found.needs_labels)}."
+        yield f"These questions need labels, and have no head yet: {listed(found.needs_labels)}."
     name = _name(next(entry for entry in found.race if entry.kept))
     if found.symbols_matter:
         yield (
             f"{name} can't read emoji and other symbols, and the labels depend on them. "
-            "A state that has one is novel, and gets no confidence."
+            "A state that has one is marked as novel, and gets no confidence."
         )
     elif found.unread_share >= _A_POINT:
         yield (
             f"{name} can't read a part of {percent(found.unread_share)} of the states. "
-            "Such a state is novel, and gets no confidence."
+            "Such a state is marked as novel, and gets no confidence."
         )
     questions = found.questions.items()
     if weak := [name for name, fit in questions if not fit.figures.constant.is_clear]:
-        yield f"Not shown to beat always giving one answer: {listed(weak)}."
+        yield f"The heads are not significantly better than a constant answer on {listed(weak)}."
     rare = sorted(
         (count, name, option)
         for name, fit in questions
         for option, count in fit.rare_options.items()
     )
     if rare:
-        named = [f"{name}={option} ({count})" for count, name, option in rare[:_MOST_NAMED]]
-        more = f" and {len(rare) - _MOST_NAMED:,} more" if len(rare) > _MOST_NAMED else ""
-        yield f"Too few labels, under {MIN_LABELS_AN_OPTION}: {', '.join(named)}{more}."
+        named = (f"{name}={option} ({count})" for count, name, option in rare)
+        options = listed(named, _MAX_NAMED, quote=False)
+        yield f"These options have fewer than {MIN_LABELS_AN_OPTION} labels: {options}."

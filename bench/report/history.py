@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from bench.analysis.gate.history import Change, Figure, Track
+from bench.analysis.gate.history import Change, HistoryMetric, Track
 from bench.report.document import Heading, Notes, Section, section
 from bench.report.suspects import changes_along
 from bench.report.text import counted, number, percent
@@ -15,15 +15,15 @@ from bench.results.rows import LatencyRow
 METRIC_HEADERS: dict[str, str] = {"p50": "p50 ms", "p95": "p95 ms", "throughput": "questions/s"}
 
 _BARS = "▁▂▃▄▅▆▇█"
-_LEAST_RANGE = 0.2
+_MIN_RANGE = 0.2
 _HASH = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{8,}\b")
 
 
-def history_document(tracks: Sequence[Track], metric: Figure) -> list[Section]:
+def history_document(tracks: Sequence[Track], metric: HistoryMetric) -> list[Section]:
     return [one for track in tracks for one in _track_section(track, metric)]
 
 
-def _track_section(track: Track, metric: Figure) -> list[Section]:
+def _track_section(track: Track, metric: HistoryMetric) -> list[Section]:
     series, values = track.series, track.values
     newest, shown = series.newest, _format_of(metric)
     lines = series_conditions(newest), f"{sparkline(values)}  {_figures(track, metric)}"
@@ -38,7 +38,7 @@ def _track_section(track: Track, metric: Figure) -> list[Section]:
     return section("", Heading(series_title(newest), lines), notes)
 
 
-def history_json(tracks: Sequence[Track], metric: Figure) -> dict[str, Any]:
+def history_json(tracks: Sequence[Track], metric: HistoryMetric) -> dict[str, Any]:
     shared = {
         "label",
         "backend",
@@ -75,10 +75,10 @@ def series_conditions(row: LatencyRow) -> str:
 
 
 def sparkline(values: Sequence[float | None]) -> str:
-    """The bars span at least a fifth of the highest value, so that a steady series looks steady."""
+    """Draw values as bars, on a scale wide enough that a steady series looks steady."""
     known = [value for value in values if value is not None] or [1.0]
     low = min(known)
-    span = max(max(known) - low, _LEAST_RANGE * max(known)) or 1
+    span = max(max(known) - low, _MIN_RANGE * max(known)) or 1
     return "".join(
         "·" if value is None else _BARS[round((value - low) / span * (len(_BARS) - 1))]
         for value in values
@@ -100,11 +100,11 @@ def _short(value: object) -> str:
     return "none" if value is None else _HASH.sub(r"\1", str(value))
 
 
-def _format_of(metric: Figure) -> Callable[[float | None], str]:
+def _format_of(metric: HistoryMetric) -> Callable[[float | None], str]:
     return number if metric in METRIC_HEADERS else partial(percent, decimals=1)
 
 
-def _figures(track: Track, metric: Figure) -> str:
+def _figures(track: Track, metric: HistoryMetric) -> str:
     values, shown = track.values, _format_of(metric)
     known = [value for value in values if value is not None]
     name = METRIC_HEADERS.get(metric, metric)

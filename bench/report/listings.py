@@ -121,13 +121,14 @@ def task_document(task: Task) -> list[Section]:
         for (name, kind), tally in list(tallies.items())[:_QUESTIONS_SHOWN]
     ]
     headers = ["question", "type", "options", "asked", "gold", "commonest gold"]
+    free = listed(task.free_fields)
     return section(
         "",
         f"{task.name}: {counts}, {labelled:,} with gold",
         Notes(list(task.notes)),
         Grid(headers, rows, 2, more_text_columns=(5,)),
         f"and {len(tallies) - len(rows):,} more" if len(tallies) > len(rows) else None,
-        f"Only the method schema writes {listed(task.free_fields)}." if task.free_fields else None,
+        f"Only the method 'schema' writes these free fields: {free}." if free else None,
     )
 
 

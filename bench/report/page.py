@@ -41,10 +41,10 @@ class Report:
     verdict: Verdict
     explanations: Sequence[Explanation]
     states: Mapping[str, str]
-    """By case hash. Empty unless the user asked for them."""
+    """The states' text by case hash. It is empty unless the user asked for it."""
     commands: Commands
     checks: Sequence[Check] = ()
-    """Of the arms against their own earlier runs."""
+    """The checks of the arms against their own earlier runs."""
 
     def markdown(self) -> str:
         *body, runs = self._sections("markdown")
@@ -71,7 +71,7 @@ class Report:
         )
 
     def _sections(self, medium: Medium) -> list[Section]:
-        """The history comes first if an arm regressed, or if there is no other arm."""
+        """Order the sections. History comes first if an arm regressed, or if it stands alone."""
         verdict, *rest = verdict_sections(self.verdict, self.commands, medium)
         parts = [part for check in self.checks for part in trend_parts(check, self.commands)]
         past = section("Against earlier runs", *parts)
@@ -85,7 +85,7 @@ class Report:
 
 
 def to_html(sections: Sequence[Section]) -> str:
-    """A fragment with no style of its own, for a notebook."""
+    """Render an HTML fragment with no style of its own, for a notebook."""
     return _template("fragment").render(sections=sections)
 
 
@@ -119,7 +119,7 @@ def _titles(run_set: RunSet) -> tuple[str, str]:
 
 
 def _charts(run_set: RunSet, verdict: Verdict, history: Sequence[LatencyRow]) -> dict[str, _Chart]:
-    """By the title of the section that each opens."""
+    """Draw the charts, keyed by the title of the section that each one opens."""
     with needs_full_install("An HTML report", "A Markdown report needs none of it."):
         from bench.report import charts  # matplotlib takes a second, which Markdown need not pay
 

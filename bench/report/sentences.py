@@ -3,21 +3,22 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bench.analysis.answers.difference import Difference
-from bench.analysis.answers.quality import MIN_PICKS_TO_TELL, OptionAgreement
+from bench.analysis.answers.quality import MIN_SIGNIFICANT_PICKS, OptionAgreement
 from bench.analysis.answers.switch import Switch
 from bench.analysis.compare.calibration import TEMPERATURE_RANGE
-from bench.analysis.compare.causes import Control
+from bench.analysis.compare.causes import LettersControl
 from bench.analysis.compare.fastest import Fastest
 from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.analysis.generation import FieldCoverage
 from bench.analysis.speed import MIN_PAIRED_BLOCKS, Speedup
 from bench.arms.contract import RECORD_METHODS
+from bench.core.validation import listed
 from bench.report.advice import Advice, Commands, advised, prefixed, spec_of
-from bench.report.text import counted, listed, number, percent, percent_range, ratio_range, times
+from bench.report.text import counted, number, percent, percent_range, ratio_range, times
 from bench.results.rows import option_name
 
 _PLAIN_RATIO = 1.5
@@ -26,6 +27,7 @@ _SAME_RATIO = 1.03
 
 
 def headline(pair: PairMetrics) -> str:
+    """Say how two arms compare in speed, agreement and accuracy."""
     overall = pair.overall
     sentences = [
         speed_sentence(pair.label, pair.against_label, pair.speed),
@@ -40,19 +42,17 @@ def headline(pair: PairMetrics) -> str:
             f"({percent_range(pair.record_agreement_interval)})."
         )
     if pair.left_out:
-        sentences.append(f"That leaves out {listed(pair.left_out)}.")
+        sentences.append(f"These figures leave out {listed(pair.left_out)}.")
     if pair.accuracy_difference:
         is_named_first = (pair.speed.ratio or 0) >= 1 and not differing_askings(pair.speed)
         whose = "Its accuracy" if is_named_first else f"The accuracy of {pair.label}"
         sentences.append(f"{whose} is {_between(pair.accuracy_difference)}.")
         if unlabelled := pair.accuracy_difference.unlabelled_changes:
-            sampled = pair.accuracy_difference.projected
-            how = (
-                "takes the sheet's labels for a random sample"
-                if sampled
-                else "allows for the worst"
-            )
-            sentences.append(f"For {counted(unlabelled, 'unlabelled change')}, that {how}.")
+            how = "assumes the worst of them"
+            if pair.accuracy_difference.projected:
+                how = "takes the sheet's labels as a random sample of them"
+            changes = counted(unlabelled, "unlabelled change")
+            sentences.append(f"That includes {changes}, and {how}.")
     return " ".join(sentences)
 
 
@@ -69,6 +69,10 @@ def fastest_sentence(found: Fastest) -> str:
     if found.arm.failed:
         sentences.append(f"{label} failed {found.arm.failed:,} of {found.arm.cases:,} cases.")
     return " ".join(sentences)
+
+
+def _few(phrases: Iterable[str]) -> str:
+    return listed(phrases, 4, quote=False)
 
 
 def _arms_are(labels: Sequence[str]) -> str:
@@ -95,6 +99,7 @@ def _some_fields(coverage: FieldCoverage) -> str:
 
 
 def faster_first(label: str, against_label: str, speedup: Speedup) -> tuple[str, str, Speedup]:
+    """Swap the arms if need be, so that the ratio is 1 or more."""
     if speedup.ratio is None or speedup.ratio >= 1:
         return label, against_label, speedup
     interval = speedup.interval and (1 / speedup.interval[1], 1 / speedup.interval[0])
@@ -131,7 +136,7 @@ def _ratio_sentence(label: str, against_label: str, speedup: Speedup) -> str:
     if not speedup.paired:
         doubt = "unpaired: measured at different times"
     elif speedup.interval is None:
-        doubt = f"no interval under {MIN_PAIRED_BLOCKS} pairs of blocks"
+        doubt = "too few cases for a confidence interval"
     elif speedup.interval[0] <= 1 <= speedup.interval[1]:
         doubt = f"{ratio_range(speedup.interval)}: no clear difference"
     else:
@@ -149,8 +154,9 @@ _OBSTACLES = {
         "label them in the sheet of `bench explain --csv`, and give it as --labels."
     ),
     "unlabelled changes": (
-        "Enough unlabelled answers{to_questions} change to cost {allowed}. To see who is right, "
-        "fill in the sheet of `bench explain --csv`, or more of it, and give it as --labels."
+        "So many unlabelled answers{to_questions} change that the loss could exceed {allowed}. "
+        "To see which arm is right, fill in the sheet of `bench explain --csv`, or more of it, "
+        "and give it as --labels."
     ),
 }
 
@@ -169,7 +175,7 @@ def switch_reason(switch: Switch, baseline: str, levels: Mapping[str, Sequence[s
     points, is_proven = 100 * switch.max_accuracy_drop, switch.answer == "no"
     allowed, questions = f"{points:g} point{('s' if points != 1 else '')}", listed(switch.questions)
     loses = f"It loses more than {allowed} of accuracy" if points else "It loses accuracy"
-    options = listed([f"{name}={option_name(levels, name, one)}" for name, one in switch.options])
+    options = _few(f"{name}={option_name(levels, name, one)}" for name, one in switch.options)
     if switch.obstacle == "fall":
         doubt = f"It is worse on {questions}, perhaps by more than {allowed}. Add labelled cases."
         return f"{loses} on {questions}." if is_proven else doubt
@@ -183,9 +189,11 @@ def switch_reason(switch: Switch, baseline: str, levels: Mapping[str, Sequence[s
         return text.format(allowed=allowed, to_questions=to_questions, baseline=baseline)
     if is_proven:
         return f"{loses}."
-    watch = f" Watch {options}: it fell, on too few cases to tell from chance." if options else ""
+    watch = f" Watch {options}: its accuracy fell, though not significantly." if options else ""
     if switch.answer == "yes" and switch.basis == "agreement":
-        return f"There is no gold, but too few answers change to cost {allowed}.{watch}"
+        return (
+            f"There is no gold, but so few answers change that any loss is within {allowed}.{watch}"
+        )
     if switch.answer == "yes":
         return f"Any loss of accuracy overall is within {allowed}.{watch}"
     if switch.cases_needed:
@@ -197,7 +205,7 @@ def switch_reason(switch: Switch, baseline: str, levels: Mapping[str, Sequence[s
 
 
 def gains_and_losses(verdict: Verdict, pair: PairMetrics) -> list[str]:
-    """Of leaving the pair's second arm for its first. Only what the intervals prove is named."""
+    """List what a switch to the pair's first arm is proven to gain, lose and change."""
     gains, losses = list[str](), list[str]()
     speed = min(pair.speed.readings, key=lambda one: one.ratio or 0, default=pair.speed)
     arms = {arm.label: arm for arm in verdict.arms}
@@ -224,11 +232,11 @@ def gains_and_losses(verdict: Verdict, pair: PairMetrics) -> list[str]:
             pair.difference_by_question.items(), key=lambda item: -abs(item[1].difference)
         )
         if moved := [
-            f"{name} ({100 * found.difference:+.1f})"
+            f"{name!r} ({100 * found.difference:+.1f})"
             for name, found in by_size
             if min(sign * end for end in found.interval) > 0
         ]:
-            side.append(f"accuracy on {listed(moved)}")
+            side.append(f"accuracy on {_few(moved)}")
     if ours.failed != theirs.failed:
         failures = f"answered cases ({ours.failed:,} fail, against {theirs.failed:,})"
         (gains if ours.failed < theirs.failed else losses).append(failures)
@@ -236,7 +244,7 @@ def gains_and_losses(verdict: Verdict, pair: PairMetrics) -> list[str]:
         side = losses if pair.fields.label == pair.label else gains
         side.append(f"the fields that only {pair.fields.writer} writes ({listed(pair.left_out)})")
     if dropped := [_option(verdict, one) for one in pair.never_picked if not one.picked]:
-        losses.append(f"{listed(dropped)}, which it never picks")
+        losses.append(f"{_few(dropped)}, which it never picks")
     return [
         f"Gained: {'; '.join(gains) or 'nothing that this run proves'}.",
         f"Lost: {'; '.join(losses) or 'nothing that this run proves'}.",
@@ -249,11 +257,11 @@ def _changes(pair: PairMetrics) -> str:
         return "no answer"
     worst = sorted(pair.by_question.items(), key=lambda item: item[1].agreement)
     names = [
-        f"{name} ({percent(1 - agreement.agreement)})"
+        f"{name!r} ({percent(1 - agreement.agreement)})"
         for name, agreement in worst
         if agreement.agreement < 1
     ]
-    where = f", on {listed(names)}" if names and len(worst) > 1 else ""
+    where = f", on {_few(names)}" if names and len(worst) > 1 else ""
     return f"{percent(1 - pair.overall.agreement)} of the answers{where}"
 
 
@@ -261,7 +269,7 @@ def _option(verdict: Verdict, one: OptionAgreement) -> str:
     return f"{one.question}={verdict.option_name(one.question, one.option)}"
 
 
-def control_sentence(control: Control) -> str:
+def control_sentence(control: LettersControl) -> str:
     if control.outcome == "failed":
         return (
             f"The letters control FAILED: {counted(control.faults, 'answer')} changed with no near "
@@ -318,7 +326,10 @@ def _is_prompted(verdict: Verdict, arm: ArmMetrics) -> bool:
 
 
 def advice(verdict: Verdict, commands: Commands, *, after_opening: bool = False) -> list[str]:
-    """A warning that holds for several arms is given once, and not if the opening has given it."""
+    """List the warnings about the arms. One that holds for several arms is given once.
+
+    With `after_opening`, it leaves out what the verdict's opening has said.
+    """
     labels_by_warning = defaultdict(list)
     for arm in verdict.arms:
         for warning in _about_arm(verdict, arm, commands, after_opening):
@@ -369,33 +380,35 @@ def _about_arm(
     weak = [name for name, gold in arm.gold_by_question.items() if gold.accuracy <= gold.floor < 1]
     is_prompted = _is_prompted(verdict, arm)
     overall = arm.gold is not None and arm.is_no_better_than_constant
+    where = "overall" if overall else f"on {listed(weak)}"
     if (overall and not after_opening) or (weak and not overall):
         yield (
-            f"no better than the commonest answer {'overall' if overall else 'on ' + listed(weak)}."
+            f"it is no better than a constant answer {where}."
             + (_TRY_LARGER if is_prompted else "")
         )
     if arm.constant_answers:
         constant = [
-            f"{name} ({verdict.option_name(name, option)})"
+            f"{name!r} ({verdict.option_name(name, option)})"
             for name, option in arm.constant_answers.items()
         ]
         yield (
-            f"always one answer to {listed(constant)}, so agreement there says little."
-            + (" Try --shuffle-options, to see if position decides." if is_prompted else "")
+            f"it always gives one answer to {_few(constant)}, so agreement there says little."
+            + (" Try --shuffle-options, to see if the order decides." if is_prompted else "")
         )
     if low := [name for name, mass in arm.option_mass.items() if mass < LOW_OPTION_MASS]:
         least = min(arm.option_mass.values())
         template = "" if arm.method in RECORD_METHODS else " or a --template"
         yield advised(
-            f"low option mass (down to {percent(least)}) on {listed(low)}: the model wanted to say "
-            f"something else. Try other option names{template}.",
+            f"low option mass on {listed(low)}. The options get as little as {percent(least)} of "
+            f"the probability, so the model would rather say something else. Try other option "
+            f"names{template}.",
             "To see the prompt:",
             commands.prompt(arm.run),
         )
 
 
 def _collapsed_options(verdict: Verdict, pair: PairMetrics, commands: Commands) -> Iterator[str]:
-    """Options that an arm never picks, and others on which a high agreement hides a low one."""
+    """Warn of options that an arm never picks, or on which the arms mostly differ."""
 
     def about(text: str, options: list[OptionAgreement]) -> str:
         question, option = options[0].question, options[0].option
@@ -410,12 +423,12 @@ def _collapsed_options(verdict: Verdict, pair: PairMetrics, commands: Commands) 
                 f"{_option(verdict, one)} ({one.picked + one.against_picked:,} times)"
                 for one in unpicked
             ]
-            yield about(f"{label} never picks what {other} does: {listed(names)}.", unpicked)
+            yield about(f"{label} never picks what {other} does: {_few(names)}.", unpicked)
     collapsed = [
         one
         for one in pair.by_option
         if one.agreement < 0.5 and one.picked and one.against_picked
-        if max(one.picked, one.against_picked) >= MIN_PICKS_TO_TELL
+        if max(one.picked, one.against_picked) >= MIN_SIGNIFICANT_PICKS
     ]
     if collapsed and pair.overall.agreement >= 0.8:
         names = [
@@ -423,7 +436,7 @@ def _collapsed_options(verdict: Verdict, pair: PairMetrics, commands: Commands) 
             for one in collapsed
         ]
         yield about(
-            f"{pair.label} and {pair.against_label} mostly differ on {listed(names)}, which the "
+            f"{pair.label} and {pair.against_label} mostly differ on {_few(names)}, which the "
             "overall agreement hides.",
             collapsed,
         )
@@ -434,8 +447,8 @@ def _too_few_cases(verdict: Verdict) -> Iterator[str]:
     needed = max(map(_cases_for_narrow_agreement, pairs), default=0)
     if needed:
         yield (
-            f"Too few cases: about {needed:,} would give agreement to within "
-            f"{100 * WANTED_HALF_WIDTH:g} points either way. Raise --limit, or add cases."
+            f"Too few cases: it takes about {needed:,} to measure agreement to within "
+            f"{100 * WANTED_HALF_WIDTH:g} points. Raise --limit, or add cases."
         )
     timed = (pair for pair in pairs if pair.speed.paired and pair.speed.ratio)
     if few := next((pair for pair in timed if pair.speed.blocks < MIN_PAIRED_BLOCKS), None):
@@ -444,13 +457,13 @@ def _too_few_cases(verdict: Verdict) -> Iterator[str]:
         else:
             needed = MIN_PAIRED_BLOCKS * verdict.headers[few.label].parallel
             yield (
-                f"Too few blocks for an interval on speed: {few.speed.blocks} of "
-                f"{MIN_PAIRED_BLOCKS}. At this load, that takes {needed:,} different messages."
+                "There are too few cases for a confidence interval on speed. At this --parallel, "
+                f"it takes {needed:,} different messages."
             )
 
 
 def _cases_for_narrow_agreement(pair: PairMetrics) -> int:
-    """0 if the interval is narrow enough already."""
+    """Estimate how many cases a narrow interval on agreement takes, or 0 if it is narrow."""
     low, high = pair.overall.agreement_interval
     too_wide = (high - low) / 2 / WANTED_HALF_WIDTH
     if too_wide <= 1:

@@ -7,12 +7,12 @@ from bench.results.rows import Identity
 
 
 def changes_along(series: Series) -> list[list[Change]]:
-    """For each run, what changed since the run before it."""
+    """List, for each run, what changed since the run before it."""
     return [[], *(suspects(before, after) for before, after in pairwise(series.rows))]
 
 
 def suspects(before: Identity, after: Identity) -> list[Change]:
-    """Differences that leave two runs comparable, and could explain a change in speed."""
+    """List the differences that leave two runs comparable, and could explain a slowdown."""
     # Older rows name no files.
     shared = before.settings.files.keys() & after.settings.files.keys()
     files = ({name: row.settings.files[name] for name in sorted(shared)} for row in (before, after))

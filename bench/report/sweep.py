@@ -1,14 +1,15 @@
 """A sweep as a table, and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bench.analysis.sweep.points import ArmAtPoint, Leader, Sweep
+from bench.analysis.sweep.points import FastestAtPoint, Sweep
 from bench.report.advice import Advice, Commands, advised, prefixed
 from bench.report.caveats import caveat_lines
 from bench.report.document import Grid, Notes, Section, Warnings, section
 from bench.report.sentences import fields_sentence, speed_sentence
-from bench.report.text import number, percent
+from bench.report.text import UNKNOWN, number, percent
+from bench.results.rows import LatencyRow
 
 AXIS_NAMES = {
     "parallel": "cases in flight",
@@ -20,22 +21,22 @@ AXIS_NAMES = {
 _COLD = {True: "yes", False: "NO", None: "unknown"}
 _JSON_KEYS = {
     *("run", "label", "backend", "method", "complete", "cases", "failed", "p50_ms", "p95_ms"),
-    *("questions_per_s", "accuracy", "floor", "cached_tokens", "cold_verified"),
+    *("questions_per_s", "accuracy", "floor", "cached_tokens", "cold_verified", "first_token_ms"),
 }
 
 
 def sweep_document(sweep: Sweep, commands: Commands) -> list[Section]:
     arms = [arm for point in sweep.points for arm in point.arms]
-    headers = [header for header in _cells(arms[0]) if _is_needed(header, arms)]
+    headers = [sweep.axis.replace("-", " "), *_cells(arms[0], arms)]
     rows = [
-        ["" if index else f"{point.value:,}", *(_cells(arm)[header] for header in headers)]
+        ["" if index else f"{point.value:,}", *_cells(row, arms).values()]
         for point in sweep.points
-        for index, arm in enumerate(point.arms)
+        for index, row in enumerate(point.arms)
     ]
     leads = [f"{point.value:,}: {_lead(point.lead)}" for point in sweep.points if point.lead]
     return section(
         "",
-        Grid([sweep.axis.replace("-", " "), *headers], rows, 2),
+        Grid(headers, rows, 2).known(),
         f"The fastest, by {AXIS_NAMES.get(sweep.axis, 'point')}:" if leads else None,
         Notes(leads),
         Warnings(_warnings(sweep, commands)),
@@ -46,10 +47,7 @@ def sweep_json(sweep: Sweep, commands: Commands) -> dict[str, Any]:
     points = [
         {
             "value": point.value,
-            "arms": [
-                arm.row.model_dump(include=_JSON_KEYS) | {"first_token_ms": arm.first_token_ms}
-                for arm in point.arms
-            ],
+            "arms": [row.model_dump(include=_JSON_KEYS) for row in point.arms],
             "fastest": point.lead.fastest.label if point.lead else None,
             "next": point.lead.next.label if point.lead else None,
             "speedup": point.lead.speedup.ratio if point.lead else None,
@@ -65,30 +63,20 @@ def sweep_json(sweep: Sweep, commands: Commands) -> dict[str, Any]:
     }
 
 
-def _cells(arm: ArmAtPoint) -> dict[str, str]:
-    row = arm.row
+def _cells(row: LatencyRow, arms: Sequence[LatencyRow]) -> dict[str, str]:
     return {
         "arm": row.label,
         "p50 ms": number(row.p50_ms),
-        "first token ms": number(arm.first_token_ms),
+        "first token ms": number(row.first_token_ms),
         "questions/s": number(row.questions_per_s),
         "accuracy": percent(row.accuracy),
         "floor": percent(row.floor),
-        "failed": f"{row.failed:,}/{row.cases:,}",
-        "cold": _COLD[row.cold_verified] if row.settings.cache == "cold" else "",
+        "failed": f"{row.failed:,}/{row.cases:,}" if any(arm.failed for arm in arms) else UNKNOWN,
+        "cold": _COLD[row.cold_verified] if row.settings.cache == "cold" else UNKNOWN,
     }
 
 
-def _is_needed(header: str, arms: list[ArmAtPoint]) -> bool:
-    needed = {
-        "first token ms": any(arm.first_token_ms is not None for arm in arms),
-        "failed": any(arm.row.failed for arm in arms),
-        "cold": any(arm.row.settings.cache == "cold" for arm in arms),
-    }
-    return needed.get(header, True)
-
-
-def _lead(lead: Leader) -> str:
+def _lead(lead: FastestAtPoint) -> str:
     fastest, other = lead.fastest, lead.next
     sentence = speed_sentence(fastest.label, other.label, lead.speedup)
     if lead.fields:
@@ -113,14 +101,13 @@ def _warnings(sweep: Sweep, commands: Commands) -> list[str]:
     ]
 
 
-def _faults(arm: ArmAtPoint, commands: Commands) -> Iterator[str]:
-    row = arm.row
+def _faults(row: LatencyRow, commands: Commands) -> Iterator[str]:
     if not row.complete:
         yield advised(f"{row.label} is incomplete.", "To finish it:", commands.resume(row.run))
     if row.failed:
         yield Advice(f"{row.label} failed cases. To see why:", commands.line("compare", row.group))
     if row.accuracy is not None and row.floor is not None and row.accuracy <= row.floor < 1:
-        yield f"{row.label} is right no more often than one fixed answer would."
+        yield f"{row.label} is no better than a constant answer."
     if row.cold_verified is False:
         yield f"{row.label} reused cached tokens, so it was not cold."
     elif row.settings.cache == "cold" and row.cold_verified is None:

@@ -42,7 +42,7 @@ def overview(arms: _Arms) -> Grid | None:
 
 
 def _shared_questions(arms: _Arms) -> str | None:
-    """A name for the questions that every arm was asked, if one of them declined others."""
+    """Name the questions that every arm was asked, if any arm declined others."""
     partial = [arm.asked for arm in arms if arm.declined]
     if not partial:
         return None
@@ -101,7 +101,7 @@ def generation(arms: _Arms) -> Grid | None:
 
 
 def generation_if_notable(arms: _Arms) -> Grid | None:
-    """For a first screen: only where a whole schema was written, or an output was not valid."""
+    """Tabulate generation only if a whole schema was written, or an output was invalid."""
     is_notable = any(
         arm.method == SCHEMA_METHOD or (arm.generation and arm.generation.invalid) for arm in arms
     )
@@ -223,7 +223,7 @@ def gold_by_question(arms: _Arms, most: int | None) -> Grid | None:
         for name in worst[:most]
     ]
     some = f", the {most} weakest of {len(worst):,}" if len(rows) < len(worst) else ""
-    caption = f"Accuracy by question{some}, with macro-F1, or F1 of yes for a noul:"
+    caption = f"Accuracy by question{some}. In brackets is macro-F1, or the F1 of yes:"
     return Grid(("question", "floor", *(arm.label for arm in arms)), rows, caption=caption)
 
 
@@ -236,7 +236,10 @@ def _accuracy_and_f1(arm: ArmMetrics, question: str) -> str:
 def confusion(
     table: Confusion, expected: str, picker: str, name: Callable[[str], str], most: int | None
 ) -> list[Grid]:
-    """A matrix, or for many options two lists. `name` gives an option as people know it."""
+    """Draw a confusion matrix, or two lists if there are many options.
+
+    `name` gives an option's name for a reader.
+    """
 
     def shown(option: str | None) -> str:
         return FAILED if option is None else name(option)

@@ -18,7 +18,6 @@ from bench.report.document import (
     Grid,
     Heading,
     Lead,
-    Lines,
     Notes,
     Part,
     Section,
@@ -44,7 +43,7 @@ def print_document(sections: Sequence[Section]) -> None:
         if one.title:
             out.rule(Text(printable(one.title), "bold"), align="left", style="dim")
         for before, part in zip([None, *one.parts], one.parts, strict=False):
-            follows_text = isinstance(before, str | Lead | Heading | Lines)
+            follows_text = isinstance(before, str | Lead | Heading)
             if before and not (follows_text and isinstance(part, Notes | Warnings)):
                 out.print()
             for drawn in _drawn(part):
@@ -72,8 +71,6 @@ def _drawn(part: Part) -> Iterator[RenderableType]:
             yield from map(printable, part.lines)
         case Heading():
             yield Text(printable(part.text), "bold")
-            yield from map(printable, part.lines)
-        case Lines():
             yield from map(printable, part.lines)
         case Notes():
             yield from _bullets(part.lines, "-")
@@ -113,7 +110,7 @@ def _bars(shares: Iterable[tuple[str, float]]) -> Table:
 
 
 def _bullets(lines: Iterable[str], mark: str, style: str = "") -> Iterator[RenderableType]:
-    """A list whose long lines wrap under their own start."""
+    """Draw a list whose long lines wrap under their own start."""
     for line in lines:
         grid = Table.grid(padding=(0, 1))
         grid.add_column(style=style, no_wrap=True)
@@ -125,7 +122,7 @@ def _bullets(lines: Iterable[str], mark: str, style: str = "") -> Iterator[Rende
 
 
 def _table(grid: Grid) -> Table:
-    """A cell that does not fit is wrapped, and never cut."""
+    """Draw a table, in which a cell that does not fit is wrapped and never cut."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(grid.headers):
         justify: JustifyMethod = "left" if index in grid.text_places else "right"

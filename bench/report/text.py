@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
 
 UNKNOWN = "–"
 FAILED = "(failed)"
@@ -13,20 +12,20 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S
 
 
 def printable(text: str) -> str:
-    """Control characters as their escapes, so that no text can move a cursor or reorder a line."""
+    """Escape control characters, so that no text can move a cursor or reorder a line."""
     if text.isprintable():
         return text
     return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in text)
 
 
 def markdown(text: str) -> str:
-    """Safe in a Markdown paragraph or table cell: no markup, HTML, link or emoji code."""
+    """Escape text for a Markdown paragraph or cell, so that it holds no markup, HTML or link."""
     plain = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", plain)
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """At least `digits` significant digits, and never an exponent."""
+    """Format a number with at least `digits` significant digits, and never an exponent."""
     if value is None:
         return UNKNOWN
     if value == 0 or not math.isfinite(value):
@@ -43,13 +42,8 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{('s' if amount != 1 else '')}"
 
 
-def listed(names: Sequence[str], most: int = 4) -> str:
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
 def percent(share: float | None, decimals: int = 0) -> str:
-    """Only all is 100% and only none is 0%: anything near gets the decimals that it needs."""
+    """Format a share, with enough decimals that only all is 100% and only none is 0%."""
     if share is None:
         return UNKNOWN
     while 0 < share < 1 and round(100 * share, decimals) in (0, 100) and decimals < 4:
@@ -75,7 +69,7 @@ def ratio_range(interval: tuple[float, float] | None) -> str:
 
 
 def _ratio_decimals(ratio: float) -> int:
-    """Near 1 the second decimal matters."""
+    """Choose a ratio's decimals. Near 1 the second one matters."""
     if 0 < ratio < 0.1:
         return 1 - math.floor(math.log10(ratio))
     return 2 if ratio < 2 else 1 if ratio < 20 else 0

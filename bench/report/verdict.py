@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from bench.analysis.compare.fastest import fastest
 from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
-from bench.analysis.speed import QUANTILES, cases_to_carry
+from bench.analysis.speed import QUANTILES, min_samples
 from bench.report import tables
 from bench.report.advice import Advice, Commands
 from bench.report.caveats import caveat_lines
@@ -31,7 +31,7 @@ from bench.report.text import number, percent, times
 def verdict_document(
     verdict: Verdict, commands: Commands, questions: Sequence[str] = (), *, verbose: bool = False
 ) -> list[Section]:
-    """One screen, or with `verbose` every section. The first needs no title."""
+    """Lay the verdict out on one screen, or with `verbose` in every section."""
     if verbose:
         first, *rest = verdict_sections(verdict, commands, questions=questions)
         return [Section("", first.parts), *rest]
@@ -96,7 +96,7 @@ _QUESTIONS_IN_FULL: dict[Medium, int] = {"terminal": 1, "markdown": 3, "page": 2
 def verdict_sections(
     verdict: Verdict, commands: Commands, medium: Medium = "terminal", questions: Sequence[str] = ()
 ) -> list[Section]:
-    """A page has a chart for the agreement matrix, and room for every question."""
+    """Lay out every section. An HTML page has charts too, and room for every question."""
     arms, pairs, on_page = verdict.arms, verdict.main_pairs, medium == "page"
     return [
         *section("Verdict", *opening(verdict)),
@@ -105,7 +105,7 @@ def verdict_sections(
         *section(
             SPEED,
             tables.latency(arms),
-            _uncarried(arms),
+            _missing_percentiles(arms),
             " ".join(filter(None, map(_saving, pairs))),
             tables.time_spent(arms),
             _shared_loading(arms),
@@ -164,7 +164,7 @@ def opening(verdict: Verdict) -> Iterator[Part]:
 
 
 def doubts(verdict: Verdict) -> list[str]:
-    """What was unequal in any pair, said once."""
+    """List what was unequal in any pair, each thing once."""
     controls = (pair.letters_control for pair in verdict.main_pairs)
     failed = [
         control_sentence(control) for control in controls if control and control.outcome != "passed"
@@ -180,7 +180,7 @@ def warnings_part(verdict: Verdict, commands: Commands) -> Warnings:
 def _by_question(
     verdict: Verdict, commands: Commands, named: Sequence[str], medium: Medium
 ) -> Iterator[Part]:
-    """Unless some are named: those on which the arms agree least, or a lone arm does worst."""
+    """Give confusion tables for the `named` questions, or else for the weakest ones."""
     standing = {name: confusion.f1 or 0 for name, confusion in verdict.arms[0].confusions.items()}
     for pair in verdict.main_pairs[:1]:
         standing = {name: pair.by_question[name].agreement for name in pair.confusions}
@@ -205,6 +205,7 @@ def _by_question(
 
 
 def _tiles(verdict: Verdict, pair: PairMetrics) -> list[tuple[str, str]]:
+    """Choose the figures that an HTML page shows in large type."""
     faster, slower, speed = faster_first(pair.label, pair.against_label, pair.speed)
     caption = f"speed of {faster} against {slower}"
     if (every := differing_askings(pair.speed)) and every.ratio:
@@ -224,11 +225,11 @@ def _tiles(verdict: Verdict, pair: PairMetrics) -> list[tuple[str, str]]:
     return tiles
 
 
-def _uncarried(arms: list[ArmMetrics]) -> str | None:
+def _missing_percentiles(arms: list[ArmMetrics]) -> str | None:
     fewest = min(arm.cases for arm in arms)
-    least = {name: cases_to_carry(name) for name in QUANTILES if name != "p50"}
+    least = {name: min_samples(name) for name in QUANTILES if name != "p50"}
     needs = [f"{name} needs {cases}" for name, cases in least.items() if fewest < cases]
-    return f"Left out, for too few cases: {', '.join(needs)}." if needs else None
+    return f"There are too few cases for some percentiles: {', '.join(needs)}." if needs else None
 
 
 def _shared_loading(arms: list[ArmMetrics]) -> str | None:

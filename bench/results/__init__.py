@@ -1,1 +1,1 @@
-"""The results file: where measuring and judging meet."""
+"""The results files, which runs write and which analysis reads."""

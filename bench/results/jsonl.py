@@ -62,7 +62,7 @@ class Appender:
                 self._file.write(b"\n")
 
     def write(self, lines: bytes) -> None:
-        """Unbuffered, so that a killed process loses nothing that it had written."""
+        """Append without a buffer, so that a killed process loses nothing that it had written."""
         with _writing(self.path):
             # A call that was given up for lost may come back after the end.
             while lines and self._open:
@@ -93,7 +93,7 @@ def append_rows(path: Path, new_rows: Iterable[Row]) -> None:
 
 
 def read_rows(path: Path, *, report: bool = True, sent: bool = True) -> Iterator[Row]:
-    """Damaged lines are reported and skipped. Kinds that later releases add are passed over.
+    """Read a file's rows. Damaged lines are reported and skipped, and unknown kinds are skipped.
 
     Half of a run's rows are `sent` ones, which no report needs: `sent=False` saves parsing them.
     """
@@ -141,6 +141,8 @@ def _parse(line: bytes, path: Path) -> Row | None:
     row_type = _ROW_TYPES.get(str(fields.get("kind")))
     if row_type is None:
         return None
+    if str(fields.get("error")).startswith("invalid output") and not fields.get("validity"):
+        fields["validity"] = "invalid"  # rows of 0.3.0 and before stored only the message
     try:
         row = row_type.model_validate(fields)
     except ValidationError as error:

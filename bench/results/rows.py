@@ -18,7 +18,7 @@ Askings = Literal["first", "all"]
 
 
 class Row(BaseModel):
-    """Unknown is None, never 0. No row holds a state's text or a key."""
+    """One line of a results file. Unknown is None, never 0. It holds no state's text or key."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
 
@@ -83,7 +83,7 @@ class Identity(Row):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, fields: Any) -> Any:
-        """Up to 0.2.0, rows gave fitted heads the method `branch`, and had no `temperature`."""
+        """Upgrade rows of 0.2.0 and before, which had no method `fitted` and no `temperature`."""
         if dig(fields, "backend") != "decision" or not isinstance(dig(fields, "engine"), dict):
             return fields
         keys = dig(fields, "settings", "keys")
@@ -92,6 +92,8 @@ class Identity(Row):
 
 
 class RunRow(Identity):
+    """The header of a run's file."""
+
     kind: Literal["run"] = "run"
     planned_cases: int
     """Repeats included."""
@@ -102,11 +104,11 @@ class RunRow(Identity):
     results_file: str | None = None
     """The name of the file that gets this run's summary."""
     skipped_questions: list[str] = []
-    """Those of the task that no arm was asked, since one of them could not answer."""
+    """The task's questions that no arm was asked, since one arm could not answer them."""
     declined_questions: list[str] = []
-    """Those that this arm was not asked, though the others were."""
+    """The questions that this arm was not asked, though the others were."""
     left_out_fields: list[str] = []
-    """Those of the user's schemas that the arm does not write, such as free text."""
+    """The fields of the user's schemas that the arm does not write, such as free text."""
     grammars: dict[str, float] = {}
     """The milliseconds that each grammar of the warm-up took to compile, by hash."""
     families: int | None = None
@@ -114,7 +116,7 @@ class RunRow(Identity):
     disputes_only: bool = False
     """Whether the task is a sheet of disputed cases, which are no sample of any traffic."""
     options: dict[str, list[str]] = {}
-    """Those of each question that is the same in every case."""
+    """The options of each question that is the same in every case."""
     preamble: str | None = None
     """A hash of the system prompt and examples that open the calls of the task, if it is a log."""
     levels: dict[str, list[str]] = {}
@@ -127,7 +129,7 @@ class RunRow(Identity):
 
 
 def option_name(levels: Mapping[str, Sequence[str]], question: str, option: str) -> str:
-    """An option as people know it. Rows hold a score's level as its index."""
+    """Return an option's name for a reader. Rows hold a score's level as its index."""
     names = dict(enumerate(levels.get(question, ())))
     return names.get(int(option), option) if names and option.isdecimal() else option
 
@@ -141,10 +143,12 @@ class SentRow(Row):
 
 
 class CaseRow(Row):
+    """One case's answers, latency and costs."""
+
     kind: Literal["case"] = "case"
     id: str
     case_hash: str
-    """Of the state and questions, whatever the order of a choice's options."""
+    """A hash of the state and questions, whatever the order of a choice's options."""
     copy_hash: str | None = None
     """The same, but alike for the copies of a state."""
     unit: str | None = None
@@ -155,7 +159,7 @@ class CaseRow(Row):
     """Blocks with one number hold the same cases in every arm of a group."""
     repeat: int = 0
     started_s: float
-    """Since the group started. With `--rate`, the scheduled time."""
+    """Seconds since the group started. With `--rate`, it is the scheduled time."""
     latency_ms: float | None
     """None only in a replayed run."""
     wait_ms: float | None = None
@@ -188,7 +192,7 @@ class CaseRow(Row):
     cost: float | None = None
     """In dollars, for an arm that wraps others, each with prices of its own."""
     gold: dict[str, Gold] = {}
-    """That of a free field is a hash, as its answer is."""
+    """The right answers. That of a free field is a hash, as its answer is."""
     grammars: dict[str, float] | None = None
     """The milliseconds, within its latency, that each new grammar took to compile, by hash."""
     validity: Validity | None = None
@@ -264,6 +268,8 @@ class LatencyRow(Identity):
     cases_per_s: float | None = None
     askings: dict[Askings, SpeedFigures] = {}
     """The figures above are the worse of these. There is no `first` if no message was repeated."""
+    first_token_ms: float | None = None
+    """The median."""
     compile_ms: float | None = None
     """The mean for one grammar, whether in the warm-up or on the clock."""
     ms_per_token: float | None = None
@@ -326,7 +332,7 @@ class Run:
         return len(self.cases) >= self.header.planned_cases and not self.shared_file
 
     def is_flaky(self, case: CaseRow) -> bool:
-        """Whether the case failed, and was answered when it was asked again."""
+        """Return whether the case failed, and was answered when it was asked again."""
         retry = self.retries.get((case.repeat, case.id))
         if retry is None or retry.error is None:
             return retry is not None

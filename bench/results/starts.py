@@ -26,7 +26,7 @@ def now() -> str:
 
 
 def note_start(results: Results, labels: Iterable[str]) -> None:
-    """With no earlier run there is nothing to mistake it for, and nothing is written."""
+    """Record that a run has started. With no earlier run to mistake it for, nothing is written."""
     start = Start(time=now(), labels=list(labels), results_file=results.path.name)
     note = results.path.parent / f".{secrets.token_hex(4)}.started"
     with suppress(OSError):  # the run reports a folder that it can't write in
@@ -35,7 +35,7 @@ def note_start(results: Results, labels: Iterable[str]) -> None:
 
 
 def clear_starts(results: Results, labels: Collection[str]) -> None:
-    """Also forget the arms that never had a run, such as a misspelt one."""
+    """Remove the notes of these arms, and of arms that never had a run, such as misspelt ones."""
     measured = {row.label for row in results.summaries()}
     for path, start in _notes(results):
         if measured.intersection(start.labels) <= set(labels):

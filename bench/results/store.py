@@ -32,7 +32,7 @@ _Named = TypeVar("_Named", bound=Identity)
 
 
 def new_group_id() -> str:
-    """It starts with a letter that no spreadsheet takes for part of a number."""
+    """Make a random id. It starts with a letter, so that no spreadsheet takes it for a number."""
     return secrets.choice("abcdf") + secrets.token_hex(4)
 
 
@@ -64,21 +64,21 @@ class Results:
         write_output(path, content, append=append)
 
     def summaries(self) -> list[LatencyRow]:
-        """One for each run, oldest first."""
+        """Return each run's summary, oldest first."""
         latest = {row.run: row for row in self._read(self.path) if isinstance(row, LatencyRow)}
         return sorted(latest.values(), key=lambda row: row.time)
 
     def agreements(self) -> list[AgreementRow]:
-        """One for each pair of runs."""
+        """Return the agreement row of each pair of runs."""
         rows = (row for row in self._read(self.path) if isinstance(row, AgreementRow))
         return list({(row.run, row.against_run): row for row in rows}.values())
 
     def accepted(self) -> set[str]:
-        """The ids of the runs that start a baseline afresh."""
+        """Return the ids of the runs that start a baseline afresh."""
         return {row.run for row in self._read(self.path) if isinstance(row, AcceptedRow)}
 
     def unfinished(self) -> list[RunRow]:
-        """The headers of the runs that have no summary: they were killed, or are still going."""
+        """Return the headers of the runs with no summary, which were killed or are still going."""
         summarised = {row.run for row in self.summaries()}
         return [header for header in self._headers() if header.run not in summarised]
 
@@ -88,7 +88,7 @@ class Results:
         )
 
     def no_such_run(self, name: str, known: Sequence[Identity]) -> str:
-        """What to say of a name that stands for none of the `known` runs."""
+        """Suggest what to do about a name that stands for none of the `known` runs."""
         words = {word for row in known for word in (row.run, row.group, row.label)}
         listing = f"To list them: {shlex.join(['bench', 'history', '--results', str(self.path)])}"
         return suggestion(name, words, listing if known else "--results names another file.")
@@ -128,7 +128,7 @@ class Results:
         )
 
     def select(self, names: Sequence[str] = ()) -> list[Run]:
-        """By id, group id, label (its newest run) or id prefix. No name means the newest group."""
+        """Load the runs that `names` stand for, as in `runs_named`, or else the newest group."""
         known: list[Identity] = [*self.summaries(), *self.unfinished()]
         known.sort(key=lambda row: row.time)
         if not names and not known:
@@ -137,7 +137,7 @@ class Results:
         return [self.load(run_id) for run_id in dict.fromkeys(row.run for row in found)]
 
     def group_headers(self, name: str) -> list[RunRow]:
-        """The group that `name` (or `last`) belongs to, even one killed before its summary."""
+        """Return the headers of the group that `name` or `last` belongs to, finished or not."""
         headers = self._headers()
         if name == "last" and headers:
             group = headers[-1].group
@@ -152,7 +152,7 @@ class Results:
         raise BenchError(f"There is no run, group or label {name!r} in {self.path}. {fix}")
 
     def _headers(self) -> list[RunRow]:
-        """Oldest first. Results files in one folder share `runs/`, so each header names its own."""
+        """Return this file's headers, oldest first. Files in one folder share its `runs/`."""
         headers = filter(None, map(_header_in, self.runs_folder.glob("*.jsonl")))
         ours = (row for row in headers if row.results_file in (None, self.path.name))
         return sorted(ours, key=lambda row: (row.time, len(row.run), row.run))
@@ -188,7 +188,7 @@ def write_output(path: Path, content: bytes, *, append: bool = False) -> None:
 
 
 def _holds_rows(path: Path) -> bool:
-    """Whether any line is a row, whatever an editor or a merge has put before it."""
+    """Return whether any line is a row of results, whatever an editor has put before it."""
     if not path.is_file():
         return False
     with path.open("rb") as lines:

@@ -23,7 +23,7 @@ from bench.arms.contract import (
 )
 from bench.arms.plugin import replays
 from bench.arms.worker import Worker, open_arm
-from bench.core.errors import BenchError, CaseError, SchemaRefusedError, WorkerEndedError
+from bench.core.errors import BenchError, CaseError, WorkerEndedError
 from bench.core.questions import Case, Request
 from bench.core.redaction import failure
 
@@ -45,7 +45,7 @@ class TimedCall:
 
 
 class Clients:
-    """The same threads serve the whole run, since engines keep state for each thread."""
+    """An opened arm and its threads, which last the whole run, as engines keep state by thread."""
 
     def __init__(self, arm: Arm, cases: int) -> None:
         self.arm = arm
@@ -64,7 +64,7 @@ class Clients:
         self._running: list[Future[None]] = []
 
     def run(self, work: Callable[[_Item], None], items: Sequence[_Item]) -> None:
-        """Closed loop: a client takes the next item as soon as it is free. Each gets one."""
+        """Work through `items` in a closed loop: each client takes the next when it is free."""
         queue = iter(items)
         firsts = list(islice(queue, self._width))
         together = threading.Barrier(len(firsts) or 1)
@@ -100,7 +100,7 @@ class Clients:
         deadline: float = math.inf,
         on_send: Callable[[], None] = lambda: None,
     ) -> TimedCall | None:
-        """None if the deadline or the end of the run came first, and nothing was sent."""
+        """Send one case and time it. Return None if the deadline or the run's end came first."""
         if not self._wait_until(due, deadline):
             return None
         if self._throttle:
@@ -125,7 +125,7 @@ class Clients:
         return list(filter(None, outcomes))
 
     def diagnose(self, request: Request) -> dict[str, Evidence]:
-        """Empty unless the backend is a readout that can show its working."""
+        """Return the backend's evidence, which is empty unless it is a readout that gives any."""
         if not isinstance(self.backend, Diagnosing):
             return {}
         if self._throttle:
@@ -163,19 +163,20 @@ class Clients:
             ended = time.perf_counter()
             if isinstance(error, BenchError) and not isinstance(error, CaseError):
                 raise
-            is_refusal = isinstance(error, SchemaRefusedError)
-            nothing = Reply(answers={}, validity="refused" if is_refusal else None)
+            validity = error.validity if isinstance(error, CaseError) else None
+            nothing = Reply(answers={}, validity=validity)
             has_crashed = isinstance(error, WorkerEndedError)
             return TimedCall(started, ended, nothing, failure(error, request), has_crashed)
         try:
             return TimedCall(started, ended, checked_reply(request, reply))
         except CaseError as error:
-            counted = replace(reply, answers={}) if isinstance(reply, Reply) else Reply(answers={})
+            counted = reply if isinstance(reply, Reply) else Reply(answers={})
+            counted = replace(counted, answers={}, validity=error.validity or counted.validity)
             return TimedCall(started, ended, counted, failure(error, request))
 
 
 class Throttle:
-    """Requests may start together, so a throttled arm still meets its parallelism."""
+    """Enforces `max_rps` in windows, so that requests may still start together."""
 
     def __init__(self, max_rps: float) -> None:
         self._capacity = max(1, math.floor(min(max_rps, 1e9)))
@@ -185,13 +186,13 @@ class Throttle:
         self._requests_per_case = 1
 
     def reserve(self, now: float) -> tuple[float, int]:
-        """When a case may start, and how many requests were booked for it."""
+        """Return when a case may start, and how many requests were booked for it."""
         with self._lock:
             starts = [self._book(now) for _ in range(self._requests_per_case)]
             return starts[: self._capacity][-1], len(starts)
 
     def settle(self, now: float, booked: int, requests: int) -> None:
-        """Only a reply tells how many requests a case took. The next is expected to be like it."""
+        """Book the requests that a case really took. The next is expected to take as many."""
         with self._lock:
             self._requests_per_case = max(1, requests)
             for _ in range(requests - booked):

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Group(ExitStack):
-    """`stored` are the headers of the group to resume, if any."""
+    """The arms of one run, and their files. `stored` holds the headers of a group to resume."""
 
     def __init__(self, plan: Plan, results: Results, stored: Sequence[RunRow] = ()) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class Group(ExitStack):
         check_same_plan(stored, self.headers)
 
     def open(self, transcript: Path | None = None, loaded: Sequence[LoadedArm] = ()) -> None:
-        """Load and warm up every arm, unless they are `loaded`. Only then does it get its files."""
+        """Load and warm up every arm, unless they are `loaded`, and then open their files."""
         self._results.check_writable()
         for run_id in self._stored:
             self._claim(run_id)  # before loading, in case that run is still going
@@ -122,11 +122,11 @@ class Group(ExitStack):
                     cause = failure(error, request)
                     log.warning("%s gives no more evidence: %s", loaded.arm.label, cause)
                     break
-                run_file.add_evidence(rows)
+                run_file.add(*rows)
                 run.evidence.extend(rows)
 
     def load_arms(self, cases: int | None = None) -> list[LoadedArm]:
-        """They close with the group. `cases` is the most in flight, if not the task's."""
+        """Load the arms, which close with the group. `cases` limits how many are in flight."""
         # Every arm is opened before any is warmed up, so that a mistake in the last shows early.
         opened = []
         for arm in self.plan.arms:

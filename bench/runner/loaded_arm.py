@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 
 _MAX_QUESTION_SETS = 16
 _WARM_OPEN_LOOP_CLIENTS = 8
-"""Of the many that `--rate` starts, few are ever busy at once, and every call may be billed."""
+"""How many clients are warmed up under `--rate`. Few are ever busy, and calls may be billed."""
 
 
 def warm_up_for(task: Task, arms: Sequence[Arm], load: LoadSettings) -> list[Request]:
-    """The first call, then one for each thread and for each set of questions that recurs."""
+    """Make the warm-up: a first call, then one for each thread and recurring set of questions."""
     most_clients = load.parallel or _WARM_OPEN_LOOP_CLIENTS
     clients = min(max(arm.parallel for arm in arms), len(task.cases), most_clients)
     sets = len({tuple(map(id, case.request.questions.values())) for case in task.cases})
@@ -62,7 +62,7 @@ class LoadedArm:
                 log.warning("%s failed every warm-up case: %s", self.arm.label, first.error)
 
     def describe(self, neighbours: Sequence[Arm] = ()) -> None:
-        """`neighbours` are the arms whose code is loaded in this process."""
+        """Record the engine and the code. `neighbours` are the arms loaded in this process."""
         backend = self.clients.backend
         if not isinstance(backend, Worker):
             self.description = backend.describe()
@@ -78,7 +78,7 @@ class LoadedArm:
         return list(filter(None, [self.code.get("path"), *imported]))
 
     def begin_turn(self, *, afresh: bool) -> None:
-        """Outside the clock. In a new repeat no state may be cached, and no arm may be cold."""
+        """Prepare for a block, untimed. For a new repeat, `afresh` clears the cache."""
         self._revive()
         if afresh:
             self.clients.backend.forget()
@@ -117,6 +117,7 @@ def check_own_code(arms: Sequence[LoadedArm]) -> None:
 
 
 def with_engine(header: RunRow, loaded: LoadedArm, earlier: Sequence[LoadedArm]) -> RunRow:
+    """Add what is known once an arm is loaded to its header."""
     description = loaded.description
     warnings = [*map(without_secrets, description.warnings), *_warnings(loaded, earlier)]
     versions = loaded.versions | description.versions
@@ -145,8 +146,8 @@ def _warnings(loaded: LoadedArm, earlier: Sequence[LoadedArm]) -> list[str]:
             )
     if unlike := [other.arm.label for other in earlier if other.arm.in_worker != arm.in_worker]:
         warnings.append(
-            f"Only one of it and {unlike[0]} runs in a worker process, whose round trip counts as "
-            "latency. Give the other cwd=. to even that out."
+            f"Either this arm or {unlike[0]} runs in a worker process, and the trip there counts "
+            "as latency. To even that out, give the other arm the key cwd=. too."
         )
     if arm.common.max_rps and arm.parallel > 1:
         warnings.append("max_rps may have kept some clients idle, which lowers its throughput.")

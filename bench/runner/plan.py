@@ -1,4 +1,4 @@
-"""What a group of runs is to measure: checked, previewed, put in rows, and held to on resuming."""
+"""The plan of a group of runs: check it, preview it, store it, and compare it on resuming."""
 
 import math
 from collections import Counter
@@ -50,7 +50,7 @@ class Plan:
         return count_families(case.request.state for case in self.task.cases)
 
     def check(self) -> None:
-        """Everything that can be found wrong before a model loads."""
+        """Refuse whatever can be found wrong before a model loads."""
         if not self.arms or not self.task.cases:
             raise BenchError("A run needs at least one arm and one case.")
         for arm in self.arms:
@@ -83,7 +83,7 @@ class Plan:
         )
 
     def header(self, arm: Arm, **names: Any) -> RunRow:
-        """As far as it is known before the arm is opened."""
+        """Build an arm's header, as far as it is known before the arm is opened."""
         settings, computer = self.arm_settings(arm), machine()
         given = None if self.made_in_code else self.given
         return RunRow(
@@ -124,13 +124,13 @@ class Plan:
         )
 
     def _task_source(self) -> dict[str, Any]:
-        """It holds the schema itself, so that reading results never runs the user's code."""
+        """Say how to load the task again. It holds the schema, so that no user's code need run."""
         source = self.settings.to_task_source() if self.given and self.given.task else {}
         return source | {"schema": self.task.schema} if source and self.task.schema else source
 
 
 def resumed_settings(header: RunRow, overrides: Mapping[str, Any]) -> Settings:
-    """A run keeps its own settings, apart from `overrides`. Remote code needs a fresh say-so."""
+    """Return a stored run's settings with `overrides`. Remote code must be allowed again."""
     if not header.flags:
         raise BenchError(
             f"{header.group} was given its cases or arms in code, so it can't be resumed."
@@ -162,7 +162,7 @@ def _template_hash(path: str) -> str:
 
 
 def _file_hashes(arm: Arm) -> dict[str, str]:
-    """By setting, for all that an arm reads. A missing file is the backend's to report."""
+    """Hash each file that an arm reads, by setting. A missing one is the backend's to report."""
     named = {"model": arm.model, "system": arm.system}
     declared = arm.options.values_with(Role.PATH, Role.PATH_OR_NAME) if arm.options else {}
     declared = {key: path for key, path in declared.items() if path}
@@ -189,18 +189,22 @@ def check_same_plan(stored: Sequence[RunRow], planned: Sequence[RunRow]) -> None
         raise BenchError(f"Cannot resume {stored[0].group}: its arms changed. Give the same ones.")
     for header in stored:
         _check_unchanged(header, _planned(header), _planned(by_id[header.run]))
-        _check_unchanged(header, _files(header), _files(by_id[header.run]))
+        _check_unchanged(header, _hashes(header), _hashes(by_id[header.run]), show_values=False)
 
 
 def check_same_engine(stored: RunRow, opened: RunRow) -> None:
     _check_unchanged(stored, _engine(stored), _engine(opened))
+    before, after = ({"the arm's code": row.code.get("hash")} for row in (stored, opened))
+    _check_unchanged(stored, before, after, show_values=False)
 
 
-def _check_unchanged(stored: RunRow, before: dict[str, Any], after: dict[str, Any]) -> None:
+def _check_unchanged(
+    stored: RunRow, before: dict[str, Any], after: dict[str, Any], *, show_values: bool = True
+) -> None:
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     if changed:
         name = changed[0]
-        detail = "" if name.startswith("the ") else f" from {before.get(name)} to {after.get(name)}"
+        detail = f" from {before.get(name)} to {after.get(name)}" if show_values else ""
         raise BenchError(
             f"Cannot resume {stored.run} ({stored.label}): {name} changed{detail}. "
             "Put it back, or start a new run."
@@ -213,13 +217,13 @@ def _planned(row: RunRow) -> dict[str, Any]:
         **row.settings.model_dump(exclude={"deadline_s", "keys", "files"}),
         **{f"{key}=": value for key, value in row.settings.keys.items() if key != "max_rps"},
         **{f"--{name}": row.flags.get(name) for name in ("model", "revision", "dtype", "device")},
-        "the task": row.task_hash,
         **{f"this machine's {name}": value for name, value in row.machine.items()},
     }
 
 
-def _files(row: RunRow) -> dict[str, Any]:
-    return {f"the content of its {name}": file for name, file in row.settings.files.items()}
+def _hashes(row: RunRow) -> dict[str, Any]:
+    files = {f"the content of its {name}": file for name, file in row.settings.files.items()}
+    return {"the task": row.task_hash, **files}
 
 
 def _engine(row: RunRow) -> dict[str, Any]:
@@ -227,13 +231,11 @@ def _engine(row: RunRow) -> dict[str, Any]:
     return {
         **{name: getattr(row.engine, name) for name in names},
         **{f"{name}'s version": value for name, value in row.versions.items()},
-        "the arm's code": row.code.get("hash"),
     }
 
 
 def preview(plan: Plan) -> list[dict[str, Any]]:
-    """For each arm: its cases, its requests by URL (None if it sends none), and one of them."""
-    plan.check()
+    """List each arm's cases, its number of requests by URL, and one example request."""
     first_call, *warm_up = warm_up_for(plan.task, plan.arms, plan.settings)
     measured = [case.request for case in plan.task.cases]
     previews = []
@@ -265,5 +267,5 @@ def _count(arm: Arm, requests: list[Request]) -> Counter[str]:
 
 
 def _senders(arm: Arm) -> list[tuple[Arm, Callable[[Arm, Request], list[dict[str, object]]]]]:
-    """A wrapper is taken to ask all of its arms, which is the most that it can send."""
+    """List the arms that send HTTP requests. A wrapper is assumed to ask all of its arms."""
     return [(member, show) for member in family(arm) if (show := plugin_of(member).preview)]

@@ -14,14 +14,14 @@ _MAX_THREADS = 8
 
 
 class MachineProbe:
-    """It works on several cores at once, since a model's threads all wait for the slowest."""
+    """Times a workload on several cores at once, since a model's threads wait for the slowest."""
 
     def __init__(self) -> None:
         self._threads = min(usable_cores(), _MAX_THREADS)
         self._last = -math.inf
 
     def time_ms(self, *, force: bool = False) -> float | None:
-        """None if it ran a moment ago."""
+        """Time the workload, or return None if it ran a moment ago."""
         started = time.perf_counter()
         if not force and started - self._last < _EVERY_S:
             return None
@@ -35,7 +35,7 @@ class MachineProbe:
 
 
 def _work() -> float:
-    """Its CPU seconds. hashlib lets go of the interpreter's lock."""
+    """Do the work and return its CPU seconds. hashlib releases the interpreter's lock."""
     started = time.thread_time()
     hashlib.pbkdf2_hmac("sha256", b"", b"", _ROUNDS)
     return time.thread_time() - started

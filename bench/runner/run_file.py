@@ -1,6 +1,5 @@
 """A run's file, written as its cases are sent and as they end."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from bench.core.hashing import hash_value
 from bench.core.questions import Case
 from bench.core.redaction import without_secrets
 from bench.results.jsonl import Appender, encode
-from bench.results.rows import CaseRow, EvidenceRow, ProbeRow, Row, RunRow, SentRow
+from bench.results.rows import CaseRow, Row, RunRow, SentRow
 from bench.runner.clients import TimedCall
 from bench.schema import cached_schema
 
@@ -35,7 +34,7 @@ class RunFile:
     def ended(
         self, case: Case, outcome: TimedCall, *, due: float | None, origin: float, **place: Any
     ) -> str | None:
-        """Returns the case's error. With a `due` time, the wait from then on counts as latency."""
+        """Write a case's row and return its error. Any wait after `due` counts as latency."""
         started = outcome.started if due is None else min(due, outcome.started)
         fields = {
             "id": case.id,
@@ -61,19 +60,13 @@ class RunFile:
             line = encode(CaseRow(**fields, **_reported(reply, queued_ms), error=error))
         except (ValueError, TypeError):
             error = "invalid output: the reply holds a value of the wrong type"
-            line = encode(CaseRow(**fields, error=error))
+            line = encode(CaseRow(**fields, error=error, validity="invalid"))
         self._file.write(line)
         if self._transcript:
             self._transcript.write(self._transcribed(case, outcome.reply, error))
         return error
 
-    def add(self, row: Row) -> None:
-        self._file.write(encode(row))
-
-    def add_probe(self, ms: float) -> None:
-        self._file.write(encode(ProbeRow(ms=round(ms, 3))))
-
-    def add_evidence(self, rows: Iterable[EvidenceRow]) -> None:
+    def add(self, *rows: Row) -> None:
         self._file.write(b"".join(map(encode, rows)))
 
     def _transcribed(self, case: Case, reply: Reply, error: str | None) -> bytes:
@@ -90,7 +83,7 @@ class RunFile:
 
 
 def _with_free_fields(case: Case, source: dict[str, Any]) -> dict[str, Any]:
-    """What a row says was asked, and its gold, for a whole schema."""
+    """Return a row's fields and gold for a case that asks for a whole schema."""
     schema, questions = cached_schema(source), case.request.questions
     free = schema.free_paths(questions)
     types = {name: question.type for name, question in questions.items()} | dict.fromkeys(

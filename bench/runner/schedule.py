@@ -11,6 +11,7 @@ from itertools import accumulate, islice, pairwise
 
 from bench.core.copies import evidence_units
 from bench.core.questions import Case
+from bench.results.rows import ProbeRow
 from bench.runner.loaded_arm import LoadedArm
 from bench.runner.probe import MachineProbe
 from bench.runner.run_file import RunFile
@@ -19,11 +20,11 @@ from bench.tasks.task import case_hash, copy_hash
 
 _CASES_PER_CLIENT = 4
 _MIN_BLOCKS = 6
-"""An interval on a speed ratio needs as many, in the first pass alone."""
+"""An interval on a speed ratio needs so many blocks in the first pass alone."""
 
 
 def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> list[Sequence[Case]]:
-    """Equal blocks: long enough to keep every client busy, and short enough to outrun drift."""
+    """Split cases into equal blocks that keep every client busy, and are short against drift."""
     if load.rate:
         return [cases]
     size = 1 if parallel == 1 else _CASES_PER_CLIENT * parallel
@@ -34,7 +35,7 @@ def split_blocks(cases: Sequence[Case], parallel: int, load: LoadSettings) -> li
 
 
 def turn_order(arms: int, block: int) -> list[int]:
-    """A Williams design: each arm takes each place, and follows each other arm, equally often.
+    """Order the arms by a Williams design: each takes each place and follows each other equally.
 
     Every second block mirrors the one before, so that steady drift cancels between the two.
     """
@@ -44,7 +45,7 @@ def turn_order(arms: int, block: int) -> list[int]:
 
 
 def arrivals_s(rate: float, seed: int, repeat: int) -> Iterator[float]:
-    """Poisson arrival times from 0. Every arm meets the same ones."""
+    """Yield Poisson arrival times from 0. Every arm meets the same ones."""
     draws = random.Random(f"{seed}/{repeat}")
     return accumulate(iter(lambda: draws.expovariate(rate), None), initial=0.0)
 
@@ -81,7 +82,7 @@ class Turns:
     def _record(self, probe_ms: float | None) -> None:
         if probe_ms is not None:
             for _, run_file in self.arms:
-                run_file.add_probe(probe_ms)
+                run_file.add(ProbeRow(ms=round(probe_ms, 3)))
 
     def _measure(self, cases: Sequence[Case], probe: MachineProbe) -> None:
         units = dict(zip((case.id for case in cases), evidence_units(cases), strict=True))

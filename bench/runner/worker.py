@@ -15,18 +15,18 @@ from typing import Any, BinaryIO
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from bench.arms.contract import Arm, Backend, Diagnosing, TakingTurns
+from bench.arms.contract import Arm, Backend, Diagnosing, Reply, TakingTurns
 from bench.arms.parsing import parse_arms
 from bench.arms.plugin import open_backend
 from bench.arms.provenance import loaded_code, own_modules, versions
 from bench.arms.spec import ArmSpec
-from bench.core.errors import BenchError, CaseError, RequestRefusedError
+from bench.core.errors import BenchError, CaseError, InvalidOutputError, RequestRefusedError
 from bench.core.questions import Request
 from bench.core.redaction import failure
 
 
 class _Served:
-    """The other end: the real backend, answering calls."""
+    """Holds the real backend, and answers the parent's calls to it."""
 
     backend: Backend
     arm: Arm
@@ -58,7 +58,11 @@ class _Served:
                 self.backend = open_backend(self.arm)
                 return None
             case "answer":
-                return self.backend.answer(Request(**argument))
+                request = Request(**argument)
+                try:
+                    return self.backend.answer(request)
+                except InvalidOutputError as error:
+                    return Reply(answers={}, validity="invalid", error=failure(error, request))
             case "diagnose" if isinstance(self.backend, Diagnosing):
                 return self.backend.diagnose(Request(**argument))
             case "take_turn" if isinstance(self.backend, TakingTurns):

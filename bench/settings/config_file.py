@@ -25,7 +25,7 @@ class FlagKind:
 
 class Config:
     def __init__(self, path: Path, flags: Mapping[str, Mapping[str, FlagKind]]) -> None:
-        """`flags` holds each command's flags, by their names without the leading dashes."""
+        """Read and validate the file. `flags` holds each command's flags, without their dashes."""
         self._path = path
         self._flags = flags
         document = _read(path)
@@ -48,7 +48,7 @@ class Config:
                 raise self._error(f"[arms.{name}] {error}") from None
 
     def values(self, command: str) -> dict[str, Any]:
-        """By flag. A table named after the command overrides the top level."""
+        """Return a command's values by flag. A table named after it overrides the top level."""
         flags, section = self._flags[command], self._sections.get(command, {})
         values = {}
         for name, items in (self._shared | section).items():
@@ -65,7 +65,7 @@ class Config:
     def expand(
         self, text: str | ArmSpec, *, from_file: bool = False, within: tuple[str, ...] = ()
     ) -> ArmSpec:
-        """Put in the named arms, also where they are children. Keys after a name override it."""
+        """Replace named arms by their definitions. Keys after a name override the definition's."""
         spec = ArmSpec.parse(text)
         name = spec.head
         if name in self._specs and name in within and self._specs[name].head != name:
@@ -116,12 +116,9 @@ class Config:
     def _refuse_secrets(self, place: str, spec: ArmSpec) -> None:
         hidden = redacted(spec).text_keys
         for key, value in spec.text_keys.items():
-            # A URL's escape_formula query is hidden in rows too.
-            if (
-                HIDDEN in hidden[key]
-                and hidden[key] != value
-                and ("://" not in value or names_a_secret(value))
-            ):
+            # Rows hide every URL's query, but here only one that looks like a secret is refused.
+            is_harmless_url = "://" in value and not names_a_secret(value)
+            if HIDDEN in hidden[key] and hidden[key] != value and not is_harmless_url:
                 raise self._error(
                     f"{place} {key} holds a secret. Put it in an environment variable, and give "
                     "that variable's name as key_env."
@@ -138,7 +135,7 @@ class Config:
         return value
 
     def _text(self, value: object, place: str) -> str:
-        """As it would be typed on the command line."""
+        """Spell a value as it would be typed on the command line."""
         if not isinstance(value, str | int | float) or "\0" in str(value):
             raise self._error(f"{place} must be text, a number, true or false.")
         return str(value).lower() if isinstance(value, bool) else str(value)

@@ -39,7 +39,7 @@ _MAY_BE_A_PATH = BeforeValidator(
 
 
 def _one_or_several(value: object) -> object:
-    """A lone source is stored as text, however it was given."""
+    """Turn one source into text, and several into a list."""
     listed = value if isinstance(value, list | tuple) and value else [value]
     names = [os.fspath(name) if isinstance(name, os.PathLike) else name for name in listed]
     return names if len(names) > 1 else names[0]
@@ -51,9 +51,9 @@ class Flag:
 
     metavar: str | None
     help: str
-    least: int | None = None
+    minimum: int | None = None
     name: str | None = None
-    """Where it is not the field's."""
+    """The flag, if it is not named after the field."""
 
 
 def flag_of(field: str) -> Flag:
@@ -66,7 +66,7 @@ class _Group(BaseModel):
 
     @classmethod
     def of(cls, **values: Any) -> Self:
-        """None stands for the default."""
+        """Build the settings, with a `BenchError` for a bad value. None stands for the default."""
         if unknown := [name for name in values if name not in cls.model_fields]:
             fix = suggestion(unknown[0], cls.model_fields, "They are named after the flags.")
             raise BenchError(f"There is no setting {unknown[0]!r}. {fix}")
@@ -78,62 +78,73 @@ class _Group(BaseModel):
 
 
 class ModelSettings(_Group):
-    """For every arm. An arm's own key of the same name overrules one, but for remote code."""
+    """The settings of every arm. An arm's own key overrules one, except for remote code."""
 
     model: Annotated[
         str | None, _MAY_BE_A_PATH, Flag("ID|DIR", "The model. Default: SmolLM2-360M-Instruct.")
     ] = None
     revision: Annotated[str | None, Flag("REV", "The model's branch, tag or commit.")] = None
-    device: Annotated[str | None, Flag("NAME", "cuda, mps or cpu. Default: the best here.")] = None
+    device: Annotated[str | None, Flag("NAME", "cuda, mps or cpu. Default: the fastest.")] = None
     dtype: Annotated[
-        str | None, Flag("NAME", "The precision. Default: the best for the device.")
+        str | None,
+        Flag("NAME", "The precision, such as float32. Default: the best for the device."),
     ] = None
-    threads: Annotated[int | None, Flag("N", "CPU threads. Default: one a core.", least=1)] = None
+    threads: Annotated[int | None, Flag("N", "CPU threads. Default: one per core.", minimum=1)] = (
+        None
+    )
     answers: Annotated[
-        AnswerForm | None, Flag("FORM", "Spell options as names (default) or letters.")
+        AnswerForm | None, Flag("FORM", "Have the model answer in names (default) or letters.")
     ] = None
     order: Annotated[
-        Order | None, Flag("ORDER", "state-first or options-first. Default: the task's.")
+        Order | None,
+        Flag("ORDER", "The prompt's order: state-first or options-first. Default: the task's."),
     ] = None
     template: Annotated[Path | None, Flag("FILE", "Your own Jinja prompt template.")] = None
     system: Annotated[Path | None, Flag("FILE", "Your system prompt.")] = None
     examples: Annotated[
-        str | None, _MAY_BE_A_PATH, Flag("NAME|FILE", "A task whose cases go first, answered.")
+        str | None,
+        _MAY_BE_A_PATH,
+        Flag("NAME|FILE", "A labelled task to show as few-shot examples."),
     ] = None
-    shots: Annotated[int | None, Flag("N", "How many examples. Default: all.", least=0)] = None
+    shots: Annotated[
+        int | None, Flag("N", "How many examples to show. Default: all.", minimum=0)
+    ] = None
     cache: Annotated[
-        CacheMode | None, Flag("MODE", "shared (default): cases may share a prefix. Or cold.")
+        CacheMode | None,
+        Flag("MODE", "shared (default) caches a common prefix, and cold does not."),
     ] = None
     trust_remote_code: Annotated[bool, Flag(None, "Let the model's own code run.")] = False
 
 
 class TaskSettings(_Group):
-    """They choose a run's cases, and are enough to load them again."""
+    """The settings that choose a run's cases, and that are enough to load them again."""
 
     task: Annotated[
         str | list[str],
         BeforeValidator(_one_or_several),
-        Flag("NAME|FILE", "A task of `bench tasks`, a file, or - for stdin. Repeatable."),
+        Flag("NAME|FILE", "A file, a name from `bench tasks`, or - for stdin. Repeatable."),
     ] = "tickets"
     questions: Annotated[
         Path | None, Flag("FILE", "YAML or JSON questions, a JSON Schema, or FILE.py:Model.")
     ] = None
     state_columns: Annotated[
         list[str],
-        Flag("NAME", "A column that holds the state. Repeatable.", name="--state-column"),
+        Flag("NAME", "A column that holds the message. Repeatable.", name="--state-column"),
     ] = []
     id_column: Annotated[str | None, Flag("NAME", "The column that names each case.")] = None
     gold: Annotated[
-        list[str], Flag("ID=COLUMN", "The column of a question's gold. Repeatable.")
+        list[str], Flag("ID=COLUMN", "The column with a question's right answers. Repeatable.")
     ] = []
     group_column: Annotated[
-        str | None, Flag("NAME", "A column that ties cases together, such as translations.")
+        str | None, Flag("NAME", "A column that groups related cases, such as a thread's id.")
     ] = None
-    no_header: Annotated[bool, Flag(None, "The table has none. Columns count from 1.")] = False
+    no_header: Annotated[bool, Flag(None, "The table has no header. Name its columns 1, 2, 3.")] = (
+        False
+    )
     sheet: Annotated[str | None, Flag("NAME", "The sheet of a workbook.")] = None
     split: Annotated[str | None, Flag("NAME", "The part of the file to take, such as test.")] = None
     replies: Annotated[
-        Path | None, Flag("FILE", "The output of the batch whose input is the task.")
+        Path | None, Flag("FILE", "A batch API's output file, if --task is its input file.")
     ] = None
     state_path: Annotated[
         str | None, Flag("PATH", "Where a log's line holds the user's message, in JMESPath.")
@@ -144,10 +155,10 @@ class TaskSettings(_Group):
     encoding: Annotated[
         str | None, Flag("NAME", "The task file's encoding, such as cp1250. Default: detected.")
     ] = None
-    limit: Annotated[int | None, Flag("N", "A seeded sample of cases.", least=1)] = None
-    seed: Annotated[int, Flag("N", "Seeds the sample and the arrivals.", least=0)] = 0
+    limit: Annotated[int | None, Flag("N", "Use a random sample of N cases.", minimum=1)] = None
+    seed: Annotated[int, Flag("N", "The seed of that sample, and of --rate.", minimum=0)] = 0
     shuffle_options: Annotated[
-        int | None, Flag("SEED", "Reorder each choice's options.", least=0)
+        int | None, Flag("SEED", "Shuffle each choice's options with this seed.", minimum=0)
     ] = None
 
     @property
@@ -167,7 +178,7 @@ class TaskSettings(_Group):
         return columns
 
     def to_task_source(self) -> dict[str, Any]:
-        """As a run's row holds them: with whole paths, for `explain` to use from any folder."""
+        """Serialise them for a run's row, with absolute paths so that they work from any folder."""
         stored = self.model_dump(mode="json", include=TaskSettings.model_fields.keys() - {"gold"})
         stored["task"] = _one_or_several(list(map(_whole_path, self.tasks)))
         stored |= {
@@ -189,18 +200,18 @@ class LoadSettings(_Group):
     """How the cases are sent."""
 
     parallel: Annotated[
-        int | None, Flag("N", "Cases in flight at once. Default: 1, or 512 with --rate.", least=1)
+        int | None, Flag("N", "Cases in flight at once. Default: 1, or 512 with --rate.", minimum=1)
     ] = None
-    repeat: Annotated[int, Flag("N", "Passes over the cases.", least=1)] = 1
+    repeat: Annotated[int, Flag("N", "Ask every case N times.", minimum=1)] = 1
     rate: Annotated[
         float | None,
         Flag("N", "Send N cases a second (Poisson), and time each from when it was due."),
     ] = None
-    deadline: Annotated[float | None, Flag("SECONDS", "Send nothing new after this long.")] = None
+    deadline: Annotated[float | None, Flag("SECONDS", "Stop sending cases after this long.")] = None
 
     @property
     def clients(self) -> int:
-        """Under `--rate` there are many, so that a case waits only for the arm."""
+        """How many threads send cases. Under `--rate` there are many, so that none queues here."""
         if self.parallel is None:
             return _OPEN_LOOP_CLIENTS if self.rate else 1
         return self.parallel
@@ -231,7 +242,7 @@ class Settings(LoadSettings, TaskSettings, ModelSettings):
         return parse_arms(self.backend, **shared)
 
     def as_flags(self) -> list[str]:
-        """The words that would give these settings on a command line."""
+        """Return the words that would give these settings on a command line."""
         words = []
         for field, value in self.model_dump(mode="json", exclude_unset=True).items():
             for item in (

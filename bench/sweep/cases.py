@@ -18,7 +18,7 @@ _PADDING = (" and", " a", ".", "a")
 
 
 def build_cases(point: Point, count_tokens: CountTokens, seed: int) -> list[Case]:
-    """Questions are the same in every case, as in a real task, so that grammars compile once."""
+    """Make a point's cases. They share their questions, so that grammars compile once."""
     # Each point has its own states, so that no server can answer one from an earlier point.
     draw = random.Random(f"{seed} {point}")
     cities, options, total = CITIES[: point.facts], MASCOTS[: point.options], point.case_count
@@ -47,7 +47,7 @@ def build_cases(point: Point, count_tokens: CountTokens, seed: int) -> list[Case
 
 
 def _even_draws(options: Sequence[str], total: int, draw: random.Random) -> list[str]:
-    """Every option is right equally often, so a favourite answer scores no more than chance."""
+    """Draw every option equally often, so that a favourite answer scores no more than chance."""
     shuffled = draw.sample(options, len(options))
     return draw.sample([shuffled[index % len(options)] for index in range(total)], total)
 
@@ -55,7 +55,7 @@ def _even_draws(options: Sequence[str], total: int, draw: random.Random) -> list
 def _state(
     opening: str, facts: dict[str, float], tokens: int, count: CountTokens, draw: random.Random
 ) -> str:
-    """`facts` gives each sentence its depth, from 0 to 1."""
+    """Write a state of exactly `tokens` tokens. `facts` gives each sentence its depth, 0 to 1."""
     words = " ".join(draw.choices(FILLER, k=tokens // 4 + 1)).split()
 
     def with_filler(length: int) -> str:
@@ -72,7 +72,7 @@ def _state(
 
 
 def _planted(words: Sequence[str], facts: dict[str, float]) -> list[str]:
-    """Each fact goes at the break between sentences that is nearest to its depth."""
+    """Insert each fact at the break between sentences that is nearest to its depth."""
     breaks = [0, *(index + 1 for index, word in enumerate(words) if word.endswith("."))]
     planted = list(words)
     for fact, depth in sorted(facts.items(), key=lambda item: -item[1]):

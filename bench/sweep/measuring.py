@@ -32,14 +32,14 @@ def sweep_folder(results: Results, sweep_id: str) -> Path:
 
 
 def fresh_cases(task: Task) -> Iterator[Case]:
-    """Not even an earlier sweep's marks may recur, so they start anywhere."""
+    """Yield the task's cases without end, each with a new mark so that no cache knows it."""
     return marked_cases(shuffled(task.cases, 0), random.randrange(26**3))
 
 
 def measure_sweep(
     axis: str, points: Mapping[int, Point], settings: Settings, results: Results
 ) -> list[Measurement]:
-    """Made-up cases are saved as a task file, so that `--resume` and `explain` work on them."""
+    """Measure each point. Made-up cases are saved, so that `--resume` and `explain` work."""
     if settings.task:
         users_task, _ = task_and_arms(settings)
         fresh = fresh_cases(users_task)
@@ -86,7 +86,7 @@ def measure_sweep(
 
 
 def stored_sweep(results: Results, name: str) -> list[Run]:
-    """`name` is a sweep's id, or `last`."""
+    """Load the runs of the sweep whose id is `name`, or of the `last` one."""
     ids = {row.run: row.sweep.get("id") for row in results.summaries() if row.sweep}
     known = list(dict.fromkeys(ids.values()))
     wanted = known[-1] if known and name == "last" else name
@@ -97,7 +97,7 @@ def stored_sweep(results: Results, name: str) -> list[Run]:
 
 
 def _tokenizer(settings: Settings, state_tokens: int) -> Tokenizer:
-    """That of `--model`: an arm's own `model=` may be a hosted model's name."""
+    """Load the tokenizer of `--model`. An arm's own `model=` may be a hosted model's name."""
     model = settings.model or DEFAULT_MODEL
     if any(arm.model != model for arm in parse_arms(settings.backend, model=model)):
         log.warning("States are counted in the tokens of %s. --model chooses another.", model)

@@ -24,7 +24,7 @@ _LIMITS = {
     "cases": (1, 100_000),
 }
 _MAX_TOKENS_A_POINT = 20_000_000
-_LEAST_CASES = 12
+_MIN_CASES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Point:
     def case_count(self) -> int:
         """By default, enough blocks for a speed ratio to get an interval."""
         block_cases = 1 if self.parallel == 1 else 4 * self.parallel
-        return self.cases or max(_LEAST_CASES, MIN_PAIRED_BLOCKS * block_cases)
+        return self.cases or max(_MIN_CASES, MIN_PAIRED_BLOCKS * block_cases)
 
 
 def parse_values(axis: str, text: str | None) -> list[int]:
@@ -57,7 +57,7 @@ def parse_values(axis: str, text: str | None) -> list[int]:
 
 
 def points_along(axis: str, values: Sequence[int], base: Point) -> dict[int, Point]:
-    """Every state gets as many facts as any point asks for, so that only the axis varies."""
+    """Make an axis's points. All get the same number of facts, so that only the axis varies."""
     facts = max(values) if axis == "questions" else base.questions
     points = {
         value: replace(base, facts=facts, **{axis.replace("-", "_"): value}) for value in values

@@ -11,7 +11,7 @@ from itertools import islice
 from statistics import median
 
 from bench.analysis.summary import latency_row
-from bench.analysis.sweep.capacity import Attempt, Objective
+from bench.analysis.sweep.capacity import Objective, RateRun
 from bench.arms.plugin import replays
 from bench.core.errors import BenchError
 from bench.core.questions import Case
@@ -23,7 +23,8 @@ from bench.runner.plan import Plan
 from bench.settings.model import Settings
 from bench.sweep.measuring import fresh_cases
 from bench.sweep.search import MAX_RATE, Search, typical_seed
-from bench.workflows.preparing import answerable, task_and_arms, with_declined
+from bench.workflows.preparing import task_and_arms
+from bench.workflows.run import plan_run
 
 log = logging.getLogger(__name__)
 
@@ -33,22 +34,13 @@ _IDLE_REQUESTS = 5
 def measure_capacity(
     objective: Objective, settings: Settings, results: Results
 ) -> tuple[list[Run], bool]:
-    """The runs, and whether Ctrl-C cut the search short."""
+    """Search for each arm's highest rate. Return the runs, and whether Ctrl-C stopped it."""
     open_loop = settings.changed(rate=0.001)
     task, arms = task_and_arms(open_loop)
     if logged := [arm.label for arm in arms if replays(arm)]:
         raise BenchError(f"{logged[0]} replays a log, which can't be put under load.")
-    task = answerable(task, arms)
-    for note in task.notes:
-        log.info("%s", note)
-    plan = Plan(
-        task=task,
-        arms=[with_declined(task, arm) for arm in arms],
-        given=open_loop,
-        made_in_code=True,
-        sweep={"id": new_group_id(), "axis": "rate", "slo": dict(objective)},
-    )
-    plan.check()
+    tag = {"id": new_group_id(), "axis": "rate", "slo": dict(objective)}
+    plan = plan_run(task, arms, given=open_loop, made_in_code=True, sweep=tag)
     results.check_writable()
     runs: list[Run] = []
     with redirect_stdout(sys.stderr), Group(plan, results) as holder:
@@ -70,7 +62,7 @@ def _search(loaded: LoadedArm, plan: Plan, objective: Objective, results: Result
     max_rate = min((arm.common.max_rps or math.inf) / 2, MAX_RATE)
     search = Search(objective, _idle_s(loaded, fresh), max_rate)
     loaded.clients.run(lambda _: None, range(arm.parallel))  # no request waits for a new thread
-    attempts: list[Attempt] = []
+    attempts: list[RateRun] = []
     seeds = random.Random(plan.settings.seed)
     while step := search.next_attempt(attempts):
         rate, requests = step
@@ -88,7 +80,7 @@ def _search(loaded: LoadedArm, plan: Plan, objective: Objective, results: Result
             group.measure(bar=True)
         run = results.load(group.headers[0].run)
         results.append([latency_row(run)])
-        attempts.append(Attempt.of(run))
+        attempts.append(RateRun.of(run))
         yield run
 
 

@@ -9,16 +9,16 @@ from itertools import islice, pairwise
 import numpy as np
 
 from bench.analysis.intervals import Floats
-from bench.analysis.sweep.capacity import SETTLING, Attempt, Objective, capacity
+from bench.analysis.sweep.capacity import SETTLING, Objective, RateRun, capacity
 from bench.runner.schedule import arrivals_s
 
 MAX_RATE = 20_000
 
 _TAIL_REQUESTS = 4
-_LEAST_REQUESTS, _MOST_REQUESTS = 40, 10_000
+_MIN_REQUESTS, _MAX_REQUESTS = 40, 10_000
 _WIDENING_S, _REFINING_S = 2, 10
 _LONGEST = 7
-"""The most that an unclear rate gets in all, in first attempts."""
+"""The most requests that an unclear rate gets in all, as a multiple of its first run's."""
 _NARROW = 1.12
 _BUDGET_S, _BUDGET_REQUESTS = 150, 640
 """Refining stops once both would be passed."""
@@ -35,11 +35,11 @@ class Search:
     """The arm's latency with nothing else in flight."""
     max_rate: float = MAX_RATE
 
-    def next_attempt(self, attempts: Sequence[Attempt]) -> tuple[float, int] | None:
-        """A rate and a number of requests, or None once the search is over."""
+    def next_attempt(self, attempts: Sequence[RateRun]) -> tuple[float, int] | None:
+        """Return the next rate and number of requests, or None once the search is over."""
         first = self._first_at(min(0.5 / self.idle_s, _FASTEST_START, self.max_rate))
         if 1000 * self.idle_s > min(self.objective.values()):  # no rate can help
-            return None if attempts else (first[0], _LEAST_REQUESTS // 4)
+            return None if attempts else (first[0], _MIN_REQUESTS // 4)
         if not attempts:
             return first
         found = capacity(attempts, self.objective)
@@ -56,7 +56,7 @@ class Search:
         for probe in sorted(inside, key=lambda probe: abs(probe.rate - found.rate)):
             usual = self._first_at(probe.rate, _REFINING_S)[1]
             if probe.outcome == "unclear" and probe.requests < _LONGEST * usual:
-                wanted.append((probe.rate, min(probe.requests + usual, _MOST_REQUESTS)))
+                wanted.append((probe.rate, min(probe.requests + usual, _MAX_REQUESTS)))
         gaps = [
             (under.rate, over.rate)
             for under, over in pairwise(inside)
@@ -75,11 +75,11 @@ class Search:
 
     def _first_at(self, rate: float, least_s: float = _WIDENING_S) -> tuple[float, int]:
         tail = min(1 - int(name[1:]) / 100 for name in self.objective)
-        requests = max(_TAIL_REQUESTS / tail, _LEAST_REQUESTS, rate * max(least_s, 8 * self.idle_s))
-        return min(float(f"{rate:.3g}"), self.max_rate), min(round(requests), _MOST_REQUESTS)
+        requests = max(_TAIL_REQUESTS / tail, _MIN_REQUESTS, rate * max(least_s, 8 * self.idle_s))
+        return min(float(f"{rate:.3g}"), self.max_rate), min(round(requests), _MAX_REQUESTS)
 
 
-def _is_affordable(attempts: Sequence[Attempt], rate: float, requests: int) -> bool:
+def _is_affordable(attempts: Sequence[RateRun], rate: float, requests: int) -> bool:
     spent_s = sum(
         (attempt.arrivals_s + attempt.latencies_ms / 1000).max() - attempt.arrivals_s[0]
         for attempt in attempts
@@ -89,7 +89,7 @@ def _is_affordable(attempts: Sequence[Attempt], rate: float, requests: int) -> b
 
 
 def typical_seed(first: int, requests: int) -> int:
-    """Of many seeds, that whose Poisson arrivals are as dense and as bursty as in the long run.
+    """Choose the seed whose Poisson arrivals are as dense and as bursty as in the long run.
 
     A few hundred arrivals are often far calmer or wilder, which would decide a probe.
     """
@@ -102,7 +102,7 @@ def typical_seed(first: int, requests: int) -> int:
 
 @lru_cache(2)
 def _traits(seed: int, requests: int) -> Floats:
-    """The arrivals' density, and the tail latency that they cause in plain queues."""
+    """Return the arrivals' density, and the tail latency that they cause in plain queues."""
     gaps = np.diff(np.fromiter(islice(arrivals_s(1, seed, 0), requests + 1), float))
     backlog = np.cumsum(np.array(_LOADS)[:, None] - gaps, axis=1)
     waits = backlog - np.minimum.accumulate(backlog.clip(max=0), axis=1)

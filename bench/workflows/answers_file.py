@@ -29,7 +29,7 @@ _Row = dict[str, Any]
 
 
 def write_answers(settings: Settings, output: Path) -> Tally:
-    """Write each row as it is answered, so that an interrupted command keeps what it has."""
+    """Answer a task, and write each row at once, so that an interrupted command keeps its work."""
     if output.suffix.lower() not in (".csv", ".jsonl"):
         raise BenchError(f"--output ends in .csv or .jsonl, and {output} does not.")
     try:
@@ -59,7 +59,7 @@ def write_answers(settings: Settings, output: Path) -> Tally:
 
 
 def _check_writable(output: Path, settings: Settings) -> None:
-    """Only earlier answers may be overwritten, unless they are the task."""
+    """Refuse to overwrite anything but an earlier file of answers, or that if it is the task."""
     if output.is_file():
         with output.open("rb") as file:
             first = file.readline()

@@ -13,7 +13,7 @@ from bench.core.errors import BenchError, CaseError
 from bench.core.hashing import hash_json
 from bench.core.questions import Content, Request
 from bench.fitting import folder as store
-from bench.fitting.certifying import Certification, Heads, Standing, try_again, try_heads
+from bench.fitting.certifying import Certification, Predict, Recheck, recheck, try_heads
 from bench.fitting.traffic import MIN_CALLS, Traffic, read_traffic
 from bench.results.store import Results
 from bench.settings.model import DEFAULT_RESULTS, FitSettings
@@ -31,7 +31,10 @@ def certify_heads(
     sheets: Sequence[str] = (),
     hold_out: float = 0,
 ) -> Certification:
-    """`sheets` correct what is learned. The certificate is always against the router's answers."""
+    """Fit heads on a log's earlier calls, certify them on the later, and save them if better.
+
+    `sheets` correct what is learned. The certificate is always against the router's answers.
+    """
     _check_flags(settings, budget, sheets, hold_out)
     store.check_writable(output, certified=True)
     old = None
@@ -67,24 +70,23 @@ def _check_flags(
     if hold_out:
         raise BenchError("--certify holds the later calls out by itself. Drop --hold-out.")
     if runs := [name for name in sheets if not Path(name).is_file()]:
-        raise BenchError(f"With --certify, --labels takes only sheets, and {runs[0]} is no file.")
+        raise BenchError(f"With --certify, --labels takes only sheets, and not {runs[0]!r}.")
 
 
 def _standing(
     settings: FitSettings, folder: Path, old: store.Manifest | None, traffic: Traffic
-) -> Standing | None:
+) -> Recheck | None:
+    """Try the folder's old heads on the later calls. Return None if it has no certified ones."""
     if not (old and old.certificate):
         return None
-    with (
-        suppress(BenchError),
-        _opened(settings, folder) as heads,
-    ):  # damaged heads stand for nothing
-        return try_again(heads, old.certificate, traffic)
+    # Damaged heads count as no heads.
+    with suppress(BenchError), _opened(settings, folder) as heads:
+        return recheck(heads, old.certificate, traffic)
     return None
 
 
 @contextmanager
-def _opened(settings: FitSettings, folder: Path) -> Iterator[Heads]:
+def _opened(settings: FitSettings, folder: Path) -> Iterator[Predict]:
     """Open heads just as a server does, so that the certificate is about what will run."""
     arm, questions = heads_arm(settings, folder)
     known: dict[str, Mapping[str, Answer]] = {}

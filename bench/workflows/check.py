@@ -23,6 +23,7 @@ from bench.analysis.gate.rebasing import on_its_cases
 from bench.analysis.gate.regression import check
 from bench.analysis.summary import latency_row
 from bench.core.errors import BenchError
+from bench.core.validation import listed
 from bench.results.rows import AcceptedRow, LatencyRow, Run
 from bench.results.select import runs_named
 from bench.results.starts import failed_starts
@@ -30,8 +31,8 @@ from bench.results.store import Results
 from bench.settings.budgets import (
     DEFAULT_TOLERANCE,
     parse_latencies_ms,
+    parse_percentage,
     parse_points,
-    parse_tolerance,
 )
 from bench.workflows.label_sheet import labels_for_runs
 from bench.workflows.queries import chosen, stored_summaries
@@ -54,12 +55,14 @@ def check_results(
     accept: bool = False,
     labels: str | Path | None = None,
 ) -> list[Check]:
-    """`names` choose the runs to check; with none, each arm's newest is checked."""
+    """Check the runs that `names` stand for, or else each arm's newest run."""
     if unknown := [metric for metric in metrics if metric not in get_args(Metric)]:
         raise BenchError(f"--metric is p50, p95 or throughput, not {unknown[0]!r}.")
     gate = Gate(
         named_metrics=[metric for metric in get_args(Metric) if metric in metrics],
-        tolerance=parse_tolerance(DEFAULT_TOLERANCE if tolerance is None else tolerance),
+        tolerance=parse_percentage(
+            "--tolerance", DEFAULT_TOLERANCE if tolerance is None else tolerance
+        ),
         max_accuracy_drop=parse_points("--max-accuracy-drop", max_accuracy_drop),
         max_agreement_drop=parse_points("--max-agreement-drop", max_agreement_drop),
         max_latency_ms=parse_latencies_ms(max_latency),
@@ -137,16 +140,11 @@ def _after_failed_starts(
     """Withhold the verdict on a run if a later attempt to measure its arm never got to a case."""
     newest = max(row.time for row in rows)
     for start in failed_starts(results):
-        checks = [
-            replace(found, failed_start=start.time)
-            if (any_arm and start.time > newest)
-            or (
-                found.match.candidate.label in start.labels
-                and start.time > found.match.candidate.time
-            )
-            else found
-            for found in checks
-        ]
+        for index, found in enumerate(checks):
+            row = found.match.candidate
+            is_same_arm = row.label in start.labels and start.time > row.time
+            if is_same_arm or (any_arm and start.time > newest):
+                checks[index] = replace(found, failed_start=start.time)
     return checks
 
 
@@ -160,7 +158,7 @@ def _accept(results: Results, rows: Sequence[LatencyRow], baseline: str | None) 
 
 
 def _current(matches: Sequence[Match], latest: Sequence[LatencyRow]) -> list[Match]:
-    """An arm that was tried once, long ago, must not make every later check inconclusive."""
+    """Drop old runs with no baseline, which would make every later check inconclusive."""
     latest_ids = {row.run for row in latest}
     current, passed_over = [], []
     for match in matches:
@@ -170,13 +168,13 @@ def _current(matches: Sequence[Match], latest: Sequence[LatencyRow]) -> list[Mat
         else:
             passed_over.append(f"{row.label} on {row.task}")
     if passed_over:
-        listed = ", ".join(passed_over[-3:]) + (", and more" if len(passed_over) > 3 else "")
-        log.warning("Older runs with no baseline were not checked: %s.", listed)
+        arms = listed(reversed(passed_over), 3, quote=False)
+        log.warning("These older runs have no baseline, and were not checked: %s.", arms)
     return current
 
 
 def history_checks(results: Results, runs: Sequence[Run]) -> list[Check]:
-    """What `bench check` says by default of those of `runs` that have earlier ones."""
+    """Run the default check on those of `runs` that have earlier ones."""
     checks = check_results(results, [run.header.run for run in runs])
     return [
         found

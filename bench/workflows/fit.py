@@ -31,14 +31,14 @@ from bench.fitting.features import (
 )
 from bench.fitting.finetuning import HELD_FOLD, finetune
 from bench.fitting.heads import FOLDS, Dataset, held_out_scores
-from bench.fitting.labels import LEAST_POOL, Labels, Unlabelled, gather
+from bench.fitting.labels import MIN_POOL_STATES, TrainingSet, Unlabelled, gather
 from bench.fitting.metrics import (
+    Advantage,
     FitMetrics,
-    Lead,
     RaceEntry,
     TimeSplit,
+    advantage,
     figures,
-    lead,
     question_fit,
     score,
 )
@@ -55,9 +55,9 @@ log = logging.getLogger(__name__)
 
 _LONG_CASES = 5
 
-CASES_TO_RACE_ON = 2_000
-"""More would change the choices little, and every candidate's features stay in memory."""
-_LEAST_TO_FINETUNE = 50
+MAX_RACED_CASES = 2_000
+"""More cases would change the choices little, and every candidate's features stay in memory."""
+_MIN_TO_FINETUNE = 50
 
 
 def fit_heads(
@@ -70,9 +70,10 @@ def fit_heads(
     cases: object = None,
     questions: object = None,
 ) -> FitMetrics:
-    """`labels` may name a stored run to learn from, and label sheets.
+    """Race the kinds of features, fit the winner on all cases, and write its folder.
 
-    With a run and no task, the task is that run's own. `cases` may be a `Task` that has been read.
+    `labels` may name a stored run to learn from, and label sheets. With a run and no task, the task
+    is that run's own. `cases` may be a `Task` that has been read.
     """
     store.check_writable(output)
     taught = _labels(settings, results, labels, hold_out, cases, questions)
@@ -83,10 +84,10 @@ def fit_heads(
     if isinstance(taught, Unlabelled):
         return _fit_without_labels(settings, arm, taught, output)
     store.check_writable(output, taught.questions)
-    if settings.finetune and len(np.unique(taught.groups)) < _LEAST_TO_FINETUNE:
-        raise BenchError(f"--finetune needs at least {_LEAST_TO_FINETUNE} different cases.")
+    if settings.finetune and len(np.unique(taught.groups)) < _MIN_TO_FINETUNE:
+        raise BenchError(f"--finetune needs at least {_MIN_TO_FINETUNE} different cases.")
 
-    sample = np.sort(shuffled(range(len(taught.cases)), settings.seed)[:CASES_TO_RACE_ON])
+    sample = np.sort(shuffled(range(len(taught.cases)), settings.seed)[:MAX_RACED_CASES])
     race = Race(settings, arm, taught, sample)
     winner = race.run()
     entries = [_entry(candidate, kept=candidate is winner) for candidate in race.candidates]
@@ -165,7 +166,7 @@ def _fit_without_labels(
     }
     needs = {
         f"{listed(asked)} can't be answered without them": not choices,
-        f"it has under {LEAST_POOL} different states": len(given.pool) < LEAST_POOL,
+        f"it has under {MIN_POOL_STATES} different states": len(given.pool) < MIN_POOL_STATES,
         f"--features {settings.features} needs them": settings.features in ("tfidf", "layers"),
         "--finetune needs them": settings.finetune,
     }
@@ -210,9 +211,12 @@ def _fit_without_labels(
     )
 
 
-def _tested_chars(taught: Labels) -> int:
-    """Return the length up to which the labels show how an embedding does. In a longer text, the
-    sentence that decides is diluted, and a head would be sure of the common answer."""
+def _tested_chars(taught: TrainingSet) -> int:
+    """Return the greatest length of a state for which there are enough labels.
+
+    In a longer text the deciding sentence is diluted, and a head would be sure of the common
+    answer.
+    """
     texts = (as_text(without_boilerplate(state, taught.boilerplate)) for state in taught.states)
     long = sorted(len(text) for text in texts if len(text) > LONG_CHARS)
     return 2 * long[-_LONG_CASES] if len(long) >= _LONG_CASES else LONG_CHARS
@@ -263,7 +267,7 @@ def _labels(
     hold_out: float,
     cases: object,
     questions: object,
-) -> Labels | Unlabelled:
+) -> TrainingSet | Unlabelled:
     sheets = [name for name in sources if os.path.isfile(name)]  # noqa: PTH113 (never raises)
     teacher = _teacher(results, [name for name in sources if name not in sheets])
     source: TaskSettings = settings
@@ -322,7 +326,7 @@ def _bare_entry(kind: str, features: Features) -> RaceEntry:
 
 
 def _centre_labels(data: Dataset) -> Ints:
-    """Those of the question that tells the most kinds of state apart."""
+    """Return the labels of the question that has the most options in use."""
     return max(data.targets.values(), key=lambda target: np.count_nonzero(target.counts)).labels
 
 
@@ -337,16 +341,17 @@ def _spread(features: Features, data: Dataset) -> float:
     return float(np.quantile(centres.distances(topics), 0.9)) or 1
 
 
-def _with_half(candidate: Candidate) -> Lead:
+def _with_half(candidate: Candidate) -> Advantage:
+    """Compare the heads with ones that are fitted on half of the labels."""
     groups = candidate.labels.groups
     half = (np.random.default_rng(0).permutation(groups.max() + 1) % 2 == 0)[groups]
     scores = held_out_scores(candidate.data, list(candidate.scores), half)
     halved = candidate.labels.fair.held_out_answers(candidate.picks_from(scores))
-    return lead(candidate.tested.values(), [halved[name] for name in candidate.tested])
+    return advantage(candidate.tested.values(), [halved[name] for name in candidate.tested])
 
 
 def _newest(candidate: Candidate) -> TimeSplit | None:
-    """Cross-validation mixes the times, and so hides that traffic changes."""
+    """Fit on the older cases and test on the newest, since cross-validation hides drift."""
     labels, is_new = candidate.labels, candidate.labels.newest_fifth()
     if is_new is None:
         return None
@@ -359,5 +364,7 @@ def _newest(candidate: Candidate) -> TimeSplit | None:
     mixed = newest.held_out_answers({name: picks[rows] for name, picks in candidate.picks.items()})
     found = score(later.values())
     error = math.sqrt(candidate.score * (1 - candidate.score) / len(np.unique(newest.groups)))
-    is_worse = lead(mixed.values(), later.values()).is_clear or candidate.score - found > 2 * error
+    is_worse = (
+        advantage(mixed.values(), later.values()).is_clear or candidate.score - found > 2 * error
+    )
     return TimeSplit(len(rows), found, is_worse)

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def write_label_sheet(settings: Settings, output: Path, count: int, fitted: Path | None) -> int:
-    """Return how many cases the sheet has. The `fitted` heads choose them, or else chance does."""
+    """Write a sheet and return its size. Its cases are random, or chosen by `fitted` heads."""
     if output.suffix.lower() != ".csv":
         raise BenchError(f"The sheet is a CSV file, so name it {output.stem}.csv.")
     check_sheet_writable(output)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.analysis.answers.labels import NO_LABELS, Labels
+from bench.analysis.answers.labels import NO_LABELS, SheetLabels
 from bench.analysis.matching import picks
 from bench.core.copies import copy_key
 from bench.core.errors import BenchError
@@ -59,7 +59,7 @@ class _Question:
 
 
 def check_sheet_writable(path: Path) -> None:
-    """Only a sheet of ours that nobody has filled in may be overwritten."""
+    """Refuse to overwrite anything but a sheet of ours that nobody has filled in."""
     if not path.is_file() or not path.stat().st_size:
         return
     with suppress(BenchError):
@@ -77,14 +77,13 @@ def write_sheet(path: Path, entries: Sequence[SheetCase], origin: Mapping[str, s
         write_output(path.with_suffix(_QUESTIONS), questions)
 
 
-def labels_for_runs(path: str | Path | None, runs: Sequence[Run]) -> Labels:
+def labels_for_runs(path: str | Path | None, runs: Sequence[Run]) -> SheetLabels:
     """Join the sheet to stored runs. It needs neither their task nor their questions."""
     if path is None:
         return NO_LABELS
     questions: dict[str, _Question] = {}
-    for name, kind in {
-        n: k for run in runs for case in run.cases for n, k in case.types.items()
-    }.items():
+    types = {name: kind for run in runs for case in run.cases for name, kind in case.types.items()}
+    for name, kind in types.items():
         if kind == "free":  # rows hold only its hash, which no label could be set against
             continue
         header = next((run.header for run in runs if name in run.header.options), runs[0].header)
@@ -136,14 +135,14 @@ def _read(
     hashes: Mapping[str, str],
     known: Collection[str],
     by_state: Mapping[str, str],
-) -> tuple[Labels, set[str]]:
+) -> tuple[SheetLabels, set[str]]:
     """Return the labels, and the hashes of the cases that were not drawn at random.
 
     `hashes` are by case id, for a sheet that has lost its column of hashes. `by_state` has them by
     `copy_key`, for a sheet whose questions have been reworded since.
     """
     if not Path(path).is_file():
-        raise BenchError(f"--labels takes a label sheet, and {path} is no file.")
+        raise BenchError(f"--labels takes a label sheet, and {path} is not a file.")
     options: dict[tuple[str, str], str] = {}
     strangers, drawn_from, not_random = [], set[str](), set[str]()
     for number, cells in _rows(path, questions):
@@ -173,12 +172,12 @@ def _read(
         raise BenchError(f"{path} holds no label to use. {cause}, under {listed(questions)}.")
     if strangers:
         log.warning(
-            "%s: %d labelled rows are of other cases, the first in row %d.",
+            "%s: %d labelled rows match no case here, and are not used. The first is row %d.",
             path,
             len(strangers),
             strangers[0],
         )
-    return Labels(options, frozenset(drawn_from)), not_random
+    return SheetLabels(options, frozenset(drawn_from)), not_random
 
 
 def _rows(path: str, questions: Collection[str]) -> list[tuple[int, dict[str, str]]]:
@@ -224,5 +223,5 @@ def _option(cell: str, question: _Question, place: str) -> str:
     nearest = suggestion(cell, question.options, "")
     if question.is_complete or nearest:
         fix = nearest or f"Choose from: {listed(question.options)}."
-        raise BenchError(f"{place}: {cell!r} is no option. {fix}")
+        raise BenchError(f"{place}: {cell!r} is not an option. {fix}")
     return cell

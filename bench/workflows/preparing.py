@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 def task_and_arms(
     settings: Settings, *, cases: object = None, questions: object = None
 ) -> tuple[Task, list[Arm]]:
-    """A program may give the `cases` and the `questions` themselves, in place of their files."""
+    """Load the task and prepare the arms. Cases that an arm has learned are left out.
+
+    A program may give the `cases` and the `questions` themselves, in place of their files.
+    """
     settings.arms()  # a misspelt arm should not wait for a download
     task = whole_task(settings, cases, None if questions is None else given_questions(questions))
     asked = QuestionsFile({name: question for name, question in task.questions.items() if question})
@@ -49,7 +52,7 @@ def task_and_arms(
 
 
 def _fair_sample(task: Task) -> Task:
-    """A served log has the router's reply to every hard call, and to only a few of the others."""
+    """Keep only a served log's random sample. Its other replies are to the hard calls."""
     kept = [case for case in task.cases if case.is_sampled]
     if len(kept) == len(task.cases):
         return task
@@ -62,7 +65,7 @@ def _fair_sample(task: Task) -> Task:
 
 
 def arm_to_answer(settings: Settings, questions: object = None) -> tuple[Arm, dict[str, Question]]:
-    """For `serve`, `ask` and `load`: the arm, and what to ask where the caller names nothing."""
+    """Prepare the arm of `serve`, `ask` or `load`, with the questions that it asks by default."""
     (arm,) = settings.arms()
     for member in family(arm):
         if plugin_of(member).replays:
@@ -74,7 +77,7 @@ def arm_to_answer(settings: Settings, questions: object = None) -> tuple[Arm, di
 
 
 def task_to_answer(settings: Settings) -> tuple[Task, Arm]:
-    """For `ask --task`: every case, with the questions that the arm can answer."""
+    """Load every case for `ask --task`, with the questions that the arm can answer."""
     arm, usual = arm_to_answer(settings)
     shared = QuestionsFile(usual) if usual and not settings.questions else None
     task = _without_refused(whole_task(settings, shared=shared), arm, profile_of(arm))
@@ -105,7 +108,7 @@ def _prepared(arm: Arm, settings: Settings, shared: QuestionsFile) -> Arm:
 
 
 def _without_refused(task: Task, arm: Arm, profile: Profile) -> Task:
-    """Skip the questions that the arm can't answer, unless it knows them in another form."""
+    """Skip the questions that the arm can't answer. Refuse one that changed since its fit."""
     asked = {
         (name, id(question)): question
         for case in task.cases
@@ -122,7 +125,7 @@ def _without_refused(task: Task, arm: Arm, profile: Profile) -> Task:
 
 
 def _without_states(task: Task, hashes: Collection[str], reason: str, fix: str) -> Task:
-    """No arm is scored on a case, or a near-copy of one, that any arm was given the answers to."""
+    """Leave out the cases, and near-copies of them, whose answers an arm was given."""
     if not hashes:
         return task
     kept = [case for case in task.cases if not is_near_copy(case.request.state, hashes)]
@@ -136,7 +139,7 @@ def _without_states(task: Task, hashes: Collection[str], reason: str, fix: str) 
 
 
 def answerable(task: Task, arms: Sequence[Arm]) -> Task:
-    """The task as all of the arms can answer it, with notes on what a reader might not expect."""
+    """Reduce the task to what all of the arms can answer, with a note on each reduction."""
     for arm in arms:
         _check_asked(task, arm)
     writes_schema = any(arm.method == SCHEMA_METHOD for arm in arms)
@@ -150,7 +153,7 @@ def answerable(task: Task, arms: Sequence[Arm]) -> Task:
     ):
         task, asked = without_regex(task), task
         if writes_schema and task is not asked and any(map(_has_schema, task.cases)):
-            note = "The method schema still writes those that are in a schema, as free fields."
+            note = "The method 'schema' still writes such fields, if they are part of a schema."
             task = replace(task, notes=(*task.notes, note))
     if any(plugin.replays for plugin in plugins):
         task = _replayable(task)
@@ -166,14 +169,14 @@ def _check_asked(task: Task, arm: Arm) -> None:
     if arm.method == SCHEMA_METHOD:
         if arm.shown_examples and task.free_fields:
             raise BenchError(
-                f"{arm.label}: examples hold only closed fields, and so would break the schema. "
+                f"{arm.label}: examples lack the free fields, and so would break the schema. "
                 "Give this arm shots=0."
             )
     elif not task.questions:
         task.shared.require_questions(arm.label)
         raise BenchError(
             f"{arm.label}: no case's schema has a field that can be a question. "
-            "Use the method schema, as in guidance:schema."
+            "Use the method 'schema', as in guidance:schema."
         )
 
 
@@ -192,7 +195,7 @@ def with_declined(task: Task, arm: Arm) -> Arm:
             raise BenchError(f"{member.label} can't answer {_with_reasons(declined)}.")
     if unasked := sum(not arm.part_of(case) for case in task.cases):
         count = f"{unasked:,} of {len(task.cases):,}"
-        log.info("%s is not asked the %s cases that have no closed field.", arm.label, count)
+        log.info("%s skips the %s cases that have only free fields.", arm.label, count)
     if declined:
         log.info("%s is not asked %s.", arm.label, _with_reasons(declined))
     return replace(arm, declined=declined)
@@ -206,11 +209,11 @@ def _with_reasons(declined: Mapping[str, str]) -> str:
 
 
 def _replayable(task: Task) -> Task:
-    """A latency that only some answered calls have is no fair sample, and is dropped."""
+    """Check that the task is a log. Drop its latencies if only some answered calls have one."""
     recorded = [case.recorded for case in task.cases if case.recorded]
     if not recorded:
         raise BenchError(
-            f"recorded answers from a log of chat calls, and {task.name} holds no replies. "
+            f"The arm 'recorded' needs a log of chat calls, and {task.name} holds no replies. "
             "If it is the input of a batch, give the output as --replies."
         )
     timed = {call.latency_ms is not None for call in recorded if not (call.error or call.cache_hit)}

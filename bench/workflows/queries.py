@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.analysis.compare.explanation import Explanation
 from bench.analysis.compare.verdict import RunSet, pair_runs
 from bench.analysis.gate.history import (
-    Figure,
+    HistoryMetric,
     Series,
     Track,
     agreement_tracks,
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """Rows hold no cycles, and searching a large run for some takes as long as judging it."""
+    """Pause the collector. Rows hold no cycles, and searching them takes as long as judging."""
     gc.disable()
     try:
         yield
@@ -56,7 +56,7 @@ def read_run_set(
     evidence: bool = False,
     to_switch: bool = False,
 ) -> RunSet:
-    """A lone run is joined by those in its agreement rows.
+    """Load and pair the named runs. A lone run is joined by those in its agreement rows.
 
     With `evidence`, the other readouts of the runs' groups are read for their evidence rows. With
     `to_switch` and no baseline, the first arm is the baseline unless it is a readout.
@@ -100,7 +100,7 @@ def stored_summaries(results: Results) -> list[LatencyRow]:
 
 
 def chosen(results: Results, rows: Sequence[LatencyRow], names: Sequence[str]) -> list[LatencyRow]:
-    """The runs that any of `names` stands for. With no name, all of them."""
+    """Return the runs that any of `names` stands for, or all of them if there is no name."""
     ids = set()
     for name in names:
         if not (named := runs_named(name, rows, history=True)):
@@ -110,8 +110,10 @@ def chosen(results: Results, rows: Sequence[LatencyRow], names: Sequence[str]) -
     return [row for row in rows if not names or row.run in ids]
 
 
-def read_tracks(results: Results, names: Sequence[str], figure: Figure, last: int) -> list[Track]:
-    """The `last` runs of each series that holds a named run."""
+def read_tracks(
+    results: Results, names: Sequence[str], figure: HistoryMetric, last: int
+) -> list[Track]:
+    """Read one figure for the `last` runs of each series that holds a named run."""
     rows = stored_summaries(results)
     wanted = {row.run for row in chosen(results, rows, names)}
     histories = [
@@ -144,7 +146,7 @@ def _with_itself(results: Results, series: Series) -> Track:
 
 
 def read_cases(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dict[str, Case]:
-    """The disputed cases by hash, so that one that was edited since the run is never shown."""
+    """Load the disputed cases by hash, so that one that was edited since is never shown."""
     wanted = {found.case_hash for one in explanations for found in one.disagreements}
     cases: dict[str, Case] = {}
     sources = {
@@ -165,13 +167,12 @@ def read_cases(runs: Sequence[Run], explanations: Sequence[Explanation]) -> dict
 def write_for_labelling(
     path: Path, explanations: Sequence[Explanation], cases: Mapping[str, Case], commands: Commands
 ) -> str:
-    """The sheet, with its questions beside it. Returns what to tell the user."""
+    """Write the sheet of disputed cases, and return what to tell the user."""
     remarks: defaultdict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for one in explanations:
         for found in one.disagreements:
-            if (
-                case := cases.get(found.case_hash)
-            ) and found.question not in case.request.questions:
+            case = cases.get(found.case_hash)
+            if case and found.question not in case.request.questions:
                 continue  # a free field, of which the rows hold only hashes
             answers = {one.ours.label: found.answer, one.theirs.label: found.against_answer}
             named = {

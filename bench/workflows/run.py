@@ -35,11 +35,21 @@ class Measurement:
     summaries: list[LatencyRow]
     agreements: list[AgreementRow]
     interrupted: bool = False
-    """By Ctrl-C. What was finished is in the file, and the caller should stop."""
+    """Whether Ctrl-C stopped it. What was finished is in the file, and the caller should stop."""
 
     @property
     def failed(self) -> int:
         return sum(summary.failed for summary in self.summaries)
+
+
+def plan_run(task: Task, arms: Sequence[Arm], **fields: Any) -> Plan:
+    """Settle which questions each arm is asked, and check the plan. `fields` are the plan's."""
+    task = answerable(task, arms)
+    for note in task.notes:
+        log.info("%s", note)
+    plan = Plan(task=task, arms=[with_declined(task, arm) for arm in arms], **fields)
+    plan.check()
+    return plan
 
 
 def compare_arms(
@@ -56,20 +66,9 @@ def compare_arms(
     made_in_code: bool = False,
 ) -> Measurement:
     """Measure the arms in turns and append their rows. `resume` is a stored group's headers."""
-    task = answerable(task, arms)
-    for note in task.notes:
-        log.info("%s", note)
-    arms = [with_declined(task, arm) for arm in arms]
-    plan = Plan(
-        task=task,
-        arms=[arm.map(lambda member: replace(member, transcript=True)) for arm in arms]
-        if transcript
-        else arms,
-        given=settings,
-        made_in_code=made_in_code,
-        sweep=sweep,
-    )
-    plan.check()
+    if transcript:
+        arms = [arm.map(lambda member: replace(member, transcript=True)) for arm in arms]
+    plan = plan_run(task, arms, given=settings, made_in_code=made_in_code, sweep=sweep)
     earlier = results.summaries()  # first, so that a file of a newer format costs no run
     # Standard output is for data, and a user's function may print.
     with redirect_stdout(sys.stderr), Group(plan, results, resume) as group:

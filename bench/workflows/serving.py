@@ -77,7 +77,7 @@ def with_cascade(config: ServerConfig, backend: Backend) -> ServerConfig:
 
 
 def record_writer(arm: Arm, fills: Mapping[str, str]) -> RecordWriter | None:
-    """Ask the schema's questions that a run would have asked, and fill the other fields."""
+    """Make the writer of whole records, which fills the fields that the arm can't answer."""
     certificate = stored_certificate(arm)
     if arm.schema is None and certificate:
         arm = replace(arm, schema=certificate.json_schema, tool=certificate.tool)
@@ -109,7 +109,7 @@ def record_writer(arm: Arm, fills: Mapping[str, str]) -> RecordWriter | None:
 
 
 def measured_preamble(arm: Arm, backend: Backend, settings: Settings) -> Preamble:
-    """The system prompt and examples of the router that `arm` stands in for, as far as known."""
+    """Return the system prompt and examples of the router that `arm` replaces, as far as known."""
     router, known_hash = arm, None
     if isinstance(backend, Cascading):
         router, known_hash = backend.fallback_arm, backend.preamble

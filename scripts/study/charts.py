@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from bench.report.capacity import draw_latency_by_rate
-from bench.report.charts import INK, dress
+from bench.report.charts import INK, style_axes
 from bench.report.text import number
 from study.findings import curve, finding, rates
 from study.steps import CURVES, ENGINES, LOADS, RACES, Step
@@ -57,7 +57,7 @@ def engines() -> Figure:
         axes.set(xlim=(0, 1.5 * max(seconds)))
         axes.invert_yaxis()
         axes.set_title(title, color=INK, size=10)
-        dress(axes, "Seconds a case", "")
+        style_axes(axes, "Seconds a case", "")
     return figure
 
 
@@ -101,7 +101,7 @@ def _draw_curves(axes: Axes, step: Step) -> None:
 
 
 def _dress_accuracy(axes: Axes, title: str, x_label: str) -> None:
-    dress(axes, x_label, "right")
+    style_axes(axes, x_label, "right")
     axes.set_title(title, color=INK, size=10)
     axes.set_ylim(-0.05, 1.06)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -116,7 +116,7 @@ def _draw_throughput(axes: Axes, step: Step) -> None:
     axes.margins(y=0.15)
     axes.invert_yaxis()
     axes.set_title(f"{step.task}, {step.parallel} in flight", color=INK, size=10)
-    dress(axes, "Cases a second", "")
+    style_axes(axes, "Cases a second", "")
     _log_x(axes)
     axes.set_xlim(0.3, 1000)
 

@@ -7,7 +7,7 @@ import pytest
 from invented_runs import answering, case, pairs_of, run
 from scipy.stats import binomtest
 
-from bench.analysis.answers.certificate import Evidence, Observation
+from bench.analysis.answers.certificate import Observation, ThresholdTests
 from bench.analysis.compare.fallback import fallback
 from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
@@ -19,7 +19,7 @@ from bench.results.rows import ArmSettings
 def evidence(*groups):
     """Each group is a count of distinct requests, their confidence, and whether they agree."""
     requests = [(sure, agrees) for count, sure, agrees in groups for _ in range(count)]
-    return Evidence([Observation(*request, unit) for unit, request in enumerate(requests)])
+    return ThresholdTests([Observation(*request, unit) for unit, request in enumerate(requests)])
 
 
 def sure(probability):
@@ -47,12 +47,14 @@ def test_the_grid_tells_probabilities_near_one_apart():
 
 def test_copies_add_no_evidence_and_a_common_mistake_weighs_in_full():
     assert (
-        Evidence([Observation(0.9, True, number % 50) for number in range(1000)]).certify(0.01)
+        ThresholdTests([Observation(0.9, True, number % 50) for number in range(1000)]).certify(
+            0.01
+        )
         is None
     )
     distinct = [Observation(0.9, True, number) for number in range(1000)]
-    assert Evidence([*distinct, Observation(0.9, False, -1)]).certify(0.01)
-    assert Evidence([*distinct, *[Observation(0.9, False, -1)] * 100]).certify(0.01) is None
+    assert ThresholdTests([*distinct, Observation(0.9, False, -1)]).certify(0.01)
+    assert ThresholdTests([*distinct, *[Observation(0.9, False, -1)] * 100]).certify(0.01) is None
 
 
 def test_the_baselines_failures_never_help():
@@ -65,7 +67,7 @@ def test_the_budget_holds_in_repeated_trials():
     for _ in range(1000):
         confidence = chance.uniform(0.5, 1, 400)
         agrees = chance.random(400) < confidence
-        found = Evidence(list(map(Observation, confidence, agrees, range(400)))).certify(0.03)
+        found = ThresholdTests(list(map(Observation, confidence, agrees, range(400)))).certify(0.03)
         broken += (1 - found.threshold) ** 2 > 0.03  # the true share that is kept and changed
     assert broken <= 50
 

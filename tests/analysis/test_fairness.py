@@ -25,7 +25,7 @@ def test_an_equal_race_has_no_caveat():
         ({"engine": {"device": "cuda"}}, "Devices differ: a has cpu, b has cuda."),
         ({"settings": {"cache": "cold"}}, "Caching differs: a has shared, b has cold."),
         ({"parallel": 8}, "Load differs: a has --parallel 1, b has --parallel 8."),
-        ({"engine": {"dtype": None}}, "Not reported by b, so they may differ: precision."),
+        ({"engine": {"dtype": None}}, "Check that the arms have the same precision, which b did"),
         ({"engine": {"warnings": ["It has no cache."]}}, "b: It has no cache."),
     ],
 )
@@ -40,11 +40,11 @@ def test_each_unequal_condition_is_named(fields, start):
         ([case(0), case(1, prompt_hash="other")], "Prompts differ"),
         (
             [case(0), case(1, prompt_hash=None)],
-            "Not reported by an arm, so they may differ: prompts",
+            "Check that the arms have the same prompts, which an arm did not report.",
         ),
         (
             [case(0), case(7), case(8)],
-            "Compared on the cases that they share, 1 in all: a has 2, b has 3.",
+            "Only the shared cases are compared, 1 in all: a has 2, b has 3.",
         ),
         ([case(0), case(1, None)], "The speed ratio covers only the 1 of 2 cases"),
     ],
@@ -60,11 +60,12 @@ def test_a_client_that_was_the_limit_is_pointed_out(cpu_ms, is_warned):
     assert ("HTTP client was busy for 80%" in str(caveat_lines(engine_warnings(run)))) == is_warned
 
 
-@pytest.mark.parametrize(
-    ("kind", "said"),
-    [("generation", "and b did not."), ("unknown", "What b learned from is not known.")],
-)
-def test_only_an_arm_that_we_prompt_is_said_to_have_learned_nothing(kind, said):
+@pytest.mark.parametrize("kind", ["generation", "unknown"])
+def test_what_an_arm_learned_is_said_once_and_only_a_generator_is_offered_examples(kind):
     ours = answering("a", "xx", engine={"fitted_labels": 300})
-    other = answering("b", "xx", method_kind=kind)
-    assert said in caveat_lines(caveats(ours, other, shared_cases(ours, other)))[0]
+    others = [answering(label, "xx", method_kind=kind) for label in "bc"]
+    said = caveat_lines(
+        caveat for other in others for caveat in caveats(ours, other, shared_cases(ours, other))
+    )
+    assert said[0].startswith("a learned from 300 labels.")
+    assert ["--examples" in line for line in said[1:]] == [True] * (kind == "generation")

@@ -11,7 +11,7 @@ from bench.analysis.gate.slowdown import (
     paired_slowdown,
     pairs_to_settle,
     runs_to_settle,
-    without_spikes,
+    without_outliers,
 )
 from bench.analysis.speed import PairedBlocks
 
@@ -84,8 +84,8 @@ def test_a_tail_needs_the_cases_that_it_needs_everywhere():
 
 def test_spikes_go_and_ordinary_noise_stays():
     quiet = [100, 103, 98, 101, 96, 104, 99, 102]
-    assert without_spikes([*quiet[:3], 300, 30, *quiet[3:]]) == quiet
-    assert without_spikes(costs := list(noisy(20)[0])) == costs
+    assert without_outliers([*quiet[:3], 300, 30, *quiet[3:]]) == quiet
+    assert without_outliers(costs := list(noisy(20)[0])) == costs
 
 
 def test_an_interval_twice_too_wide_needs_four_times_the_pairs_and_as_many_to_spare():

@@ -48,7 +48,7 @@ def test_a_yes_names_the_option_that_fell(missed):
     new = answering("a", "x" * missed + golds[missed:], golds=golds)
     text = ruling(new, answering("b", golds, golds=golds), drop=0.05)
     assert "? Yes." in text
-    assert ("Watch q=y: it fell" in text) == (missed == 3)
+    assert ("Watch q=y: its accuracy fell" in text) == (missed == 3)
 
 
 def failing(label, failed, cases=1000, **fields):
@@ -89,13 +89,13 @@ def test_one_question_cannot_fall_behind_the_gain_of_another(tmp_path):
     new = with_misses("new", 200, {"queue": range(40), "refund": ()})
     old = with_misses("old", 200, {"queue": (), "refund": range(100)})
     said = ruling(new, old)
-    assert "No. It loses more than 1 point of accuracy on queue." in said
+    assert "No. It loses more than 1 point of accuracy on 'queue'." in said
     assert "accuracy on refund (+50.0). Lost: accuracy on queue (-20.0)" in said
 
     flags = "--baseline", "old", "--results", store(tmp_path / "r.jsonl", new, old).path
     done = invoke("check", *flags, "--max-accuracy-drop", 1)
     assert done.exit_code == 1
-    assert "It loses more than 1 point of accuracy on queue." in " ".join(done.stdout.split())
+    assert "It loses more than 1 point of accuracy on 'queue'." in " ".join(done.stdout.split())
     assert invoke("check", *flags, "--max-accuracy-drop", 45).exit_code == 0
     assert "agreement on refund" in invoke("check", *flags, "--max-agreement-drop", 40).stdout
 
@@ -103,13 +103,13 @@ def test_one_question_cannot_fall_behind_the_gain_of_another(tmp_path):
 def test_a_fall_of_unproven_size_withholds_the_yes():
     new = with_misses("new", 200, {"queue": range(14), "refund": ()})
     old = with_misses("old", 200, {"queue": (), "refund": range(100)})
-    assert "Not enough data. It is worse on queue, perhaps" in ruling(new, old, drop=0.05)
+    assert "Not enough data. It is worse on 'queue', perhaps" in ruling(new, old, drop=0.05)
 
 
 def test_gold_for_one_question_does_not_vouch_for_another():
     new = with_misses("new", 400, {"queue": (), "mood": range(200)}, labelled=["queue"])
     old = with_misses("old", 400, {"queue": (), "mood": ()}, labelled=["queue"])
-    assert "Not enough data. Enough unlabelled answers to mood change" in ruling(new, old)
+    assert "Not enough data. So many unlabelled answers to 'mood' change" in ruling(new, old)
 
 
 def test_many_questions_give_no_more_false_alarms_than_one():

@@ -5,7 +5,7 @@ import pytest
 from tracked_runs import invoke, store_runs, tracked_run
 
 from bench.core.errors import BenchError
-from bench.settings.budgets import parse_tolerance
+from bench.settings.budgets import parse_percentage
 
 NOISY_MS = [100, 118, 84, 105, 79, 122, 96, 110, 88, 125, 92, 101]
 RAMP_MS = range(91, 111)
@@ -429,13 +429,8 @@ def test_junit_is_not_green_without_a_baseline():
 
 
 def test_tolerances():
-    assert list(map(parse_tolerance, ["10%", "0.1", "2.5 %", "0", "150%"])) == [
-        0.1,
-        0.1,
-        0.025,
-        0,
-        1.5,
-    ]
+    texts = ["10%", "0.1", "2.5 %", "0", "150%"]
+    assert [parse_percentage("--tolerance", text) for text in texts] == [0.1, 0.1, 0.025, 0, 1.5]
     for text in ("10", "-5%", "nan", "", "ten", "1e400%"):
         with pytest.raises(BenchError, match="such as 10%"):
-            parse_tolerance(text)
+            parse_percentage("--tolerance", text)

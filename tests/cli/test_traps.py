@@ -215,7 +215,7 @@ def test_fields_that_were_left_out_are_named():
     arms = dict.fromkeys(("old", "new"), lambda _: {"queue": "x"})
     bench.run(arms, task=[{"state": "a"}], questions=schema)
     invoke("report", "--output", "report.md")
-    assert "That leaves out reason, total." in Path("report.md").read_text()
+    assert "These figures leave out 'reason', 'total'." in Path("report.md").read_text()
 
 
 def test_the_whole_record_is_counted_too():
@@ -332,7 +332,7 @@ def test_a_sheet_settles_a_stored_run(sheet):
     assert not difference()["projected"]
 
     sheet(lambda n, row: n == 3, lambda row: "z")
-    with pytest.raises(BenchError, match=r"sheet\.csv, row 5, q: 'z' is no option"):
+    with pytest.raises(BenchError, match=r"sheet\.csv, row 5, q: 'z' is not an option"):
         difference()
 
 

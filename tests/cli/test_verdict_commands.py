@@ -92,7 +92,7 @@ def test_runs_on_different_cases_are_compared_on_those_that_they_share(results):
     [pair] = verdict["pairs"]
     assert (pair["label"], pair["against_label"]) == ("a@a", "a@later")
     assert (pair["speedup"], pair["paired"]) == (pytest.approx(1), False)
-    assert pair["caveats"][0].startswith("Compared on the cases that they share, 6")
+    assert pair["caveats"][0].startswith("Only the shared cases are compared, 6")
     assert [arm["timing"]["mean_ms"] for arm in verdict["arms"]] == [100, 100]
 
 

@@ -109,12 +109,12 @@ def test_own_schemas_compile_on_the_clock_and_fail_in_three_ways(bench, tmp_path
     constrained, free = (
         arm["generation"] for arm in json.loads(bench("compare", "--json"))["arms"]
     )
-    assert (constrained["valid_share"], constrained["timed_grammars"]) == (0.5, 2)
+    assert constrained["valid_share"] == 0.5
     assert constrained["valid_output_share"] == 2 / 3
     assert (free["valid_share"], free["compile_ms"]) == (0, None)
     bench("explain")
     bench("report", "--output", "report.html")
-    with pytest.raises(BenchError, match="Use the method schema"):
+    with pytest.raises(BenchError, match="Use the method 'schema'"):
         bench("run", *flags, "--backend", "decision")
 
 

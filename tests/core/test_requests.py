@@ -15,7 +15,7 @@ def choice(count):
         ({"type": "choice"}, "criteria: missing. Give an object that maps each option's name"),
         ({"type": "choice", "criteria": ["a"]}, "criteria: must be an object"),
         ({"type": "choice", "criteria": {"a": 1}}, "criteria.a: must be text, an object or a list"),
-        (choice(0), "criteria: has too few options: the least is 1"),
+        (choice(0), "criteria: has too few options: the minimum is 1"),
         (choice(256), "criteria: has 256 options, and the limit is 255"),
         ({"type": "score", "criteria": ["a"] * 11}, "criteria: has 11 levels, and the limit is 10"),
         (
@@ -24,7 +24,7 @@ def choice(count):
         ),
         (
             {"type": "noul", "instruction": "a"},
-            "instruction: a noul has no such field. Did you mean",
+            "instruction: the type 'noul' has no such field. Did you mean",
         ),
         ({"type": "regex", "pattern": "("}, "pattern: not a regular expression"),
         ({"type": "regex", "pattern": "a" * 2001}, "pattern: has 2,001 characters, and the limit"),

@@ -66,7 +66,7 @@ def folder(fitted, tmp_path, monkeypatch):
 def test_it_learns_and_says_that_tf_idf_is_as_good(fitted):
     assert fitted.figures["overall"]["accuracy"] > 0.95
     assert fitted.figures["depth"] < fitted.figures["layers"] / 2
-    assert "TF-IDF did as well" in str(fitted)
+    assert "TF-IDF did at least as well" in str(fitted)
 
 
 def test_the_folder_holds_no_state_and_no_pickle(folder):
@@ -85,7 +85,7 @@ def test_run_finds_the_model_and_leaves_out_what_was_fitted_on(folder, model, ca
     assert [row.cases for row in found.arms.values()] == [20, 20]
     assert found.arms["fitted"].accuracy > 0.95
     assert found.arms["fitted"].settings.files["fitted"]
-    assert "fitted learned from 120 labels, and decision did not" in str(found)
+    assert "fitted learned from 120 labels. So accuracy" in str(found)
     assert [arm["fitted_labels"] for arm in found.figures["arms"]] == [120, None]
     assert found.figures["pairs"][0]["same_prompt"] is False
     assert set(found.disagreements().cause) == {"fitted head"}
@@ -207,7 +207,7 @@ def test_a_failed_write_keeps_the_earlier_heads(folder, model, monkeypatch):
     ("cases", "cause"),
     [
         ([{"state": "a"}], "no labels"),
-        (pets([0, 6]), "all its labels are one class"),
+        (pets([0, 6]), "all its labels are the same"),
         ("", "--task"),
     ],
 )
@@ -258,7 +258,7 @@ def test_equal_states_and_translations_share_a_fold_and_count_as_seen():
 
 
 def test_cases_past_the_sample_are_read_too(folder, model, monkeypatch):
-    monkeypatch.setattr(fit, "CASES_TO_RACE_ON", 20)
+    monkeypatch.setattr(fit, "MAX_RACED_CASES", 20)
     found = bench.fit(pets(range(60)), questions=QUESTIONS, model=model)
     assert (found.figures["cases"], found.figures["overall"]["accuracy"] > 0.95) == (60, True)
 

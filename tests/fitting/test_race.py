@@ -74,7 +74,7 @@ def test_tf_idf_wins_where_it_is_as_good_and_no_language_model_is_tried(monkeypa
 
 
 def test_the_fastest_is_kept_unless_the_labels_show_it_to_be_worse(monkeypatch):
-    monkeypatch.setattr(race, "lead", lambda *_: SimpleNamespace(is_clear=True))
+    monkeypatch.setattr(race, "advantage", lambda *_: SimpleNamespace(is_clear=True))
 
     def kept(*figures):
         candidates = [

@@ -106,7 +106,7 @@ def test_the_pool_is_used_only_where_cross_validation_shows_a_gain(is_related, u
 def test_with_no_labels_it_fits_what_embed_can_answer_and_claims_nothing():
     found = bench.fit(**TASK)
     assert (found.figures["heads"], found.figures["overall"]) == (["queue"], None)
-    assert "These need labels, and have no head yet: 'refund', 'anger'." in str(found)
+    assert "These questions need labels, and have no head yet: 'refund', 'anger'." in str(found)
     assert "%" not in str(found)
     assert bench.run([found.backend], task="tickets").arms["fitted"].accuracy > 0.75
     for flags, cause in [({"features": "tfidf"}, "tfidf needs"), ({"hold_out": 0.2}, "no test")]:

@@ -24,9 +24,12 @@ def with_mass(mass):
 @pytest.mark.parametrize(
     ("arm", "start"),
     [
-        (answering("a", "xyxy", golds="xxxy"), "a: no better than the commonest answer overall."),
-        (answering("a", "x" * 10), "a: always one answer to q (x),"),
-        (with_mass(0.04), "a: low option mass (down to 4%) on q:"),
+        (
+            answering("a", "xyxy", golds="xxxy"),
+            "a: it is no better than a constant answer overall.",
+        ),
+        (answering("a", "x" * 10), "a: it always gives one answer to 'q' (x),"),
+        (with_mass(0.04), "a: low option mass on 'q'. The options get as little as 4%"),
         (answering("a", ["x", None]), "a: 1 of 2 cases failed,"),
         (answering("a", "x", planned_cases=2), "a: the run is incomplete."),
     ],
@@ -62,12 +65,12 @@ def test_the_suggested_number_of_cases_is_enough(theirs):
         return warnings(answering("a", ("xy" * 500)[:cases]), answering("b", (theirs * 99)[:cases]))
 
     [warning] = repeated(len(theirs))
-    assert repeated(int(warning.removeprefix("Too few cases: about ").split()[0])) == []
+    assert repeated(int(warning.removeprefix("Too few cases: it takes about ").split()[0])) == []
 
 
 def test_too_few_blocks():
     said = warnings(answering("a", "xy"), answering("b", "xy"))[-1]
-    assert said.endswith("2 of 6. At this load, that takes 6 different messages.")
+    assert said.endswith("At this --parallel, it takes 6 different messages.")
 
 
 def test_an_arm_that_shares_nothing_is_set_apart():

@@ -52,7 +52,7 @@ The fastest, by questions per state:
   against 100%.
 
 ! At 1: spells can't be verified as cold from the token counts that it reports.
-! At 8: reads is right no more often than one fixed answer would.
+! At 8: reads is no better than a constant answer.
 ! At 8: spells reused cached tokens, so it was not cold.
 """
 

@@ -142,8 +142,8 @@ def test_a_reply_that_does_not_answer_the_question_fails_its_case(probe):
     billing = good["queue"]
     faults = [
         ({"yes": None}, "'yes' is missing"),
-        ({"queue": good["yes"]}, "'queue' is not a choice"),
-        ({"queue": "billing"}, "'queue' is not a choice"),
+        ({"queue": good["yes"]}, "'queue' is not of the type 'choice'"),
+        ({"queue": "billing"}, "'queue' is not of the type 'choice'"),
         ({"queue": {"type": "choice", "choice": "sales"}}, "not one of the options"),
         ({"queue": {**billing, "probabilities": {"sales": 1}}}, "exactly the question's options"),
         (

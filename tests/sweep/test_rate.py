@@ -8,7 +8,7 @@ import pytest
 from capacity_simulation import Queue
 from tracked_runs import invoke
 
-from bench.analysis.sweep.capacity import Attempt, capacity
+from bench.analysis.sweep.capacity import RateRun, capacity
 from bench.core.errors import BenchError
 from bench.core.questions import Case, Noul, Request
 from bench.sweep import search
@@ -38,7 +38,7 @@ def test_an_arm_that_is_too_slow_when_idle_holds_no_rate():
 
 
 def steady(rate, latency_ms, **more):
-    return Attempt(rate, np.arange(200) / rate, np.full(200, float(latency_ms)), **more)
+    return RateRun(rate, np.arange(200) / rate, np.full(200, float(latency_ms)), **more)
 
 
 def test_one_failed_request_is_a_miss():

@@ -20,14 +20,14 @@ from bench.core.confidence import is_sure
 CONFIDENCE = 0.95
 MAX_UNITS_TO_SUGGEST = 200_000
 _MIN_REPEATS = 20
-"""With fewer states asked twice, the baseline's own noise can't be told."""
+"""The fewest repeated states from which the baseline's own noise is estimated."""
 
 THRESHOLDS = (
     *(round(1 - step / 10**digits, digits) for digits in (8, 7, 6, 5, 4) for step in range(1, 10)),
     *(step / 1000 for step in range(999, 900, -1)),
     *(step / 200 for step in range(180, 0, -1)),
 )
-"""The strictest first, and fine near 1, where a readout's probabilities crowd."""
+"""The candidates, strictest first. They lie close together near 1, as probabilities do."""
 
 
 class Observation(NamedTuple):
@@ -36,9 +36,9 @@ class Observation(NamedTuple):
     confidence: float
     """The first arm's `request_confidence`."""
     agrees: bool | None
-    """On every question. None if the baseline failed, so that nobody knows."""
+    """Whether the arms agree on every question. None if the baseline failed."""
     unit: int
-    """Copies of a request share it, and so do the turns of a conversation."""
+    """Its independent sample: copies of a request share one, as do a conversation's turns."""
     time: float | None = None
 
     def is_changed_at(self, threshold: float) -> bool:
@@ -50,15 +50,15 @@ class CertifiedThreshold:
     budget: float
     threshold: float
     share: float
-    """Of the requests, those that the first arm answers alone."""
+    """The share of requests that the first arm answers alone."""
     disagreement: float
-    """Of all requests, those that it answers alone and otherwise than the baseline."""
+    """The share of all requests that it answers alone, and differently from the baseline."""
     bound: float
     """The upper confidence bound on `disagreement`."""
 
 
-class Evidence:
-    """What a sample of requests says of each of `THRESHOLDS`."""
+class ThresholdTests:
+    """An upper confidence bound on the share of changed answers, at each of `THRESHOLDS`."""
 
     def __init__(self, observations: Sequence[Observation]) -> None:
         self._observations = observations
@@ -88,7 +88,7 @@ class Evidence:
         self._bounds = upper_bound(self._changes, self._trials)
 
     def certify(self, budget: float) -> CertifiedThreshold | None:
-        """None if no threshold that keeps any request is proven to hold the budget."""
+        """Return the best threshold that is proven to hold the budget, or None if none is."""
         passed = int(np.logical_and.accumulate(self._bounds <= budget).sum())
         if not passed or not self._shares[passed - 1]:
             return None
@@ -110,7 +110,7 @@ class Evidence:
         return float(np.mean(newest)) if is_over_budget(newest, certified.budget) else None
 
     def units_needed(self, budget: float) -> int | None:
-        """How many distinct requests like these would certify the first that the arm keeps."""
+        """Estimate how many distinct requests like these it takes to certify any threshold."""
         keeping = np.flatnonzero(self._shares)
         if not len(keeping) or not self.units:
             return None
@@ -130,7 +130,7 @@ def min_units(budget: float) -> int:
 
 
 def is_over_budget(changed: Sequence[bool], budget: float) -> bool:
-    """Whether the share of changed answers is proven to be above the budget."""
+    """Return whether the share of changed answers is significantly above the budget."""
     unchanged = len(changed) - sum(changed)
     return bool(1 - upper_bound(np.array(unchanged), np.array(len(changed))) > budget)
 
@@ -146,12 +146,12 @@ def self_disagreement(answers: Iterable[tuple[Hashable, object]]) -> float | Non
 
 
 def upper_bound(events: Floats, trials: Floats) -> Floats:
-    """The one-sided Clopper–Pearson bound on a rate."""
+    """Return the one-sided Clopper–Pearson upper bound on a rate."""
     return np.where(events < trials, betaincinv(events + 1, trials - events, CONFIDENCE), 1.0)
 
 
 def _first_keeping(confidence: float) -> int:
-    """The place of the strictest threshold that keeps a request, or one past the last."""
+    """Return the index of the strictest threshold that a request meets, or one past the last."""
     return bisect_left(THRESHOLDS, True, key=lambda threshold: is_sure(confidence, threshold))
 
 

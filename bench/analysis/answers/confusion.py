@@ -1,4 +1,4 @@
-"""Which options are taken for which: one question's confusion table, and its F1."""
+"""One question's confusion table, with its precision, recall and F1."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from statistics import fmean
 from bench.core.questions import FieldType
 
 Counts = Counter[tuple[str | None, str | None]]
-"""How often each two options went together. None is a failure."""
+"""How often each pair of options occurred together. None stands for a failed case."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class OptionScore:
 
 @dataclass(frozen=True)
 class Confusion:
-    """What is expected is gold, or else the other arm's answer."""
+    """One arm's answers against the expected ones, which are gold or another arm's answers."""
 
     type: FieldType
     cells: list[Cell]
@@ -39,11 +39,11 @@ class Confusion:
     """Those that were expected or picked."""
     macro_f1: float | None
     f1: float | None
-    """That of yes for a noul, and otherwise the macro-F1."""
+    """The F1 of yes for a yes-or-no question, and otherwise the macro-F1."""
 
 
 def confusion(answers: Iterable[tuple[str | None, str | None]], kind: FieldType) -> Confusion:
-    """`answers` pairs what was expected with what was picked."""
+    """Build the table from pairs of an expected option and the option that was picked."""
     counts = Counter(answers)
     expected, picked = margins(counts)
     scores = {
@@ -59,6 +59,7 @@ def confusion(answers: Iterable[tuple[str | None, str | None]], kind: FieldType)
 
 
 def margins(counts: Counts) -> tuple[Counter[str | None], Counter[str | None]]:
+    """Return the row totals and the column totals."""
     firsts: Counter[str | None] = Counter()
     seconds: Counter[str | None] = Counter()
     for (first, second), times in counts.items():

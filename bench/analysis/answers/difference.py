@@ -19,7 +19,7 @@ from bench.analysis.matching import AnswerPair, grouped
 
 @dataclass(frozen=True)
 class Difference:
-    """The candidate's accuracy less the baseline's, on the same questions."""
+    """The candidate's accuracy minus the baseline's, on the same questions."""
 
     labelled: int
     difference: float
@@ -29,16 +29,16 @@ class Difference:
     against_only_right: int
     unlabelled_changes: int
     projected: bool
-    """Whether a sheet's labels stand for those changes, as a random part of them."""
+    """Whether a sheet's labels count as a random sample of the unlabelled changes."""
     baseline_failures: int
-    """Answers that the baseline failed to give, where gold does not clear the candidate."""
+    """Answers that the baseline failed to give, unless gold shows that the candidate is right."""
     worst_case: float
     """The difference if all that was not observed went against the candidate."""
     units: int
 
 
 class Gains(NamedTuple):
-    """The candidate's net gain in right answers, by unit of evidence."""
+    """The candidate's net gain in right answers, and the number of answers, for each unit."""
 
     net: Floats
     sizes: Floats
@@ -57,9 +57,9 @@ class Gains(NamedTuple):
 
 
 def gain(pair: AnswerPair) -> int | None:
-    """1 if only the candidate is right, -1 if only the baseline is, and None if no one can tell.
+    """Return 1 if only the candidate is right, -1 if only the baseline is, or None if unknown.
 
-    The baseline may only have been down, so where it failed it is taken to be right.
+    A baseline that failed may only have been down, so it is assumed to have been right.
     """
     if pair.gold is None:
         return 0 if pair.agrees else -1 if pair.option is None else None
@@ -67,7 +67,7 @@ def gain(pair: AnswerPair) -> int | None:
 
 
 def labelled_questions(pairs: Sequence[AnswerPair]) -> set[str]:
-    """The questions that accuracy is taken over. A sheet of labels speaks for them all."""
+    """Return the questions that accuracy is measured on. With a label sheet, that is all."""
     found = {(pair.question, pair.source) for pair in pairs if pair.gold is not None}
     if any(source != "task" for _, source in found):
         return {pair.question for pair in pairs}
@@ -75,13 +75,16 @@ def labelled_questions(pairs: Sequence[AnswerPair]) -> set[str]:
 
 
 def accuracy_difference(pairs: Sequence[AnswerPair]) -> Difference | None:
-    """None without gold."""
+    """Return the difference on the labelled questions, or None if there are none."""
     labelled = labelled_questions(pairs)
     return difference([pair for pair in pairs if pair.question in labelled])
 
 
 def difference(pairs: Sequence[AnswerPair], tests: int = 1) -> Difference | None:
-    """None if the baseline answered none of `pairs`. Without gold, it bounds what may be lost."""
+    """Estimate the difference, or return None if the baseline answered none of `pairs`.
+
+    Without gold, the interval bounds what could have been lost.
+    """
     answered = [pair for pair in pairs if pair.against_option is not None]
     if not answered:
         return None
@@ -116,20 +119,22 @@ def pessimistic_gains(pairs: Sequence[AnswerPair], tests: int = 1) -> Gains:
 
 
 class _Disputes:
+    """The answers on which two arms differ."""
+
     def __init__(self, pairs: Sequence[AnswerPair]) -> None:
         self.pairs = [pair for pair in pairs if not pair.agrees]
         self.sampled = any(pair.source == "sample" for pair in self.pairs)
         self._sizes = np.bincount([pair.unit for pair in pairs]).astype(float)
 
     def projected(self, unknown: int) -> Gains:
-        """Let the labelled disputes stand for the unlabelled ones of their question."""
+        """Sum the gains, with each question's labelled disputes standing for its others."""
         source = "sample" if self.sampled else None
         return self.gains(unknown, lambda pair: source in (pair.source, None))
 
     def gains(
         self, unknown: int, in_sample: Callable[[AnswerPair], bool] = lambda _: False
     ) -> Gains:
-        """A dispute that nobody labelled gains `unknown`, unless a sample stands for it.
+        """Sum the gains. An unlabelled dispute gains its sample's mean, or else `unknown`.
 
         The baseline's failures are losses only for the lower bound, where `unknown` is -1.
         """

@@ -15,17 +15,19 @@ _ONE_SIDED = 0.95
 
 
 @dataclass(frozen=True)
-class Labels:
+class SheetLabels:
     options: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By case hash and question."""
     drawn_from: frozenset[str] = frozenset()
-    """The runs whose disputes the sheet listed, all of them. It is a sample of no others'."""
+    """The runs whose disputes the sheet listed in full. It is a random sample only of those."""
 
 
-NO_LABELS = Labels()
+NO_LABELS = SheetLabels()
 
 
-def with_labels(pairs: Sequence[AnswerPair], labels: Labels, *runs: Run) -> Sequence[AnswerPair]:
+def with_labels(
+    pairs: Sequence[AnswerPair], labels: SheetLabels, *runs: Run
+) -> Sequence[AnswerPair]:
     """Overrule gold with the labels, and mark those that may stand for the unlabelled disputes."""
     if not labels.options:
         return pairs
@@ -45,8 +47,8 @@ def with_labels(pairs: Sequence[AnswerPair], labels: Labels, *runs: Run) -> Sequ
     return list(map(labelled, pairs))
 
 
-def _look_random(disputes: Sequence[AnswerPair], labels: Labels) -> bool:
-    """Whether the labelled rows are the sheet's first, or show no sign of having been picked."""
+def _look_random(disputes: Sequence[AnswerPair], labels: SheetLabels) -> bool:
+    """Return whether the labelled rows are the sheet's first, or show no selection bias."""
     by_hash = {pair.case.case_hash: pair for pair in disputes if pair.gold is None}
     distinct = [by_hash[digest] for digest in sorted(by_hash)]
     given = [labels.options.get((pair.case.case_hash, pair.question)) for pair in distinct]

@@ -1,4 +1,4 @@
-"""Answers against gold and against each other."""
+"""Accuracy against gold, and agreement between arms."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -25,19 +25,20 @@ class Accuracy:
     floor: float
     """The accuracy of always giving each question's commonest gold answer."""
     yes_f1: float | None
-    """Over all nouls. Where yes is rare, accuracy can't tell an arm from one that says only no."""
+    """The F1 of yes over all yes-or-no questions. Where yes is rare, accuracy says little."""
 
 
 def share_of(
     answers: Sequence[Pick] | Sequence[AnswerPair], hits: Sequence[bool], tests: int = 1
 ) -> tuple[float, Interval]:
-    """The share of `hits` among `answers`, with an interval in which copies count as one."""
+    """Return the share of `hits`, with a confidence interval in which copies count once."""
     distinct = set(map(attrgetter("unit", "question"), answers))
     by_unit = sum_by_unit([answer.unit for answer in answers], hits)
     return sum(hits) / len(hits), share_interval(*by_unit, tests, len(answers) / len(distinct))
 
 
 def accuracy(picks: Sequence[Pick]) -> Accuracy | None:
+    """Score the picks against gold. Return None if none of them has gold."""
     labelled = [pick for pick in picks if pick.gold is not None]
     if not labelled:
         return None
@@ -60,13 +61,13 @@ def accuracy(picks: Sequence[Pick]) -> Accuracy | None:
 
 
 def accuracy_by_question(picks: Sequence[Pick]) -> dict[str, Accuracy]:
-    """For the labelled questions that were asked more than once."""
+    """Score each labelled question that was asked more than once."""
     groups = per_question(picks).items()
     return {name: found for name, some in groups if len(some) > 1 and (found := accuracy(some))}
 
 
-MIN_PICKS_TO_TELL = 5
-"""If either arm were as likely to make a pick, one would make all of these 1 time in 32."""
+MIN_SIGNIFICANT_PICKS = 5
+"""The chance that one of two equal arms makes all of so many picks is 1 in 32."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ class Agreement:
     agreement: float
     agreement_interval: Interval
     kappa: float | None
-    """Cohen's, with chance worked out within each question. None if chance is certain."""
+    """Cohen's kappa, with chance computed for each question. None if chance agreement is 100%."""
     weighted_kappa: float | None
-    """With quadratic weights, over the scores that both arms answered."""
+    """Kappa with quadratic weights, over the scores that both arms answered."""
     mean_distance: float | None
-    """In levels, over the same scores."""
+    """How many levels apart those scores are, on average."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def agreement(pairs: Sequence[AnswerPair]) -> Agreement:
 
 
 def record_agreement(pairs: Sequence[AnswerPair]) -> tuple[float, Interval]:
-    """The share of cases on which every answer agrees."""
+    """Return the share of cases on which every answer agrees, with its interval."""
     differing = {id(pair.case) for pair in pairs if not pair.agrees}
     units = {id(pair.case): pair.unit for pair in pairs}
     hits, sizes = sum_by_unit(list(units.values()), [case not in differing for case in units])
@@ -122,7 +123,7 @@ def record_agreement(pairs: Sequence[AnswerPair]) -> tuple[float, Interval]:
 def breakdown(
     pairs: Sequence[AnswerPair],
 ) -> tuple[Agreement, dict[str, Agreement], dict[str, Agreement]]:
-    """Overall, by type, and by each question that was asked more than once."""
+    """Return the agreement overall, by question type, and by each question that recurs."""
     overall = agreement(pairs)
 
     def of(some: Sequence[AnswerPair]) -> Agreement:
@@ -135,7 +136,7 @@ def breakdown(
 
 
 def by_option(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
-    """The worst first, and of those the commonest."""
+    """Return the agreement on each option, lowest first. Ties go to the commonest option."""
     found = []
     closed = [pair for pair in pairs if pair.type not in OPEN_TYPES]
     for question, counts in _counts_by_question(closed).items():
@@ -149,7 +150,7 @@ def by_option(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
 
 
 def never_picked(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
-    """Options that one arm never picks, though the other does too often for that to be chance."""
+    """Find the options that one arm never picks, and the other picks significantly often."""
     answered = [
         pair for pair in pairs if pair.option is not None and pair.against_option is not None
     ]
@@ -164,11 +165,11 @@ def never_picked(pairs: Sequence[AnswerPair]) -> list[OptionAgreement]:
             for option in (pair.option, pair.against_option)
         }
     )
-    return [one for one in found if cases[one.question, one.option] >= MIN_PICKS_TO_TELL]
+    return [one for one in found if cases[one.question, one.option] >= MIN_SIGNIFICANT_PICKS]
 
 
 def self_agreement(cases: Sequence[CaseRow]) -> Agreement | None:
-    """Each later repeat of a case against its first."""
+    """Compare each repeat of a case with its first answer. Return None without repeats."""
     repeats = grouped(sorted(cases, key=lambda case: case.repeat), lambda case: case.id).values()
     pairs = list(answer_pairs((first, later) for first, *rest in repeats for later in rest))
     return agreement(pairs) if pairs else None
@@ -199,6 +200,6 @@ def _distance(level: str | None, other: str | None) -> int:
 
 
 def novel_share(cases: Sequence[CaseRow]) -> float | None:
-    """None if the arm called no state novel."""
+    """Return the share of states that the arm called novel, or None if it called none so."""
     novel = sum(is_novel(case.first_answers or case.answers) for case in cases)
     return novel / len(cases) if novel else None

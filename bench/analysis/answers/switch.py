@@ -30,7 +30,7 @@ MAX_OPTION_LOSS = 0.25
 """The share of an option's right answers that may be lost, however small the overall change."""
 _ROUNDING = 1e-9
 
-Outcome = Literal["yes", "no", "not enough data"]
+SwitchAnswer = Literal["yes", "no", "not enough data"]
 Obstacle = Literal[
     "failures",
     "incomplete",
@@ -45,24 +45,26 @@ Obstacle = Literal[
 
 @dataclass(frozen=True)
 class Switch:
-    answer: Outcome
+    """The answer to "may I switch?", with its reason."""
+
+    answer: SwitchAnswer
     max_accuracy_drop: float
     """A share: 0.01 is one point."""
     basis: Literal["gold", "agreement"]
     cases_needed: int | None = None
     """How many distinct cases would settle it, if they went as these did."""
     obstacle: Obstacle | None = None
-    """What stands in the way of a yes, where that is not the overall accuracy."""
+    """What prevents a yes, if that is something other than the overall accuracy."""
     questions: list[str] = field(default_factory=list)
     """Those that the obstacle is about."""
     options: list[tuple[str, str]] = field(default_factory=list)
-    """The questions and options of `lost options`. With a yes, those that may have fallen."""
+    """The question and option of each lost option. With a yes, those that may have fallen."""
     promising: bool = False
-    """Whether the estimate is within the allowance, and only the number of cases is wanting."""
+    """Whether the estimate is within the allowed drop, and only the sample is too small."""
 
 
-def unfit_to_judge(run: Run, against: Run) -> Obstacle | None:
-    """Why these runs' cases can't stand for their task's traffic, if they can't."""
+def sampling_obstacle(run: Run, against: Run) -> Obstacle | None:
+    """Return why these runs are no fair sample of their task, or None if they are one."""
     if run.header.disputes_only or against.header.disputes_only:
         return "disputes only"
     if not is_equal_work(run, against):
@@ -73,7 +75,7 @@ def unfit_to_judge(run: Run, against: Run) -> Obstacle | None:
 def may_switch(
     pairs: Sequence[AnswerPair], max_drop: float, unfit: Obstacle | None = None
 ) -> Switch:
-    """Judge a switch from the second arm of `pairs` to the first. See `unfit_to_judge`."""
+    """Judge a switch from the second arm of `pairs` to the first. See `sampling_obstacle`."""
     labelled = labelled_questions(pairs)
     switch = partial(Switch, max_accuracy_drop=max_drop, basis="gold" if labelled else "agreement")
     undecided = partial(switch, "not enough data")
@@ -124,7 +126,7 @@ def may_switch(
 
 
 def difference_by_question(pairs: Sequence[AnswerPair]) -> dict[str, Difference]:
-    """The intervals allow for the number of questions. Empty unless there are several."""
+    """Return each question's difference, if there are several, with simultaneous intervals."""
     questions = per_question(pairs)
     recurring = {name: some for name, some in questions.items() if len(some) > 1 < len(questions)}
     return {
@@ -135,6 +137,7 @@ def difference_by_question(pairs: Sequence[AnswerPair]) -> dict[str, Difference]
 
 
 def _newly_failed_share(pairs: Sequence[AnswerPair]) -> float:
+    """Return the share of the baseline's answered cases that the candidate failed."""
     failed = {
         id(pair.case): pair.option is None for pair in pairs if pair.against_option is not None
     }
@@ -142,7 +145,7 @@ def _newly_failed_share(pairs: Sequence[AnswerPair]) -> float:
 
 
 def _unobserved(found: Difference, floor: float) -> Obstacle | None:
-    """What was not observed, if that and not the labelled answers is what breaks the allowance."""
+    """Return which missing outcomes break the allowed drop, if the labelled answers don't."""
     if found.difference < floor and not found.unlabelled_changes:
         return None
     if found.baseline_failures > found.unlabelled_changes:
@@ -151,7 +154,7 @@ def _unobserved(found: Difference, floor: float) -> Obstacle | None:
 
 
 def _doubt_about(found: Difference, floor: float, tests: int, asked: int) -> Obstacle | None:
-    """Why one question withholds the yes, although the questions together would get it."""
+    """Return why one question prevents a yes that the questions together would get."""
     if found.worst_case >= floor:
         return None
     if found.interval[1] < 0:
@@ -177,7 +180,7 @@ class _OptionLosses(NamedTuple):
 def _option_losses(
     pairs: Sequence[AnswerPair], labelled: set[str], allowed: float
 ) -> _OptionLosses:
-    """Find the options that the candidate loses, by how sure that is.
+    """Find the options that the candidate loses, grouped by the strength of the evidence.
 
     A rare option hardly moves the overall accuracy, and is often the one that matters. Without a
     label, the baseline's answer is taken for the truth, which proves nothing against the candidate.
@@ -224,6 +227,7 @@ def sign_test(wins: int, losses: int) -> float:
 
 
 def _cases_to_settle(pairs: Sequence[AnswerPair], floor: float) -> int | None:
+    """Estimate how many cases like these would put the interval on one side of `floor`."""
     gains = pessimistic_gains(pairs)
 
     def settles(times: int) -> bool:

@@ -1,4 +1,4 @@
-"""What an arm's probabilities are worth as forecasts."""
+"""How well an arm's probabilities are calibrated, and the temperature that would mend them."""
 
 import math
 from collections.abc import Sequence
@@ -29,10 +29,10 @@ class Bin:
 
 @dataclass(frozen=True)
 class Temperature:
-    """Fitted on one half of the cases. The log losses are of the other half."""
+    """A temperature fitted on half of the cases, with the log losses of the other half."""
 
     value: float
-    """For the arm key `temperature`: it takes in any temperature that the run already had."""
+    """The value for the arm key `temperature`. It includes any that the run already had."""
     log_loss_before: float
     log_loss_after: float
 
@@ -49,7 +49,7 @@ class Calibration:
 
 
 class _Forecasts:
-    """The probabilities of many questions' options, end to end."""
+    """The probabilities of many questions' options, concatenated."""
 
     def __init__(self, rows: Sequence[tuple[Pick, dict[str, float]]]) -> None:
         self.widths = np.array([len(shares) for _, shares in rows])
@@ -62,7 +62,7 @@ class _Forecasts:
             self._gold_logs: Floats = np.log(self.gold / self.top)
 
     def gold_at(self, temperature: float) -> Floats:
-        """Gold's log-probability once each probability is raised to 1/T and all are rescaled."""
+        """Return gold's log-probability for each question, after temperature scaling."""
         totals: Floats = np.add.reduceat(np.exp(self._logs / temperature), self.starts)
         return self._gold_logs / temperature - np.log(totals)
 
@@ -71,7 +71,10 @@ class _Forecasts:
 
 
 def calibration(picks: Sequence[Pick], temperature: float = 1) -> Calibration | None:
-    """None without gold or without graded probabilities. `temperature` is the run's own."""
+    """Measure an arm's calibration. Return None without gold, or without probabilities.
+
+    `temperature` is the one that the run already used.
+    """
     rows = [
         (pick, shares)
         for pick in picks

@@ -1,4 +1,4 @@
-"""Why two arms disagree. A cause is given only where a readout's evidence or the rows show it."""
+"""Find why two arms disagree. A cause is given only where the stored evidence shows it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ class Contest(NamedTuple):
 
 
 class Diagnostics:
-    """Evidence rows. One speaks only for arms that gave the same model the same token ids."""
+    """The evidence rows of some runs. A row applies to arms with the same model and token ids."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self._rows: defaultdict[_Key, list[tuple[RunRow, EvidenceRow]]] = defaultdict(list)
@@ -40,6 +40,7 @@ class Diagnostics:
                     self._rows[_key(case, row.question)].append((run.header, row))
 
     def on(self, header: RunRow, case: CaseRow, question: str) -> EvidenceRow | None:
+        """Return the fullest evidence on a question, or None if no row applies to this arm."""
         rows = self._rows.get(_key(case, question), ())
         alike = (row for readout, row in rows if not other_model(readout, header))
         return max(alike, key=lambda row: len(row.probabilities), default=None)
@@ -61,7 +62,7 @@ class Diagnostics:
 
 
 def other_model(ours: RunRow, theirs: RunRow) -> str | None:
-    """How the two arms' models differ, if the rows say that they do."""
+    """Describe how the two arms' models differ, or return None if the rows show nothing."""
     names, revisions = (ours.model, theirs.model), (ours.engine.revision, theirs.engine.revision)
     for what, (one, other) in (("models", names), ("revisions", revisions)):
         if one and other and one != other:
@@ -70,7 +71,7 @@ def other_model(ours: RunRow, theirs: RunRow) -> str | None:
 
 
 def rule_of(header: RunRow) -> str | None:
-    """The scoring rule that an arm's answers should follow, if it has one."""
+    """Return the scoring rule that an arm's answers should follow, if it has one."""
     if header.method_kind == "generation":
         return "greedy"
     if header.method_kind != "readout" or header.engine.fitted_labels:
@@ -88,9 +89,9 @@ def likeliest(row: EvidenceRow, rule: str | None) -> str | None:
 def left_usual_tokens(
     row: EvidenceRow, spelt: Sequence[int], option: str, other_option: str
 ) -> bool:
-    """Whether the generator left `option`'s usual tokens before they part from `other_option`'s.
+    """Return whether the generator left `option`'s usual tokens before the two options fork.
 
-    An unusual spelling after that fork cannot be why `other_option` lost.
+    An unusual spelling after that fork can't be why `other_option` lost.
     """
     usual = row.option_ids[option]
     return list(spelt) != usual and _shared(spelt, usual) <= _shared(
@@ -99,7 +100,7 @@ def left_usual_tokens(
 
 
 def stopped_early(row: EvidenceRow, spelt: Sequence[int], other_option: str) -> bool:
-    """Whether the generator stopped part of the way through `other_option`'s usual tokens."""
+    """Return whether the generator stopped part of the way through `other_option`'s tokens."""
     return (
         len(spelt)
         == _shared(spelt, row.option_ids[other_option])
@@ -108,7 +109,7 @@ def stopped_early(row: EvidenceRow, spelt: Sequence[int], other_option: str) -> 
 
 
 def contest(row: EvidenceRow, rule: str, option: str, other_option: str) -> Contest | None:
-    """How two options stand under a rule. `greedy` decides at the fork where they part."""
+    """Return two options' probabilities under a rule. For `greedy`, those at their fork."""
     shares = row.probabilities.get("branch" if rule == "greedy" else rule)
     if not shares or not shares.keys() >= row.option_ids.keys():
         return None
@@ -132,6 +133,7 @@ def _key(case: CaseRow, question: str) -> _Key:
 
 
 def _shared(ids: Sequence[int], others: Sequence[int]) -> int:
+    """Return the length of the common prefix."""
     return sum(1 for _ in takewhile(lambda two: two[0] == two[1], zip(ids, others, strict=False)))
 
 
@@ -182,6 +184,7 @@ _Finding = tuple[Cause, str]
 def explain(
     pairs: Sequence[AnswerPair], ours: RunRow, theirs: RunRow, diagnostics: Diagnostics
 ) -> list[Disagreement]:
+    """Give each disagreement in `pairs` its cause."""
     return [_explain(pair, ours, theirs, diagnostics) for pair in pairs if not pair.agrees]
 
 
@@ -240,7 +243,7 @@ def _evidence_for_both(
 
 
 def _own_contest(one: _Side, other: _Side, question: str) -> Contest | None:
-    """The closer, if both arms have probabilities. `greedy`'s 1 and 0 are not a margin."""
+    """Return the closer of the two arms' own contests. `greedy`'s 1 and 0 are no margin."""
     contests = [
         Contest(shares[one.option], shares[other.option])
         for side in (one, other)
@@ -281,7 +284,7 @@ def _reads_alone(side: _Side) -> bool:
 def _earlier_field(
     one: _Side, other: _Side, question: str, row: EvidenceRow | None
 ) -> _Finding | None:
-    """In a record, the fields before one are part of what the model is given."""
+    """Blame an earlier field of the record, which the model sees before it answers this one."""
     if not all(side.header.method in RECORD_METHODS for side in (one, other)):
         return None
     before = list(takewhile(question.__ne__, one.case.types))
@@ -297,14 +300,14 @@ def _earlier_field(
 
 
 def _record_against_generator(ours: RunRow, theirs: RunRow) -> _Finding | None:
-    """Their rules differ, so without evidence a precision is not to be blamed."""
+    """Suspect the scoring rules, and not the precision, if there is no evidence on a record."""
     if {ours.method, theirs.method} in ({"record", "json"}, {"record", SCHEMA_METHOD}):
         return Cause.UNEXPLAINED, "the run has no evidence; it may be a first-token trap"
     return None
 
 
 def _different_precision(ours: RunRow, theirs: RunRow) -> _Finding | None:
-    """Rounded weights change few answers, so they are named only when nothing sharper is shown."""
+    """Blame the precision. It changes few answers, so this is tried after the other causes."""
     one, other = ours.engine.dtype, theirs.engine.dtype
     if one and other and one != other:
         return Cause.DIFFERENT, f"the weights are in {one} and {other}"
@@ -328,7 +331,7 @@ def _shown(
     other: _Side,
     rounding: float,
 ) -> _Finding:
-    """The evidence must account for both answers: each follows its arm's rule, or shows why not."""
+    """Find the cause in the evidence, which must account for both arms' answers."""
     if row is None:
         return Cause.UNEXPLAINED, "no readout left evidence on this prompt"
     departures = [
@@ -349,7 +352,7 @@ def _shown(
 def _departure(
     row: EvidenceRow, earlier: Sequence[EvidenceRow], side: _Side, rounding: float
 ) -> _Finding | None:
-    """Why an arm's answer is not the one that its rule gives. None if it is."""
+    """Return why an arm's answer is not the one that its rule gives, or None if it is."""
     label, rule = side.header.label, rule_of(side.header)
     expected = likeliest(row, rule)
     if rule is None or expected is None or expected not in row.option_ids:
@@ -380,10 +383,12 @@ _EXCUSES = (Cause.SPELLINGS, Cause.NEAR_TIE, Cause.TOKENISATION)
 
 
 @dataclass(frozen=True)
-class Control:
+class LettersControl:
+    """A check that a readout and a generator agree where each option is a single token."""
+
     outcome: Literal["passed", "failed", "inconclusive"]
     questions: int
-    """Those that count: the token ids match, and the question's answers vary."""
+    """How many questions count: their token ids match, and their answers vary."""
     excused: int
     """Misses that were near ties, or where the generator left the usual tokens."""
     unchecked: int
@@ -393,8 +398,8 @@ class Control:
 
 def letters_control(
     pairs: Sequence[AnswerPair], ours: RunRow, theirs: RunRow, diagnostics: Diagnostics
-) -> Control | None:
-    """None unless the arms are a first-token readout and a generator, both with letters."""
+) -> LettersControl | None:
+    """Run the control, if the arms are a readout and a generator that both answer in letters."""
     headers = ours, theirs
     if {header.method_kind for header in headers} != {"readout", "generation"} or not all(
         header.settings.answers == "letters"
@@ -426,7 +431,7 @@ def letters_control(
         else:
             faults += 1
     if faults:
-        return Control("failed", questions, excused, unchecked, faults)
+        return LettersControl("failed", questions, excused, unchecked, faults)
     outcome: Literal["passed", "inconclusive"]
     outcome = "passed" if questions and not unchecked else "inconclusive"
-    return Control(outcome, questions, excused, unchecked, faults)
+    return LettersControl(outcome, questions, excused, unchecked, faults)

@@ -1,4 +1,4 @@
-"""All that `bench explain` has to say, as data: each pair's disagreements, and a choice of them."""
+"""The data behind `bench explain`: each pair's disagreements, and a filter on them."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -21,11 +21,11 @@ class Explanation:
     questions: int
     disagreements: list[Disagreement]
     left_out: int = 0
-    """How many more there are, which a filter did not let through."""
+    """How many further disagreements a filter removed."""
 
     @property
     def causes(self) -> dict[Cause, int]:
-        """The commonest first."""
+        """How often each cause occurs, the commonest first."""
         return dict(Counter(found.cause for found in self.disagreements).most_common())
 
 
@@ -40,17 +40,17 @@ def explain_all(run_set: RunSet, matches: Sequence[RunPair]) -> list[Explanation
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """A disagreement must fit every field that is given, in any one of its values."""
+    """Selects disagreements. One must match some value of every field that is given."""
 
     questions: Collection[str] = ()
     options: Collection[str] = ()
-    """That either arm picked."""
+    """Options that either arm picked."""
     causes: Collection[Cause] = ()
     right: str | None = None
     """The label of the arm that matched gold, or `neither`."""
 
     def check(self, run_set: RunSet) -> None:
-        """A slip of the pen must not read as "no disagreements"."""
+        """Refuse a name that the runs don't have, or a typo would read as no disagreement."""
         cases = [case for run in run_set.runs for case in run.cases]
         if self.questions:
             _require_known(
@@ -96,11 +96,11 @@ class Filter:
 
 
 def cause_named(name: str) -> Cause:
-    """The start of a name will do, with hyphens or spaces."""
+    """Find a cause by the start of its name, written with hyphens or spaces."""
     start = name.lower().replace("-", " ").replace("_", " ")
     fitting = [cause for cause in Cause if cause.replace("-", " ").startswith(start)]
     if len(fitting) != 1:
-        raise BenchError(f"--cause {name!r} is no cause. Choose from: {', '.join(Cause)}.")
+        raise BenchError(f"--cause {name!r} is not a cause. Choose from: {', '.join(Cause)}.")
     return fitting[0]
 
 

@@ -7,38 +7,25 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.analysis.answers.certificate import Evidence, Observation, self_disagreement
+from bench.analysis.answers.certificate import Observation, ThresholdTests, self_disagreement
 from bench.analysis.matching import AnswerPair, grouped
-from bench.analysis.speed import QUANTILES, Percentile, case_cost, cases_to_carry
+from bench.analysis.speed import QUANTILES, Percentile, case_cost, min_samples
 from bench.core.answers import picked, probabilities_of
 from bench.core.billing import is_priced
 from bench.core.confidence import is_sure, request_confidence
 from bench.core.json_fields import total
 from bench.results.rows import CaseRow, Run
 
-CURVE_BUDGETS = (
-    0.001,
-    0.002,
-    0.003,
-    0.005,
-    0.0075,
-    0.01,
-    0.015,
-    0.02,
-    0.03,
-    0.04,
-    0.05,
-    0.075,
-    0.1,
-)
+_BUDGETS = (0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1)
+"""The points of the curve that a report draws."""
 
 _Request = Sequence[AnswerPair]
 """The answers to one case, with the first arm's on the side of `case`."""
 
 
 @dataclass(frozen=True)
-class Service:
-    """How one way of answering does on the compared cases. Unknown is None."""
+class Performance:
+    """The latency, cost and accuracy of one way to answer the cases. Unknown is None."""
 
     p50_ms: float | None
     p95_ms: float | None
@@ -48,31 +35,33 @@ class Service:
 
 @dataclass(frozen=True, kw_only=True)
 class Fallback:
+    """The certified threshold of one arm against a baseline, and what a cascade would then do."""
+
     first: str
     baseline: str
-    """Both are labels."""
+    """This and `first` are the arms' labels."""
     budget: float
     units: int
-    """The distinct cases that the baseline answered."""
+    """How many distinct cases the baseline answered."""
     curve: list[tuple[float, float]]
     """Budgets, each with the share of cases answered alone at the threshold that it certifies."""
     self_disagreement: float | None
-    """The share of the states that it was asked again to which the baseline gave another answer."""
+    """How often the baseline gave another answer when a state was repeated."""
     unobserved: int = 0
     """The requests on which the baseline failed, which count as changed where they are kept."""
     newest_disagreement: float | None = None
-    """If the newest fifth of the cases is proven to break the budget: its share that changed."""
+    """The changed share of the newest fifth of the cases, if that is proven over the budget."""
     threshold: float | None = None
-    """None if none is certified."""
+    """None if no threshold is certified."""
     share: float = 0.0
-    """Of the cases, those that the first arm answers alone."""
+    """The share of cases that the first arm answers alone."""
     disagreement: float | None = None
-    """Of all cases, those that it answers alone and otherwise than the baseline."""
+    """The share of all cases that it answers alone, and differently from the baseline."""
     disagreement_bound: float | None = None
     cases_needed: int | None = None
-    """Where none is certified: how many distinct cases like these would do."""
-    cascade: Service | None = None
-    baseline_alone: Service | None = None
+    """If nothing is certified, how many distinct cases like these it would take."""
+    cascade: Performance | None = None
+    baseline_alone: Performance | None = None
 
 
 def fallback(run: Run, against: Run, pairs: Sequence[AnswerPair], budget: float) -> Fallback | None:
@@ -85,8 +74,8 @@ def fallback(run: Run, against: Run, pairs: Sequence[AnswerPair], budget: float)
         return None
     requests = list(grouped(pairs, lambda pair: id(pair.case)).values())
     observations = list(map(_observation, requests))
-    evidence = Evidence(observations)
-    certificates = {other: evidence.certify(other) for other in sorted({*CURVE_BUDGETS, budget})}
+    evidence = ThresholdTests(observations)
+    certificates = {other: evidence.certify(other) for other in sorted({*_BUDGETS, budget})}
     found = Fallback(
         first=run.header.label,
         baseline=against.header.label,
@@ -113,7 +102,7 @@ def fallback(run: Run, against: Run, pairs: Sequence[AnswerPair], budget: float)
 
 
 def _is_graded(run: Run) -> bool:
-    """A cascade's probabilities are those that it has already chosen by."""
+    """Return whether an arm gives probabilities. A cascade's don't count: it has used them."""
     return not any(case.answered_by for case in run.cases) and any(
         0 < share < 1
         for case in run.cases
@@ -148,8 +137,8 @@ def _self_disagreement(cases: Sequence[CaseRow]) -> float | None:
 
 def _service(
     first: Run | None, baseline: Run, requests: Sequence[_Request], kept: Sequence[bool]
-) -> Service:
-    """Every request pays for the `first` arm, and one that it doesn't keep for the baseline too."""
+) -> Performance:
+    """Simulate a cascade. Each request pays for `first`, and for the baseline unless kept."""
     latencies_ms: list[float | None] = []
     costs: list[float | None] = []
     right: list[bool] = []
@@ -169,7 +158,7 @@ def _service(
             if pair.gold is not None
         ]
     cost = total(costs) if costs and _has_prices(baseline) else None
-    return Service(
+    return Performance(
         p50_ms=_percentile(latencies_ms, "p50"),
         p95_ms=_percentile(latencies_ms, "p95"),
         cost_per_1000_cases=None if cost is None else 1000 * cost / len(costs),
@@ -182,7 +171,7 @@ def _has_prices(run: Run) -> bool:
 
 
 def _percentile(latencies_ms: Sequence[float | None], name: Percentile) -> float | None:
-    if None in latencies_ms or len(latencies_ms) < cases_to_carry(name):
+    if None in latencies_ms or len(latencies_ms) < min_samples(name):
         return None
     with np.errstate(invalid="ignore"):
         found = float(np.quantile(np.array(latencies_ms, float), QUANTILES[name]))

@@ -16,7 +16,10 @@ class Fastest(NamedTuple):
 
 
 def fastest(verdict: Verdict) -> Fastest | None:
-    """Arms that do less work are left out. Of first askings and all askings, the worse counts."""
+    """Pick that arm, judging each ratio by the worse of first askings and all askings.
+
+    Arms that were asked fewer questions are left out.
+    """
     whole = {arm.label: arm for arm in verdict.arms if not arm.declined}
     ratios: dict[str, dict[str, float]] = {}
     pairs = {}

@@ -1,15 +1,16 @@
-"""All that `bench compare` and `bench report` have to say, as data."""
+"""The figures behind `bench compare` and `bench report`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
 from bench.analysis.answers.confusion import Confusion, confusion
 from bench.analysis.answers.difference import Difference, accuracy_difference, labelled_questions
-from bench.analysis.answers.labels import NO_LABELS, Labels, with_labels
+from bench.analysis.answers.labels import NO_LABELS, SheetLabels, with_labels
 from bench.analysis.answers.quality import (
     Accuracy,
     Agreement,
@@ -23,15 +24,20 @@ from bench.analysis.answers.quality import (
     record_agreement,
     self_agreement,
 )
-from bench.analysis.answers.switch import Switch, difference_by_question, may_switch, unfit_to_judge
+from bench.analysis.answers.switch import (
+    Switch,
+    difference_by_question,
+    may_switch,
+    sampling_obstacle,
+)
 from bench.analysis.compare.calibration import Calibration, calibration
-from bench.analysis.compare.causes import Control, Diagnostics, letters_control
+from bench.analysis.compare.causes import Diagnostics, LettersControl, letters_control
 from bench.analysis.compare.fallback import Fallback, fallback
 from bench.analysis.fairness import Caveat, caveats
 from bench.analysis.generation import FieldCoverage, Generation, field_coverage, generation
 from bench.analysis.intervals import Interval
 from bench.analysis.matching import (
-    AnswerPair,
+    Answered,
     CasePair,
     Pick,
     answer_pairs,
@@ -57,8 +63,10 @@ class RunPair(NamedTuple):
 
 @dataclass(frozen=True)
 class RunSet:
+    """The runs that are compared, with their cases matched."""
+
     runs: list[Run]
-    """Their labels are unique."""
+    """No two of them share a label."""
     reference: Run
     """The baseline, or else the first run."""
     pairs: list[RunPair]
@@ -67,10 +75,11 @@ class RunSet:
 
     @property
     def main_pairs(self) -> list[RunPair]:
+        """The pairs that include the reference."""
         return [m for m in self.pairs if m.run is self.reference or m.against is self.reference]
 
     def compared_cases(self, run: Run) -> list[CaseRow]:
-        """The cases of `run` that another run has too, or all of them if it stands alone."""
+        """Return the cases of `run` that another run has too, or all if it shares none."""
         shared = {
             id(pair[side])
             for match in self.pairs
@@ -84,7 +93,7 @@ class RunSet:
 def pair_runs(
     runs: Sequence[Run], baseline: str | None = None, diagnostic_runs: Sequence[Run] = ()
 ) -> RunSet:
-    """`diagnostic_runs` are not compared, but their evidence rows count."""
+    """Match the cases of every two runs. `diagnostic_runs` only lend their evidence rows."""
     index = 0 if baseline is None else _find(runs, baseline)
     runs = _uniquely_labelled(runs)
     reference = runs[index]
@@ -105,7 +114,7 @@ def pair_runs(
 
 
 def _uniquely_labelled(runs: Sequence[Run]) -> list[Run]:
-    """Runs of different groups may share a label. Their ids tell them apart."""
+    """Add the run's id to any label that two runs share."""
     uses = Counter(run.header.label for run in runs)
     return [
         replace(run, header=row.model_copy(update={"label": f"{row.label}@{row.run}"}))
@@ -150,9 +159,9 @@ class ArmMetrics:
     timing: Timing
     generation: Generation | None
     gold: Accuracy | None
-    """On the questions that all of the compared arms were asked."""
+    """The accuracy on the questions that all of the compared arms were asked."""
     gold_on_all: Accuracy | None
-    """On all of the task's questions. None if it declined some."""
+    """The accuracy on all of the task's questions. None if the arm declined some."""
     gold_by_question: dict[str, Accuracy]
     confusions: dict[str, Confusion]
     """Against gold, by question."""
@@ -180,9 +189,9 @@ class PairMetrics:
     against: str
     cases: int
     requests: int
-    """Repeats included."""
+    """The number of cases, repeats included."""
     units: int
-    """How many of the cases count as evidence. The rest are copies, or share a group."""
+    """The number of independent cases. The rest are copies, or share a group."""
     left_out: list[str]
     """The fields and questions on which the arms are not compared."""
     fields: FieldCoverage | None
@@ -202,12 +211,12 @@ class PairMetrics:
     accuracy_difference: Difference | None
     difference_by_question: dict[str, Difference]
     fallback: Fallback | None
-    letters_control: Control | None
+    letters_control: LettersControl | None
     switch: Switch | None
 
 
 def arm_metrics(run: Run, cases: Sequence[CaseRow], beside: Sequence[Run] = ()) -> ArmMetrics:
-    """`beside` are the runs that it is compared with."""
+    """Compute one arm's figures on `cases`. `beside` are the runs that it is compared with."""
     header, picked = run.header, picks(cases)
     unshared = {name for other in beside for name in other.header.declined_questions}
     declined = header.declined_questions
@@ -243,7 +252,7 @@ def arm_metrics(run: Run, cases: Sequence[CaseRow], beside: Sequence[Run] = ()) 
         gold=gold,
         gold_on_all=None if declined else on_all,
         gold_by_question=accuracy_by_question(picked),
-        confusions=_against_gold(picked),
+        confusions=_confusions((one for one in picked if one.gold is not None), attrgetter("gold")),
         calibration=calibration(picked, header.engine.temperature or 1),
         self_agreement=self_agreement(cases) if header.settings.repeat > 1 else None,
         option_mass={
@@ -257,25 +266,21 @@ def arm_metrics(run: Run, cases: Sequence[CaseRow], beside: Sequence[Run] = ()) 
     )
 
 
-def overview_metrics(runs: Sequence[Run]) -> list[ArmMetrics]:
-    return [arm_metrics(run, run.cases, runs) for run in runs]
-
-
 def pair_metrics(
     run: Run,
     against: Run,
     cases: Sequence[CasePair],
     diagnostics: Diagnostics,
     *,
-    disagreement_budget: float,
-    max_accuracy_drop: float | None,
-    labels: Labels,
+    disagreement_budget: float = DEFAULT_BUDGET,
+    max_accuracy_drop: float | None = None,
+    labels: SheetLabels = NO_LABELS,
 ) -> PairMetrics:
     ours, theirs = run.header, against.header
     as_measured = list(answer_pairs(cases))
     pairs = with_labels(as_measured, labels, run, against)
     overall, by_type, by_question = breakdown(pairs)
-    unfit = unfit_to_judge(run, against)
+    unfit = sampling_obstacle(run, against)
     switch = None if max_accuracy_drop is None else may_switch(pairs, max_accuracy_drop, unfit)
     labelled = set() if unfit == "disputes only" else labelled_questions(pairs)
     whole, whole_interval = record_agreement(pairs)
@@ -301,7 +306,7 @@ def pair_metrics(
         by_question=by_question,
         by_option=by_option(pairs),
         never_picked=never_picked(pairs),
-        confusions=_against_each_other(pairs),
+        confusions=_confusions(pairs, attrgetter("against_option")),
         accuracy_difference=accuracy_difference(pairs) if labelled else None,
         difference_by_question=difference_by_question(
             [pair for pair in pairs if pair.question in labelled]
@@ -317,20 +322,14 @@ def commonest_error(cases: Sequence[CaseRow]) -> str | None:
     return max(errors, key=errors.__getitem__, default=None)
 
 
-def _against_gold(picked: Sequence[Pick]) -> dict[str, Confusion]:
-    groups = per_question(pick for pick in picked if pick.gold is not None)
+def _confusions(
+    answers: Iterable[Answered], expected: Callable[[Answered], str | None]
+) -> dict[str, Confusion]:
+    """Make a confusion table for each question that has options and was asked more than once."""
     return {
-        name: confusion(((pick.gold, pick.option) for pick in some), some[0].type)
-        for name, some in groups.items()
-        if len(some) > 1 and not any(pick.type in OPEN_TYPES for pick in some)
-    }
-
-
-def _against_each_other(pairs: Sequence[AnswerPair]) -> dict[str, Confusion]:
-    return {
-        name: confusion(((pair.against_option, pair.option) for pair in some), some[0].type)
-        for name, some in per_question(pairs).items()
-        if len(some) > 1 and not any(pair.type in OPEN_TYPES for pair in some)
+        name: confusion(((expected(answer), answer.option) for answer in some), some[0].type)
+        for name, some in per_question(answers).items()
+        if len(some) > 1 and not any(answer.type in OPEN_TYPES for answer in some)
     }
 
 
@@ -351,6 +350,8 @@ def _constant(answered: Sequence[Pick]) -> bool:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The figures of every arm and every pair of arms."""
+
     arms: list[ArmMetrics]
     pairs: list[PairMetrics]
     reference: str
@@ -379,9 +380,9 @@ def judge(
     *,
     disagreement_budget: float | None = None,
     max_accuracy_drop: float | None = None,
-    labels: Labels = NO_LABELS,
+    labels: SheetLabels = NO_LABELS,
 ) -> Verdict:
-    """With `max_accuracy_drop`, the first arm of each main pair is weighed to replace the other."""
+    """Compute the verdict. With `max_accuracy_drop`, also answer "may I switch?"."""
     main = {id(match) for match in run_set.main_pairs}
     budget = DEFAULT_BUDGET if disagreement_budget is None else disagreement_budget
     pairs = [

@@ -7,22 +7,24 @@ from typing import get_args
 from bench.analysis.answers.switch import Switch
 from bench.analysis.fairness import Caveat
 from bench.analysis.gate.history import Match, Metric, on_askings
-from bench.analysis.gate.slowdown import BUSY_MACHINE, Noise, Slowdown, Verdict
+from bench.analysis.gate.slowdown import BUSY_MACHINE, CheckVerdict, Noise, Slowdown
 from bench.analysis.intervals import Interval
-from bench.analysis.speed import Percentile, cases_to_carry
+from bench.analysis.speed import Percentile, min_samples
 from bench.results.rows import Askings, LatencyRow
 
 FAR_OVER = 1.5
 """An estimate of this many times its limit is never put down to noise."""
-SEVERITY: dict[Verdict | None, int] = {None: 0, "pass": 1, "inconclusive": 2, "regressed": 3}
+SEVERITY: dict[CheckVerdict | None, int] = {None: 0, "pass": 1, "inconclusive": 2, "regressed": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
+    """The budgets that `bench check` was given."""
+
     named_metrics: Sequence[Metric] = ()
     tolerance: float = 0.1
     max_accuracy_drop: float | None = None
-    """In points, as is the next."""
+    """This and `max_agreement_drop` are in percentage points."""
     max_agreement_drop: float | None = None
     max_latency_ms: Mapping[Percentile, float] = field(default_factory=dict)
 
@@ -37,11 +39,13 @@ class Gate:
 
 @dataclass(frozen=True)
 class Speed:
+    """One speed metric of the candidate against its baseline."""
+
     before: float
     after: float
     slowdown: Slowdown
     samples: int
-    """Pairs of blocks, or baseline runs."""
+    """The sample size: pairs of blocks, or baseline runs."""
     samples_to_settle: int | None
     noise: Noise | None = None
     pooled_runs: int = 1
@@ -55,10 +59,10 @@ class Failures:
     """The cases that failed on one side only."""
 
     faults: int
-    """The candidate's that failed again, or were not asked again."""
+    """The candidate's failures that recurred, or that were not asked again."""
     failed_again: int
     flaky: int
-    """The candidate's that were answered when they were asked again."""
+    """The candidate's failures that were answered when they were asked again."""
     baseline_flaky: int
 
 
@@ -69,41 +73,43 @@ class Finding:
     name: str
     before: float | None
     after: float | None
-    verdict: Verdict | None
+    verdict: CheckVerdict | None
     """None for a figure that is only reported."""
     question: str | None = None
     change: float | None = None
-    """For a share, with its interval."""
+    """The change in a share. `interval` is its confidence interval."""
     interval: Interval | None = None
     promising: bool = False
-    """If inconclusive: whether the estimate is within its budget, and only cases are wanting."""
+    """Whether the estimate is within its budget, and only the sample is too small."""
     switch: Switch | None = None
     against_run: str | None = None
-    """Where that is not the newest run of the baseline."""
+    """The run that it was compared with, if that is not the baseline's newest."""
     failures: Failures | None = None
 
 
 @dataclass(frozen=True)
-class Ceiling:
-    """A percentile against the most that `--max-latency` allows."""
+class LatencyBudget:
+    """A percentile, tested against its limit from `--max-latency`."""
 
     percentile: Percentile
     most_ms: float
     ms: float | None
     cases: int
     cases_over: int
-    verdict: Verdict
+    verdict: CheckVerdict
     promising: bool = False
     askings: Askings | None = None
 
 
 @dataclass(frozen=True)
 class Check:
+    """All that was found about one candidate."""
+
     match: Match
     gate: Gate
     speeds: dict[Metric, Speed | None] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    ceilings: list[Ceiling] = field(default_factory=list)
+    ceilings: list[LatencyBudget] = field(default_factory=list)
     cut_short: list[tuple[LatencyRow, int]] = field(default_factory=list)
     """The runs whose files have lost cases, each with how many are left."""
     machine_slowdown: float = 1
@@ -125,8 +131,8 @@ class Check:
 
         return replace(self, speeds={metric: worse(metric) for metric in readings})
 
-    def speed_verdict(self, metric: Metric) -> Verdict | None:
-        """None for a tail that nobody named, unless it is shown to pass or to be slower."""
+    def speed_verdict(self, metric: Metric) -> CheckVerdict | None:
+        """Judge one metric. An unclear p95 that the user did not ask for is not judged: None."""
         speed = self.speeds[metric]
         verdict = speed.slowdown.verdict(self.gate.tolerance) if speed else "inconclusive"
         if verdict != "inconclusive" or metric != "p95" or self.gate.named_metrics:
@@ -138,7 +144,7 @@ class Check:
 
     @property
     def is_too_small_for_tail(self) -> bool:
-        return on_askings(self.match.candidate, "first").cases < cases_to_carry("p95")
+        return on_askings(self.match.candidate, "first").cases < min_samples("p95")
 
     @property
     def machine_was_busy(self) -> bool:
@@ -157,7 +163,7 @@ class Check:
         return not (is_whole and has_baseline)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> CheckVerdict:
         return worst(
             [
                 "inconclusive" if self.unfounded else None,
@@ -169,8 +175,8 @@ class Check:
 
     @property
     def excusable(self) -> bool:
-        """Whether `--allow-inconclusive` lets it by: all was measured, and nothing looks bad."""
-        budgets: list[Finding | Ceiling] = [*self.findings, *self.ceilings]
+        """Whether `--allow-inconclusive` passes it: all was measured, and nothing looks bad."""
+        budgets: list[Finding | LatencyBudget] = [*self.findings, *self.ceilings]
         unclear = [name for name in self.speeds if self.speed_verdict(name) == "inconclusive"]
         return (
             not self.unfounded
@@ -190,7 +196,7 @@ class Check:
         return interval is not None and interval[0] <= 1 and ratio < FAR_OVER * limit
 
 
-def worst(verdicts: Iterable[Verdict | None]) -> Verdict:
+def worst(verdicts: Iterable[CheckVerdict | None]) -> CheckVerdict:
     return max(verdicts, key=SEVERITY.__getitem__, default=None) or "pass"
 
 

@@ -5,29 +5,36 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bench.analysis.answers.difference import accuracy_difference
-from bench.analysis.answers.labels import Labels, with_labels
+from bench.analysis.answers.labels import SheetLabels, with_labels
 from bench.analysis.answers.quality import share_of
-from bench.analysis.answers.switch import Obstacle, Outcome, may_switch, sign_test, unfit_to_judge
+from bench.analysis.answers.switch import (
+    Obstacle,
+    SwitchAnswer,
+    may_switch,
+    sampling_obstacle,
+    sign_test,
+)
 from bench.analysis.gate.checks import Failures, Finding, Gate
-from bench.analysis.gate.slowdown import Verdict
+from bench.analysis.gate.slowdown import CheckVerdict
 from bench.analysis.intervals import wilson_interval
 from bench.analysis.matching import AnswerPair, CasePair, answer_pairs, per_question, shared_cases
 from bench.results.rows import CaseRow, LatencyRow, Run
 
 _ROUNDING = 1e-9
-_VERDICTS: dict[Outcome, Verdict] = {
+_VERDICTS: dict[SwitchAnswer, CheckVerdict] = {
     "yes": "pass",
     "no": "regressed",
     "not enough data": "inconclusive",
 }
 _UNOBSERVED_LOSS = 0.05
-"""With no budget: how much accuracy a baseline's outage may hide before the check is withheld."""
+"""With no budget, a baseline's outage may hide this much accuracy in a check that passes."""
 _PROVABLE_LOSSES = 6
 """The fewest lost answers that a sign test can tell from chance."""
 _FEW_FLAKES = 2
 
 
-def answer_findings(run: Run, baseline: Run, gate: Gate, labels: Labels) -> Iterator[Finding]:
+def answer_findings(run: Run, baseline: Run, gate: Gate, labels: SheetLabels) -> Iterator[Finding]:
+    """Judge the failures, accuracy and agreement of two runs, case by case."""
     cases = shared_cases(run, baseline)
     pairs = with_labels(list(answer_pairs(cases)), labels, run, baseline)
     failed_before, failed = (sum(pair[side].error is not None for pair in cases) for side in (1, 0))
@@ -38,7 +45,7 @@ def answer_findings(run: Run, baseline: Run, gate: Gate, labels: Labels) -> Iter
         # Flakes have just been judged. Only a budget for accuracy counts them as wrong too.
         has_budget = gate.max_accuracy_drop is not None
         counted = [pair for pair in pairs if has_budget or not run.is_flaky(pair.case)]
-        yield from _accuracy(counted, gate, unfit_to_judge(run, baseline))
+        yield from _accuracy(counted, gate, sampling_obstacle(run, baseline))
         yield from _agreement(pairs, gate.max_agreement_drop)
     else:
         yield from _unchecked(gate.max_accuracy_drop, gate.max_agreement_drop)
@@ -59,8 +66,8 @@ def _one_sided_failures(run: Run, baseline: Run, cases: Sequence[CasePair]) -> F
     )
 
 
-def _failures_verdict(found: Failures, cases: int) -> Verdict:
-    """A fault is a regression, and so are more flakes than chance explains (McNemar's test)."""
+def _failures_verdict(found: Failures, cases: int) -> CheckVerdict:
+    """Call any fault a regression, and also significantly more flakes (McNemar's test)."""
     if found.faults or sign_test(found.baseline_flaky, found.flaky) <= 0.025:
         return "regressed"
     is_many = found.flaky - found.baseline_flaky > max(_FEW_FLAKES, _UNOBSERVED_LOSS * cases)
@@ -68,7 +75,7 @@ def _failures_verdict(found: Failures, cases: int) -> Verdict:
 
 
 def _accuracy(pairs: Sequence[AnswerPair], gate: Gate, unfit: Obstacle | None) -> Iterator[Finding]:
-    """With a budget, only a yes passes. With none, only a proven fall fails."""
+    """Judge accuracy. With a budget, only a proven yes passes. With none, a proven fall fails."""
     points = gate.max_accuracy_drop
     if points is None:  # a case that always fails is no news
         pairs = [pair for pair in pairs if (pair.option, pair.against_option) != (None, None)]
@@ -78,7 +85,7 @@ def _accuracy(pairs: Sequence[AnswerPair], gate: Gate, unfit: Obstacle | None) -
     # Whoever allows some answers to change allows those to be wrong.
     allowed = (gate.max_agreement_drop or 0) if points is None else points
     switch = may_switch(pairs, allowed / 100, unfit)
-    verdict: Verdict | None = _VERDICTS[switch.answer]
+    verdict: CheckVerdict | None = _VERDICTS[switch.answer]
     if points is None and found and (switch.answer != "no" or switch.obstacle == "failures"):
         hidden = found.baseline_failures > _UNOBSERVED_LOSS * len(pairs)
         verdict = "inconclusive" if hidden and found.worst_case < -_UNOBSERVED_LOSS else None
@@ -103,7 +110,7 @@ def _accuracy(pairs: Sequence[AnswerPair], gate: Gate, unfit: Obstacle | None) -
 
 
 def _agreement(pairs: Sequence[AnswerPair], points: float | None) -> Iterator[Finding]:
-    """Overall, and for each question that is proven to be over the budget."""
+    """Judge agreement overall, and report each question that is proven to be over the budget."""
     questions = per_question(pairs)
     groups: dict[str | None, Sequence[AnswerPair]] = {None: pairs}
     if points is not None and len(questions) > 1:
@@ -118,9 +125,9 @@ def _agreement(pairs: Sequence[AnswerPair], points: float | None) -> Iterator[Fi
 
 
 def summary_findings(before: LatencyRow, after: LatencyRow, gate: Gate) -> Iterator[Finding]:
-    """For runs whose cases are not at hand. Unpaired intervals are much wider.
+    """Judge two runs by their summaries, when their cases are not at hand.
 
-    So a fall that the cases might have proven withholds the pass.
+    Unpaired intervals are much wider, so a fall that the cases might have proven is inconclusive.
     """
     faults = after.failed - after.flaky
     new_faults = max(0, faults - (before.failed - before.flaky))
@@ -145,7 +152,7 @@ def summary_findings(before: LatencyRow, after: LatencyRow, gate: Gate) -> Itera
         mended = max(0, before.failed - after.failed) / before.cases
         flaked = min(after.flaky, max(0, after.failed - before.failed)) / after.cases
         lost = round((min(1.0, before.accuracy + mended) - new - flaked) * after.questions)
-        doubt: Verdict | None = "inconclusive" if lost >= _PROVABLE_LOSSES else None
+        doubt: CheckVerdict | None = "inconclusive" if lost >= _PROVABLE_LOSSES else None
         yield replace(finding, verdict="regressed" if interval[1] < 0 else doubt)
     else:  # a question or an option may have been lost unseen, so it is never a pass
         finding = _held_to(finding, gate.max_accuracy_drop)
@@ -154,10 +161,13 @@ def summary_findings(before: LatencyRow, after: LatencyRow, gate: Gate) -> Itera
 
 
 def _held_to(finding: Finding, points: float | None) -> Finding:
+    """Give a finding its verdict under a budget of `points`."""
     if points is None or finding.interval is None or finding.change is None:
         return finding
     floor, (low, high) = -points / 100 - _ROUNDING, finding.interval
-    verdict: Verdict = "pass" if low >= floor else "regressed" if high < floor else "inconclusive"
+    verdict: CheckVerdict = (
+        "pass" if low >= floor else "regressed" if high < floor else "inconclusive"
+    )
     return replace(finding, verdict=verdict, promising=finding.change >= floor)
 
 
@@ -170,7 +180,10 @@ def _unchecked(accuracy_points: float | None, agreement_points: float | None) ->
 def count_findings(
     before: LatencyRow, after: LatencyRow, gate: Gate, *, judged: bool
 ) -> Iterator[Finding]:
-    """Paired arms may be unlike engines, and there the clock is sharp enough to judge alone."""
+    """Compare the tokens and forward passes per case. Unless `judged`, only report them.
+
+    Paired arms may be different engines, and their latency is precise enough to judge alone.
+    """
     names = ["prompt_tokens", "generated_tokens"]
     if after.parallel == 1:  # under load, passes depend on which cases happen to share a batch
         names.append("forward_passes")
@@ -178,7 +191,7 @@ def count_findings(
         old, new = _per_case(before, name), _per_case(after, name)
         if old is not None and new is not None and (old or new):
             grew = (new / old if old else math.inf) > 1 + gate.tolerance + _ROUNDING
-            verdict: Verdict = "regressed" if grew else "pass"
+            verdict: CheckVerdict = "regressed" if grew else "pass"
             yield Finding(name, old, new, verdict if judged else None)
 
 

@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bench.analysis.speed import cases_to_carry
+from bench.analysis.matching import grouped
+from bench.analysis.speed import min_samples
 from bench.results.rows import AgreementRow, Askings, Identity, LatencyRow, Run
 
 CasesOf = Callable[[LatencyRow], Run | None]
-"""The run behind a summary. None if its file is not at hand."""
+"""Loads the run behind a summary, or gives None if its file is not at hand."""
 Metric = Literal["p50", "p95", "throughput"]
 """A measure of speed."""
-Figure = Literal["p50", "p95", "throughput", "accuracy", "agreement"]
+HistoryMetric = Literal["p50", "p95", "throughput", "accuracy", "agreement"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class Track:
 
 
 def metric_value(row: LatencyRow, metric: Metric | Literal["accuracy"]) -> float | None:
-    """Milliseconds, questions a second or a share. None when the run can't give the figure."""
+    """Return a run's figure, or None if the run is too small to give it."""
     if metric == "accuracy":
         return row.accuracy
-    p95_ms = row.p95_ms if row.cases >= cases_to_carry("p95") else None  # older rows hold any
+    p95_ms = row.p95_ms if row.cases >= min_samples("p95") else None  # older rows hold any
     values = {"p50": row.p50_ms, "p95": p95_ms, "throughput": row.questions_per_s}
     return values[metric] or None
 
@@ -58,7 +59,7 @@ def on_askings(row: LatencyRow, askings: Askings) -> LatencyRow:
 
 
 def agreement_tracks(series: Series, agreements: Iterable[AgreementRow]) -> list[Track]:
-    """One for each arm that the series' runs were compared with."""
+    """Make a track for each arm that the series' runs were compared with."""
     run_ids = {row.run for row in series.rows}
     by_other_arm: defaultdict[str, dict[str, float | None]] = defaultdict(dict)
     for row in agreements:
@@ -73,24 +74,23 @@ def agreement_tracks(series: Series, agreements: Iterable[AgreementRow]) -> list
 
 
 def arm_of(row: Identity) -> tuple[str | None, ...]:
+    """Return what identifies an arm from one run to the next."""
     return row.label, row.backend, row.method, row.model
 
 
 def oldest_first(rows: Iterable[LatencyRow]) -> list[LatencyRow]:
-    """By time, since a file that git has merged is in no order."""
+    """Sort by time, since a file that git has merged is in no order."""
     return sorted(rows, key=lambda row: row.time)
 
 
 def all_series(rows: Iterable[LatencyRow]) -> list[Series]:
-    grouped = defaultdict(list)
-    for row in oldest_first(rows):
-        if row.complete:
-            grouped[arm_of(row), *_conditions(row).values()].append(row)
-    return [Series(members) for members in grouped.values()]
+    complete = (row for row in oldest_first(rows) if row.complete)
+    groups = grouped(complete, lambda row: (arm_of(row), *_conditions(row).values()))
+    return list(map(Series, groups.values()))
 
 
 def obstacles(before: Identity, after: Identity) -> list[Change]:
-    """Differences in cases, load, cache state or machine. With any, speeds can't be compared."""
+    """List the differences in cases, load, cache or machine that make speeds incomparable."""
     changes = differences(_conditions(before), _conditions(after))
     if before.machine_hash == after.machine_hash:
         return changes
@@ -99,7 +99,7 @@ def obstacles(before: Identity, after: Identity) -> list[Change]:
 
 
 def earlier_baselines(ours: Identity, rows: Iterable[LatencyRow]) -> list[LatencyRow]:
-    """The newest usable run of each other arm on the same cases and model, for a lone arm."""
+    """Find the newest usable run of each other arm on the same cases and model."""
 
     def whose(row: Identity) -> tuple[object, ...]:
         return *arm_of(row), row.settings.keys.get("target"), row.engine.url
@@ -142,6 +142,8 @@ _SELF_SUFFICIENT_RUNS = 3
 
 @dataclass(frozen=True)
 class Match:
+    """A run to check, with the runs that it is checked against."""
+
     candidate: LatencyRow
     mode: Mode
     baselines: list[LatencyRow]
@@ -149,7 +151,7 @@ class Match:
     noise_runs: list[LatencyRow] = field(default_factory=list)
     """The runs whose spread is the noise, where the arms did not take turns."""
     refused: LatencyRow | None = None
-    """With no baseline: the run that came nearest to being one."""
+    """If there is no baseline, the run that came nearest to being one."""
     accepted: Collection[str] = ()
     """The ids of the runs from which the user has started the baseline afresh."""
     held_back: list[LatencyRow] = field(default_factory=list)
@@ -162,7 +164,7 @@ def newest_group(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
 
 
 def newest_of_each_arm(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
-    """On each task, and at each point of a sweep."""
+    """Return each arm's newest run on each task, and at each point of a sweep."""
     newest = {
         (row.task, arm_of(row), row.sweep and (row.sweep.get("axis"), row.sweep.get("value"))): row
         for row in oldest_first(rows)
@@ -173,6 +175,7 @@ def newest_of_each_arm(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
 def against_history(
     candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow], accepted: Collection[str] = ()
 ) -> list[Match]:
+    """Match each candidate with the earlier, comparable runs of its own arm."""
     matches = []
     for candidate in candidates:
         earlier = _before(candidate, rows)
@@ -186,7 +189,7 @@ def against_history(
 def against_named(
     candidates: Sequence[LatencyRow], rows: Sequence[LatencyRow], named: Sequence[LatencyRow]
 ) -> list[Match]:
-    """Paired where a named run took turns with a candidate, and pinned otherwise."""
+    """Match candidates with `--baseline`: paired if they ran together, and otherwise pinned."""
     named = oldest_first(named)
     named_ids = {row.run for row in named}
     paired = [

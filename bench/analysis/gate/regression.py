@@ -2,21 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import geometric_mean
 from typing import get_args
 
 from scipy.special import bdtr, bdtrc
 
-from bench.analysis.answers.labels import NO_LABELS, Labels
+from bench.analysis.answers.labels import NO_LABELS, SheetLabels
 from bench.analysis.askings import timed_cases, timed_pairs
 from bench.analysis.fairness import caveats, engine_warnings
-from bench.analysis.gate.checks import FAR_OVER, SEVERITY, Ceiling, Check, Finding, Gate, Speed
+from bench.analysis.gate.checks import (
+    FAR_OVER,
+    SEVERITY,
+    Check,
+    Finding,
+    Gate,
+    LatencyBudget,
+    Speed,
+)
 from bench.analysis.gate.findings import answer_findings, count_findings, summary_findings
 from bench.analysis.gate.history import CasesOf, Match, Metric, metric_value, on_askings
 from bench.analysis.gate.slowdown import (
     ENOUGH_RUNS,
     WINDOW_RUNS,
     allowing_for_machine,
-    centre,
     estimate_noise,
     history_slowdown,
     paired_costs,
@@ -24,7 +32,7 @@ from bench.analysis.gate.slowdown import (
     pairs_to_settle,
     pooled_slowdown,
     runs_to_settle,
-    without_spikes,
+    without_outliers,
 )
 from bench.analysis.matching import both_answered, shared_cases
 from bench.analysis.speed import QUANTILES, Percentile, latencies_ms, paired_blocks, percentile_ms
@@ -35,15 +43,16 @@ _Readings = dict[Metric, list[Speed | None]]
 
 
 def check(
-    match: Match, gate: Gate, cases_of: CasesOf = lambda _: None, labels: Labels = NO_LABELS
+    match: Match, gate: Gate, cases_of: CasesOf = lambda _: None, labels: SheetLabels = NO_LABELS
 ) -> Check:
+    """Check one candidate against its baseline and its budgets."""
     candidate, checker = match.candidate, _Checker(gate, cases_of, labels)
     if not candidate.complete:
         return Check(match, gate)
     if match.mode == "history" and match.baselines:
-        match = checker.sound_history(match)
+        match = checker.without_regressions(match)
     elif match.mode == "pinned" and match.baselines:
-        match = checker.steady_noise(match)
+        match = checker.with_pinned_noise(match)
     if cut_short := list(_cut_short(match, gate, cases_of)):
         return Check(match, gate, cut_short=cut_short)
     run = cases_of(candidate)
@@ -65,7 +74,7 @@ def check(
 
 
 def _cut_short(match: Match, gate: Gate, cases_of: CasesOf) -> Iterator[tuple[LatencyRow, int]]:
-    """A summary may be kept without its file, unless the check needs the cases."""
+    """Find the runs whose files have lost cases. A missing file matters only if it is needed."""
     paired = match.mode == "paired"
     needed = [(match.candidate, paired or bool(gate.max_latency_ms))]
     if match.baselines:
@@ -81,9 +90,9 @@ def _cut_short(match: Match, gate: Gate, cases_of: CasesOf) -> Iterator[tuple[La
 class _Checker:
     gate: Gate
     cases_of: CasesOf
-    labels: Labels
+    labels: SheetLabels
 
-    def sound_history(self, match: Match) -> Match:
+    def without_regressions(self, match: Match) -> Match:
         """Judge each earlier run as it would have been in its day, and keep those that held up.
 
         A run that looks worse is held back, proven or not. Runs that are held back in a row are
@@ -120,7 +129,7 @@ class _Checker:
                 held, releasable, proven = [], [], False
         return replace(match, baselines=sound, noise_runs=noise_runs(), held_back=held)
 
-    def steady_noise(self, match: Match) -> Match:
+    def with_pinned_noise(self, match: Match) -> Match:
         """Leave the runs that regressed from a pinned baseline out of the noise."""
         pinned, steady = match.baselines[-WINDOW_RUNS:], list[LatencyRow]()
         pinned_ids = {row.run for row in match.baselines}
@@ -131,7 +140,10 @@ class _Checker:
         return replace(match, baselines=pinned, noise_runs=steady[-WINDOW_RUNS:])
 
     def compared(self, match: Match, *, thorough: bool = True) -> Check:
-        """Unless `thorough`, cases are read only where the summaries leave a doubt."""
+        """Compare a candidate with its baselines.
+
+        Unless `thorough`, the cases are read only where the summaries leave a doubt.
+        """
         gate, before, after = self.gate, match.baselines[-1], match.candidate
         paired = match.mode == "paired"
         machine = 1.0 if paired else _machine_slowdown(match)
@@ -177,9 +189,10 @@ def _looks_slower(found: Check) -> bool:
 
 
 def _machine_slowdown(match: Match) -> float:
+    """Return how much longer the fixed workload took than it did in the baseline's runs."""
     earlier_ms = [row.probe_ms for row in match.baselines if row.probe_ms]
     probe_ms = match.candidate.probe_ms
-    return probe_ms / centre(earlier_ms) if probe_ms and earlier_ms else 1.0
+    return probe_ms / geometric_mean(earlier_ms) if probe_ms and earlier_ms else 1.0
 
 
 def _paired_speeds(run: Run, baseline: Run, gate: Gate) -> _Readings:
@@ -224,11 +237,11 @@ def _history_speed(
     after, earlier = value_of(match.candidate), costs(match.baselines)
     if not after or not earlier:
         return None
-    earlier, cost, tests = without_spikes(earlier), after**power, len(gate.metrics)
+    earlier, cost, tests = without_outliers(earlier), after**power, len(gate.metrics)
     if match.noise_runs == match.baselines or not costs(match.noise_runs):
         noisy, noise = earlier, estimate_noise(earlier)
     else:
-        noisy = without_spikes(costs(match.noise_runs))
+        noisy = without_outliers(costs(match.noise_runs))
         noise = estimate_noise(noisy, detrend=match.mode == "pinned")
     slowdown = alone = history_slowdown(cost, earlier, noise, tests)
     streak = [*costs(match.held_back)[-ENOUGH_RUNS:], cost]
@@ -241,11 +254,18 @@ def _history_speed(
     if slowdown.verdict(gate.tolerance) == "inconclusive":
         needed = runs_to_settle(slowdown.ratio, gate.tolerance, noise, len(earlier))
     return Speed(
-        centre(earlier) ** power, after, slowdown, len(earlier), needed, noise, pooled_runs, askings
+        geometric_mean(earlier) ** power,
+        after,
+        slowdown,
+        len(earlier),
+        needed,
+        noise,
+        pooled_runs,
+        askings,
     )
 
 
-def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> Ceiling:
+def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> LatencyBudget:
     """Hold first askings and all askings to a budget, and return the worse."""
     readings = timed_cases(run, run.cases)
     found = [
@@ -257,11 +277,13 @@ def _ceiling(run: Run, percentile: Percentile, most_ms: float) -> Ceiling:
 
 def _tested(
     cases: Sequence[CaseRow], percentile: Percentile, most_ms: float, askings: Askings | None
-) -> Ceiling:
-    """A binomial test on the cases over the budget, of which a failed case is one."""
+) -> LatencyBudget:
+    """Run a binomial test on the cases over the budget. A failed case counts as over it."""
     allowed = 1 - QUANTILES[percentile]
     over = sum(case.error is not None or (case.latency_ms or 0) > most_ms for case in cases)
-    ceiling = Ceiling(percentile, most_ms, None, len(cases), over, "inconclusive", askings=askings)
+    ceiling = LatencyBudget(
+        percentile, most_ms, None, len(cases), over, "inconclusive", askings=askings
+    )
     if not cases or (
         not latencies_ms(case for case in cases if case.error is None) and over < len(cases)
     ):

@@ -6,7 +6,7 @@ The interval comes from paired blocks if the arms took turns, and else from the 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, linear_regression, median
+from statistics import fmean, geometric_mean, linear_regression, median
 from typing import Literal
 
 import numpy as np
@@ -15,20 +15,20 @@ from scipy.special import ndtr, stdtrit
 
 from bench.analysis.gate.history import Metric
 from bench.analysis.intervals import Floats, Interval, ratio_interval
-from bench.analysis.speed import MIN_PAIRED_BLOCKS, QUANTILES, PairedBlocks, cases_to_carry
+from bench.analysis.speed import MIN_PAIRED_BLOCKS, QUANTILES, PairedBlocks, min_samples
 
-Verdict = Literal["pass", "regressed", "inconclusive"]
+CheckVerdict = Literal["pass", "regressed", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Slowdown:
-    """The candidate's cost over the baseline's. Above 1 is slower, for throughput too."""
+    """The candidate's cost divided by the baseline's. Above 1 is slower, for throughput too."""
 
     ratio: float
     interval: tuple[float, float] | None
     confidence: float
 
-    def verdict(self, tolerance: float) -> Verdict:
+    def verdict(self, tolerance: float) -> CheckVerdict:
         if self.interval and self.interval[1] < 1 + tolerance:
             return "pass"
         if self.interval and self.interval[0] > 1 + tolerance:
@@ -39,11 +39,11 @@ class Slowdown:
 PAIRED_CONFIDENCE = 0.95
 _RESAMPLES = 1_000
 _CELLS_AT_ONCE = 50_000
-_MOST_GROWTH = 100
+_MAX_GROWTH = 100
 
 
 def paired_costs(blocks: PairedBlocks, metric: Metric) -> tuple[float, float]:
-    """The baseline's and the candidate's: milliseconds, or wall seconds for throughput."""
+    """Return the baseline's and the candidate's cost: milliseconds, or seconds for throughput."""
     if metric == "throughput":
         return float(blocks.against_share_s.sum()), float(blocks.share_s.sum())
     before, after = (
@@ -54,8 +54,8 @@ def paired_costs(blocks: PairedBlocks, metric: Metric) -> tuple[float, float]:
 
 
 def paired_slowdown(blocks: PairedBlocks, metric: Metric) -> Slowdown | None:
-    """None if the arms answered too few cases in common, or took no measurable time."""
-    if len(blocks.block) < (1 if metric == "throughput" else cases_to_carry(metric)):
+    """Estimate the slowdown from paired blocks, or return None if there is too little data."""
+    if len(blocks.block) < (1 if metric == "throughput" else min_samples(metric)):
         return None
     before, after = paired_costs(blocks, metric)
     if not (before > 0 and after > 0):
@@ -72,19 +72,19 @@ def paired_slowdown(blocks: PairedBlocks, metric: Metric) -> Slowdown | None:
 
 
 def pairs_to_settle(blocks: PairedBlocks, slowdown: Slowdown, tolerance: float) -> int | None:
-    """How many pairs of blocks would decide this ratio. None if it is too near the tolerance."""
+    """Estimate how many pairs of blocks would decide, or None if the ratio is at the limit."""
     if slowdown.interval is None:
         return MIN_PAIRED_BLOCKS
     distance = math.log((1 + tolerance) / slowdown.ratio)
-    reach = math.log(slowdown.interval[distance > 0] / slowdown.ratio)
-    if 2 * reach**2 >= _MOST_GROWTH * distance**2:
+    half_width = math.log(slowdown.interval[distance > 0] / slowdown.ratio)
+    if 2 * half_width**2 >= _MAX_GROWTH * distance**2:
         return None
     # An interval that only just clears the limit would do so half the time. Twice the pairs: 80%.
-    return math.ceil(2 * len(blocks.seconds) * (reach / distance) ** 2)
+    return math.ceil(2 * len(blocks.seconds) * (half_width / distance) ** 2)
 
 
 def _bootstrap(blocks: PairedBlocks, quantile: float) -> Interval:
-    """Whole pairs of blocks are resampled, since the cases of a block share its drift."""
+    """Bootstrap a ratio of quantiles. It resamples whole blocks, whose cases share drift."""
     pairs = len(blocks.seconds)
     random = np.random.default_rng(0)  # the same rows must always get the same verdict
     rounds = min(_RESAMPLES, math.ceil(_RESAMPLES * len(blocks.block) / _CELLS_AT_ONCE))
@@ -108,7 +108,7 @@ def _bootstrap(blocks: PairedBlocks, quantile: float) -> Interval:
 def _resampled_quantiles(
     values: Floats, block: NDArray[np.intp], times_drawn: NDArray[np.intp], quantile: float
 ) -> Floats:
-    """One for each row of `times_drawn`, which says how often each block counts."""
+    """Return a quantile for each row of `times_drawn`, which says how often each block counts."""
     order = np.argsort(values)
     ranks = np.cumsum(np.take(times_drawn, block[order], axis=1), axis=1)
     quantiles: Floats = values[order][np.argmax(ranks >= quantile * ranks[:, -1:], axis=1)]
@@ -119,7 +119,7 @@ def _resampled_quantiles(
 HISTORY_CONFIDENCE = 0.99
 # A fitted trend hides still more of it.
 TREND_CONFIDENCE = 0.999
-SPIKE_CONFIDENCE = 0.9995
+OUTLIER_CONFIDENCE = 0.9995
 PASS_CONFIDENCE = 0.93
 """Two-sided. In simulation, a slowdown of just the tolerance then passes under 1 time in 20."""
 BUSY_MACHINE = 1.25
@@ -127,7 +127,7 @@ ENOUGH_RUNS = 10
 WINDOW_RUNS = 20
 ASSUMED_SPREAD = 0.17
 """What a shared cloud machine shows. It stands in for the runs that are short of `ENOUGH_RUNS`."""
-_LEAST_SPREAD = 0.005
+_MIN_SPREAD = 0.005
 
 
 @dataclass(frozen=True)
@@ -140,82 +140,81 @@ class Noise:
     assumed: bool = False
 
     def margin(self, baseline_runs: int, tests: int = 1, new_runs: int = 1) -> float:
-        """Half the prediction interval for the mean of `new_runs`, in logs."""
+        """Return half the width of the prediction interval for the mean log cost of `new_runs`."""
         quantile = float(stdtrit(self.degrees_of_freedom, 1 - (1 - self.confidence) / 2 / tests))
         return quantile * self.spread * math.sqrt(1 / new_runs + 1 / baseline_runs)
 
 
 def estimate_noise(costs: Sequence[float], detrend: bool = False) -> Noise:
-    """The estimate that gives the narrowest interval.
+    """Estimate the noise between runs in several ways, and keep the narrowest interval.
 
-    `detrend` allows the spread round a straight line, so that a creep is not called noise.
+    `detrend` allows the spread around a straight line, so that a slow creep is not called noise.
     """
     logs = [math.log(cost) for cost in costs]
     mean = fmean(logs)
-    squares, freedom = sum((log - mean) ** 2 for log in logs), len(logs) - 1
+    squares, degrees = sum((log - mean) ** 2 for log in logs), len(logs) - 1
     estimates = []
-    if freedom:
-        estimates.append(Noise(_spread(squares, freedom), freedom))
+    if degrees:
+        estimates.append(Noise(_spread(squares, degrees), degrees))
     if (missing := ENOUGH_RUNS - len(logs)) > 0:
-        padded = _spread(squares + missing * ASSUMED_SPREAD**2, freedom + missing)
-        estimates.append(Noise(padded, freedom + missing, assumed=True))
+        padded = _spread(squares + missing * ASSUMED_SPREAD**2, degrees + missing)
+        estimates.append(Noise(padded, degrees + missing, assumed=True))
     if detrend and len(logs) > 2:
-        estimates.append(_round_trend(logs))
+        estimates.append(_detrended_noise(logs))
     return min(estimates, key=lambda noise: noise.margin(1))
 
 
 def _pooled_noise(*groups: Sequence[float]) -> Noise:
-    """The spread of runs round the centre of their own group."""
-    squares = sum(math.log(cost / centre(group)) ** 2 for group in groups for cost in group)
-    freedom = sum(len(group) - 1 for group in groups)
-    return Noise(_spread(squares, freedom), freedom)
+    """Estimate the noise from the spread of runs around their own group's mean."""
+    squares = sum(math.log(cost / geometric_mean(group)) ** 2 for group in groups for cost in group)
+    degrees = sum(len(group) - 1 for group in groups)
+    return Noise(_spread(squares, degrees), degrees)
 
 
-def _round_trend(logs: Sequence[float]) -> Noise:
-    """A line also absorbs slow drift. Neighbours then err alike, and so count as fewer runs."""
+def _detrended_noise(logs: Sequence[float]) -> Noise:
+    """Estimate the noise around a linear trend, allowing for autocorrelation."""
     slope, intercept = linear_regression(range(len(logs)), logs)
     residuals = np.array(logs) - (intercept + slope * np.arange(len(logs)))
     squares = float(residuals @ residuals)
-    freedom = (len(logs) - 2) * _independent_share(residuals)
-    return Noise(_spread(squares, freedom), freedom, TREND_CONFIDENCE)
+    degrees = (len(logs) - 2) * _effective_sample_share(residuals)
+    return Noise(_spread(squares, degrees), degrees, TREND_CONFIDENCE)
 
 
-def _independent_share(residuals: Floats) -> float:
-    """What each of a series of runs is worth, given the correlation between neighbours."""
+def _effective_sample_share(residuals: Floats) -> float:
+    """Return the effective sample size per run, given the correlation between neighbours."""
     squares = float(residuals @ residuals)
     alike = max(0.0, float(residuals[1:] @ residuals[:-1]) / squares) if squares else 0.0
     return (1 - alike) / (1 + alike)
 
 
-def _spread(squares: float, freedom: float) -> float:
-    return max(math.sqrt(squares / freedom), _LEAST_SPREAD)
+def _spread(squares: float, degrees: float) -> float:
+    return max(math.sqrt(squares / degrees), _MIN_SPREAD)
 
 
-def without_spikes(costs: Sequence[float]) -> list[float]:
-    """Up to a quarter of the runs go, if they lie beyond all that the others would predict.
+def without_outliers(costs: Sequence[float]) -> list[float]:
+    """Drop up to a quarter of the runs, if they lie outside the others' prediction interval.
 
-    So one bad day can neither move the centre nor widen the spread. The median and its absolute
+    So one bad day can neither move the mean nor widen the spread. The median and its absolute
     deviation would do that too, but on so few runs they need a far wider interval.
     """
     middle = median(costs)
     nearest = sorted(range(len(costs)), key=lambda index: abs(math.log(costs[index] / middle)))
     for kept in range(max(2, len(costs) - math.ceil(len(costs) / 4)), len(costs)):
         others = [costs[index] for index in sorted(nearest[:kept])]
-        noise = replace(estimate_noise(others), confidence=SPIKE_CONFIDENCE)
-        if abs(math.log(costs[nearest[kept]] / centre(others))) > noise.margin(kept):
+        noise = replace(estimate_noise(others), confidence=OUTLIER_CONFIDENCE)
+        if abs(math.log(costs[nearest[kept]] / geometric_mean(others))) > noise.margin(kept):
             return others
     return list(costs)
-
-
-def centre(costs: Sequence[float]) -> float:
-    return math.exp(fmean(map(math.log, costs)))
 
 
 def history_slowdown(
     cost: float, baseline_costs: Sequence[float], noise: Noise, metrics: int = 1
 ) -> Slowdown:
-    """Any one of several `metrics` can raise an alarm, so the lower end allows for their number."""
-    ratio, runs = cost / centre(baseline_costs), len(baseline_costs)
+    """Estimate the slowdown against earlier runs, with a prediction interval.
+
+    Any one of several `metrics` can raise an alarm, so the lower end allows for their number.
+    """
+    ratio, runs = cost / geometric_mean(baseline_costs), len(baseline_costs)
     above = replace(noise, confidence=PASS_CONFIDENCE).margin(runs)
     if runs > 1:
         # A run that lands among its baseline's is itself a sign of a quiet machine.
@@ -236,15 +235,15 @@ def pooled_slowdown(
 
     It returns the last run's slowdown `alone` if that proves more. Pooling never earns a pass.
     """
-    ratio, runs = centre(costs) / centre(baseline_costs), len(baseline_costs)
+    ratio, runs = geometric_mean(costs) / geometric_mean(baseline_costs), len(baseline_costs)
     # Where the machine drifts slowly, neighbouring runs err alike, and count as fewer.
-    worth = _independent_share(np.log(np.array(noise_costs) / centre(noise_costs)))
+    effective = _effective_sample_share(np.log(np.array(noise_costs) / geometric_mean(noise_costs)))
     noise = _pooled_noise(costs, noise_costs)
-    reach = math.exp(noise.margin(runs, metrics, len(costs)) / math.sqrt(worth))
-    if alone.interval is None or ratio / reach <= max(1, alone.interval[0]):
+    half_width = math.exp(noise.margin(runs, metrics, len(costs)) / math.sqrt(effective))
+    if alone.interval is None or ratio / half_width <= max(1, alone.interval[0]):
         return alone
     return Slowdown(
-        ratio, (ratio / reach, max(ratio * reach, alone.interval[1])), HISTORY_CONFIDENCE
+        ratio, (ratio / half_width, max(ratio * half_width, alone.interval[1])), HISTORY_CONFIDENCE
     )
 
 
@@ -261,7 +260,7 @@ def allowing_for_machine(slowdown: Slowdown, machine: float) -> Slowdown:
 
 
 def runs_to_settle(ratio: float, tolerance: float, noise: Noise, runs: int) -> int | None:
-    """How many earlier runs as noisy as these would decide this ratio. None if no number would."""
+    """Estimate how many earlier runs as noisy as these would decide, or None if none would."""
     distance = abs(math.log(ratio / (1 + tolerance)))
     confidence = PASS_CONFIDENCE if ratio < 1 + tolerance else HISTORY_CONFIDENCE
     enough = (

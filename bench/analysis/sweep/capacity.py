@@ -14,24 +14,25 @@ import numpy as np
 from bench.analysis.fairness import Caveat
 from bench.analysis.intervals import Floats, wilson_interval
 from bench.analysis.matching import grouped
+from bench.analysis.speed import QUANTILES, Percentile
 from bench.arms.contract import SCHEMA_METHOD
 from bench.results.rows import Run
 
-Objective = Mapping[str, float]
-"""The most milliseconds, by percentile, such as `p95`."""
-Outcome = Literal["holds", "unclear", "too slow", "growing queue", "failures"]
+Objective = Mapping[Percentile, float]
+"""The latency limit in milliseconds, by percentile."""
+ProbeOutcome = Literal["holds", "unclear", "too slow", "growing queue", "failures"]
 
 _MARGIN = 3
 """A queue's tail can be off by this × its length / √requests, as simulated queues show."""
 SETTLING = 0.15
-"""The share of an attempt that is not judged for latency, since the queue starts empty."""
+"""The share at the start of a run that is not judged, since the queue starts empty."""
 _BATCHES = 6
 _GROWING, _MAYBE_GROWING = 1.5, 0.4
 """Seconds of delay gained each second, times √requests."""
 _BUSY_CLIENT = 0.7
 
 
-class Attempt(NamedTuple):
+class RateRun(NamedTuple):
     """One run at one rate. Its arrays are in the order of arrival."""
 
     rate: float
@@ -48,7 +49,7 @@ class Attempt(NamedTuple):
         return self.latencies_ms[int(SETTLING * len(self.latencies_ms)) :]
 
     @classmethod
-    def of(cls, run: Run) -> "Attempt":
+    def of(cls, run: Run) -> "RateRun":
         cases = sorted(run.cases, key=lambda case: case.started_s)
         return cls(
             run.header.settings.rate or 0,
@@ -62,16 +63,16 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class Probe:
-    """All attempts at one rate."""
+    """The result of all runs at one rate."""
 
     rate: float
     requests: int
-    outcome: Outcome
-    percentiles_ms: dict[str, float]
+    outcome: ProbeOutcome
+    percentiles_ms: dict[Percentile, float]
     strain: float
     """The worst ratio of a percentile to its objective."""
     client_limited: bool
-    """Whether it missed through bench's own client, and not through the arm."""
+    """Whether it missed because bench's own client was too slow."""
 
     @property
     def misses(self) -> bool:
@@ -102,7 +103,7 @@ class RateSweep:
 def summarise_rates(runs: Sequence[Run]) -> RateSweep:
     tag, by_label = runs[0].header.sweep or {}, grouped(runs, lambda run: run.header.label)
     found = {
-        label: capacity(list(map(Attempt.of, some)), tag["slo"]) for label, some in by_label.items()
+        label: capacity(list(map(RateRun.of, some)), tag["slo"]) for label, some in by_label.items()
     }
     caveats = []
     has_writer = any(run.header.method == SCHEMA_METHOD for run in runs)
@@ -116,7 +117,8 @@ def summarise_rates(runs: Sequence[Run]) -> RateSweep:
     return RateSweep(tag["id"], tag["slo"], found, caveats)
 
 
-def capacity(attempts: Sequence[Attempt], objective: Objective) -> Capacity:
+def capacity(attempts: Sequence[RateRun], objective: Objective) -> Capacity:
+    """Estimate the highest rate at which the objective holds."""
     by_rate = grouped(attempts, lambda attempt: attempt.rate)
     probes = [_probe(by_rate[rate], objective) for rate in sorted(by_rate)]
     miss = next((probe for probe in probes if probe.misses), None)
@@ -133,7 +135,10 @@ def capacity(attempts: Sequence[Attempt], objective: Objective) -> Capacity:
 
 
 def _crossing(probes: Sequence[Probe]) -> float:
-    """Where the strain first reaches 1. Near its limit, a queue's 1 / latency is about linear."""
+    """Interpolate the rate at which the objective is just met.
+
+    Near its limit, the inverse of a queue's latency is about linear in the rate.
+    """
     if probes[0].misses or probes[0].strain > 1:
         return 0.0
     for under, over in pairwise(probes):
@@ -145,11 +150,10 @@ def _crossing(probes: Sequence[Probe]) -> float:
     return probes[-1].rate
 
 
-def _probe(attempts: Sequence[Attempt], objective: Objective) -> Probe:
+def _probe(attempts: Sequence[RateRun], objective: Objective) -> Probe:
     latencies_ms = np.concatenate([attempt.settled_ms for attempt in attempts])
-    found_ms = {
-        name: float(np.percentile(latencies_ms, int(name[1:]))) for name in ("p50", *objective)
-    }
+    names: list[Percentile] = ["p50", *objective]
+    found_ms = {name: float(np.quantile(latencies_ms, QUANTILES[name])) for name in names}
     outcome = _outcome(attempts, objective)
     unlagged = [
         attempt._replace(latencies_ms=attempt.latencies_ms - attempt.lags_ms)
@@ -164,7 +168,7 @@ def _probe(attempts: Sequence[Attempt], objective: Objective) -> Probe:
     return Probe(rate, requests, outcome, found_ms, strain, is_client)
 
 
-def _outcome(attempts: Sequence[Attempt], objective: Objective) -> Outcome:
+def _outcome(attempts: Sequence[RateRun], objective: Objective) -> ProbeOutcome:
     if any(attempt.failed for attempt in attempts):
         return "failures"
     growth = _growth(max(attempts, key=lambda attempt: len(attempt.arrivals_s)))
@@ -180,7 +184,8 @@ def _outcome(attempts: Sequence[Attempt], objective: Objective) -> Outcome:
     return "holds" if holds == {True} and growth < _MAYBE_GROWING else "unclear"
 
 
-def _growth(attempt: Attempt) -> float:
+def _growth(attempt: RateRun) -> float:
+    """Return how fast the queue grows, in the units of `_GROWING`."""
     if len(attempt.arrivals_s) < 3:
         return 0.0
     slope = np.polyfit(attempt.arrivals_s, attempt.latencies_ms / 1000, 1)[0]
@@ -188,14 +193,19 @@ def _growth(attempt: Attempt) -> float:
 
 
 def _holds(latencies_ms: Floats, rate: float, percentile: int, most_ms: float) -> bool | None:
-    """Clear by the count of late requests, or by the distance of the percentile from its limit."""
+    """Test one percentile against its limit. Return None if the result is unclear.
+
+    Either the count of late requests or the distance from the limit can decide.
+    """
     allowed, count = 1 - percentile / 100, len(latencies_ms)
     if count * allowed < 1:
         return None
     # Neighbours in a queue are late together, and so are worth fewer samples.
     means = [batch.mean() for batch in np.array_split(latencies_ms, min(_BATCHES, count))]
-    worth = min(count, _BATCHES * (latencies_ms.var() or 1) / (np.var(means, ddof=1) or 1e-9))
-    least_late, most_late = wilson_interval(float((latencies_ms > most_ms).mean()), float(worth))
+    effective = min(count, _BATCHES * (latencies_ms.var() or 1) / (np.var(means, ddof=1) or 1e-9))
+    least_late, most_late = wilson_interval(
+        float((latencies_ms > most_ms).mean()), float(effective)
+    )
     base_ms, found_ms = np.percentile(latencies_ms, [5, percentile])
     queue_length = rate * (found_ms - base_ms) / 1000
     factor = 1 + _MARGIN * (2 + queue_length) / math.sqrt(count)

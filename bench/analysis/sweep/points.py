@@ -1,27 +1,18 @@
 """A sweep's runs by point, and which arm is the fastest at each."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
 from bench.analysis.fairness import Caveat, caveats, engine_warnings
 from bench.analysis.generation import FieldCoverage, field_coverage
-from bench.analysis.matching import shared_cases
+from bench.analysis.matching import grouped, shared_cases
 from bench.analysis.speed import Speedup, speedup
 from bench.analysis.summary import latency_row
 from bench.results.rows import LatencyRow, Run
 
 
 @dataclass(frozen=True)
-class ArmAtPoint:
-    row: LatencyRow
-    first_token_ms: float | None
-    """The median, where the engine reports it."""
-
-
-@dataclass(frozen=True)
-class Leader:
+class FastestAtPoint:
     """The arm with the highest throughput, against the next."""
 
     fastest: LatencyRow
@@ -33,8 +24,8 @@ class Leader:
 @dataclass(frozen=True)
 class MeasuredPoint:
     value: int
-    arms: list[ArmAtPoint]
-    lead: Leader | None
+    arms: list[LatencyRow]
+    lead: FastestAtPoint | None
     caveats: list[Caveat]
 
 
@@ -46,31 +37,24 @@ class Sweep:
 
 
 def summarise_sweep(runs: Sequence[Run]) -> Sweep:
-    """`runs` are the points of one sweep."""
-    by_value = defaultdict(list)
-    for run in runs:
-        by_value[(run.header.sweep or {})["value"]].append(run)
+    """Group the runs of one sweep by point, and find the fastest arm at each."""
+    by_value = grouped(runs, lambda run: (run.header.sweep or {})["value"])
     tag = runs[0].header.sweep or {}
     points = [_point(value, by_value[value]) for value in sorted(by_value)]
     return Sweep(tag["id"], tag["axis"], points)
 
 
 def _point(value: int, runs: Sequence[Run]) -> MeasuredPoint:
-    arms = [ArmAtPoint(latency_row(run), _first_token_ms(run)) for run in runs]
+    arms = list(map(latency_row, runs))
     warnings = [warning for run in runs for warning in engine_warnings(run)]
     if len(runs) == 1:
         return MeasuredPoint(value, arms, None, warnings)
     first, second, *_ = sorted(
-        range(len(runs)), key=lambda index: -(arms[index].row.questions_per_s or 0)
+        range(len(runs)), key=lambda index: -(arms[index].questions_per_s or 0)
     )
     cases = shared_cases(runs[first], runs[second])
     pair = runs[first], runs[second], cases
-    lead = Leader(arms[first].row, arms[second].row, speedup(*pair), field_coverage(*pair))
+    lead = FastestAtPoint(arms[first], arms[second], speedup(*pair), field_coverage(*pair))
     # In the arms' own order, so that a caveat reads the same at every point.
     one, other = (runs[index] for index in sorted((first, second)))
     return MeasuredPoint(value, arms, lead, [*caveats(one, other, cases), *warnings])
-
-
-def _first_token_ms(run: Run) -> float | None:
-    known = [case.first_token_ms for case in run.cases if case.first_token_ms is not None]
-    return median(known) if known else None

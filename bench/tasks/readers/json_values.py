@@ -7,7 +7,7 @@ from itertools import islice
 from bench.core.errors import BenchError
 from bench.core.limits import MAX_CASES, MAX_LINE_CHARS, refuse_too_many
 from bench.core.strict_json import Decoder, JsonError
-from bench.core.validation import ErrorList, FieldError
+from bench.core.validation import ErrorList, FatalMessage, FieldError
 from bench.tasks.readers.text import Text
 
 Rows = Iterator[tuple[str, object]]
@@ -75,7 +75,7 @@ def _by_value(text: Text, errors: ErrorList) -> Rows:
         except JsonError as error:
             # Nothing after a syntax error can be trusted to line up.
             line += content.count("\n", start, error.offset)
-            errors.add(f"item {item} (line {line})", FieldError((), error.message))
+            errors.add(f"item {item} (line {line})", FieldError((), FatalMessage(error.message)))
             return
         if repeats:
             errors.add(f"item {item} (line {line})", *repeats)

@@ -73,7 +73,7 @@ def test_option_mass_is_kept_and_a_generated_answer_has_no_probabilities():
     [
         (QUEUE, None, "is missing"),
         (QUEUE, "Tech", "not one of the options"),
-        (QUEUE, {"type": "noul", "noul": 1}, "is not a choice"),
+        (QUEUE, {"type": "noul", "noul": 1}, "is not of the type 'choice'"),
         (QUEUE, {"probabilities": {"billing": 0, "tech": 0}}, "sum to 0"),
         (QUEUE, {"probabilities": {"billing": math.nan, "tech": 1}}, "not all numbers"),
         (QUEUE, {"probabilities": {"billing": 1}}, "exactly the question's options"),

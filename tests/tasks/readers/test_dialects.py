@@ -75,4 +75,6 @@ def test_sys1bench_gold_is_taken_out_of_the_questions(files):
 
 def test_gold_inside_a_question_of_our_own_format_is_refused(files):
     row = {"state": "s", "questions": {"q": {"type": "noul", "ground_truth": True}}}
-    assert "q.ground_truth: a noul has no such field" in files.refusal("t.jsonl", [row], None)
+    assert "q.ground_truth: the type 'noul' has no such field" in files.refusal(
+        "t.jsonl", [row], None
+    )
