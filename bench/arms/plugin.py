@@ -1,9 +1,10 @@
 """What a backend declares about itself, and how core finds it and asks about an arm."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from importlib.metadata import entry_points
+from functools import cache, cached_property
+from importlib.metadata import EntryPoints, entry_points
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,8 +16,6 @@ from bench.core.distribution import INSTALL_FULL, NOT_IN_SLIM, needs_full_instal
 from bench.core.errors import BenchError
 from bench.core.questions import Question, Request
 from bench.core.validation import suggestion
-
-ENTRY_POINT_GROUP = "bench.backends"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,12 +100,22 @@ class Plugin:
         return self.variants[key] if (key := self.variant_key(keys)) else self
 
 
+def installed_backends() -> EntryPoints:
+    return _entry_points(tuple(sys.path))
+
+
+@cache
+def _entry_points(_search_path: tuple[str, ...]) -> EntryPoints:
+    """Scan the installed packages once for each path, since a scan takes 10 ms or more."""
+    return entry_points(group="bench.backends")
+
+
 def backend_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+    return sorted(installed_backends().names)
 
 
 def find_plugin(name: str) -> Plugin:
-    points = entry_points(group=ENTRY_POINT_GROUP)
+    points = installed_backends()
     if name not in points.names:
         fix = suggestion(name, points.names, "`bench backends` lists them.")
         raise BenchError(f"There is no backend {name!r}. {fix}")

@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import distributions, entry_points
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,7 +22,7 @@ import psutil
 import bench
 from bench.arms.contract import Arm
 from bench.arms.options import Role
-from bench.arms.plugin import ENTRY_POINT_GROUP, plugin_of
+from bench.arms.plugin import installed_backends, plugin_of
 from bench.core.distribution import VERSION
 from bench.core.hashing import hash_json
 
@@ -52,7 +52,7 @@ def versions() -> dict[str, str]:
 
 def loaded_code(arm: Arm, neighbours: Iterable[Arm] = ()) -> dict[str, str | None]:
     """Identify the code that an arm runs. Call it in the arm's process, after its warm-up."""
-    plugin = entry_points(group=ENTRY_POINT_GROUP)[arm.backend].module
+    plugin = installed_backends()[arm.backend].module
     package = _module_file(plugin.partition(".")[0])
     path = _target_file(arm)
     if path:

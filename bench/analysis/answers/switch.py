@@ -73,7 +73,11 @@ def sampling_obstacle(run: Run, against: Run) -> Obstacle | None:
 
 
 def may_switch(
-    pairs: Sequence[AnswerPair], max_drop: float, unfit: Obstacle | None = None
+    pairs: Sequence[AnswerPair],
+    max_drop: float,
+    unfit: Obstacle | None = None,
+    *,
+    suggest_size: bool = True,
 ) -> Switch:
     """Judge a switch from the second arm of `pairs` to the first. See `sampling_obstacle`."""
     labelled = labelled_questions(pairs)
@@ -121,7 +125,8 @@ def may_switch(
             promising = all(other.worst_case >= floor for _, other in overall)
             if _is_sample_too_small(some, found):
                 return undecided(obstacle="unlabelled changes", promising=promising)
-            return undecided(cases_needed=_cases_to_settle(some, floor), promising=promising)
+            needed = _cases_to_settle(some, floor) if suggest_size else None
+            return undecided(cases_needed=needed, promising=promising)
     return switch("yes", options=options.possible)
 
 

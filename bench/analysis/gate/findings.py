@@ -84,7 +84,7 @@ def _accuracy(pairs: Sequence[AnswerPair], gate: Gate, unfit: Obstacle | None) -
         return
     # Whoever allows some answers to change allows those to be wrong.
     allowed = (gate.max_agreement_drop or 0) if points is None else points
-    switch = may_switch(pairs, allowed / 100, unfit)
+    switch = may_switch(pairs, allowed / 100, unfit, suggest_size=points is not None)
     verdict: CheckVerdict | None = _VERDICTS[switch.answer]
     if points is None and found and (switch.answer != "no" or switch.obstacle == "failures"):
         hidden = found.baseline_failures > _UNOBSERVED_LOSS * len(pairs)
