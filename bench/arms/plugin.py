@@ -135,8 +135,10 @@ def plugin_of(arm: Arm) -> Plugin:
 def ready_plugin(arm: Arm) -> Plugin:
     plugin = plugin_of(arm)
     if not plugin.ready:
+        missing = next(module for module in plugin.modules if not find_spec(module))
         raise BenchError(
-            f"The backend {arm.backend!r} is not installed. Run: {plugin.install_hint}"
+            f"The arm {arm.label!r} needs {missing}, which is not installed. "
+            f"Run: {plugin.install_hint}"
         )
     return plugin
 

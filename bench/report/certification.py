@@ -210,7 +210,7 @@ def _described(kind: NamedKind, traffic: Traffic) -> str:
 
 def outcome(found: Certification) -> str:
     if found.is_saved:
-        return f"Saved in {found.output}. A server with that --fitted loads the heads by itself."
+        return f"Saved in {found.output}. A running gateway loads the new heads by itself."
     if found.old_heads_hold:
         return f"{found.output} stays as it was, and its heads are still certified."
     return f"{found.output} stays as it was." if found.output.exists() else "Nothing was saved."

@@ -344,7 +344,7 @@ def _speed_notes(check: Check, commands: Commands) -> Iterator[str]:
         elif speed is None:
             yield f"Too few cases were answered to compare {metric}."
         elif verdict is None:
-            yield f"There are too few samples to judge the tail. {_slowdown(check, metric, speed)}"
+            yield f"p95 is too noisy to judge. {_slowdown(check, metric, speed)}"
         elif metric == deciding or verdict != "pass":
             yield _slowdown(check, metric, speed)
     if check.machine_was_busy:
@@ -367,7 +367,8 @@ def _baseline_notes(check: Check, commands: Commands) -> Iterator[str]:
     match, candidate = check.match, check.match.candidate
     baseline = match.baselines[-1]
     if not baseline.replayed and (changes := suspects(baseline, candidate)):
-        yield f"{'Changed' if check.verdict == 'pass' else 'Suspects'}: {changes_text(changes)}."
+        title = "Changed" if check.verdict == "pass" else "Possible causes"
+        yield f"{title}: {changes_text(changes)}."
     if match.held_back:
         runs = counted(len(match.held_back), "run")
         yield f"The baseline leaves out {runs} that looked worse, since {match.held_back[0].run}."

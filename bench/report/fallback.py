@@ -114,8 +114,8 @@ def _why_not(found: Fallback) -> str:
             "Fit on newer cases, and certify on the newest."
         )
     sentence = (
-        f"No threshold lets {found.first} answer alone within a budget of "
-        f"{as_budget(found.budget)} of requests changed from {found.baseline}."
+        f"No threshold is certified. It is not proven that {found.first} can take any requests "
+        f"from {found.baseline} and change at most {as_budget(found.budget)} of the answers."
     )
     if found.cases_needed:
         sentence += (

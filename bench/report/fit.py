@@ -33,10 +33,10 @@ def fit_headline(found: FitMetrics) -> str:
     if not overall:
         return f"{fitted} The accuracy is not known, since no case drawn at random has a label."
     if overall.by_f1:
-        against = f" against the teacher, {found.teacher}," if found.teacher else ""
+        against = f" against {found.teacher}" if found.teacher else ""
         measure, value = f"F1 of the rare answers{against}", "{} ({})".format(*_f1_cells(overall))
     else:
-        measure = f"agreement with the teacher, {found.teacher}," if found.teacher else "accuracy"
+        measure = f"agreement with {found.teacher}" if found.teacher else "accuracy"
         value = f"{percent(overall.accuracy)} ({percent_range(overall.accuracy_interval)})"
     tested = f"On {found.tested_cases:,} held-out cases," if kept.finetuned else "Cross-validated"
     if found.chosen_cases and not kept.finetuned:
@@ -88,7 +88,7 @@ def _mark(entry: RaceEntry) -> str:
 
 def _table(found: FitMetrics, overall: Metrics) -> Grid:
     measure = "agreement" if found.teacher else "accuracy"
-    headers = ["question", "labels", "commonest", measure, "95%", "F1", "95%"]
+    headers = ["question", "labels", "floor", measure, "95% CI", "F1", "95% CI"]
     rows = [[name, *_cells(question.figures)] for name, question in found.questions.items()]
     return Grid(headers, rows + ([["(all)", *_cells(overall)]] if len(rows) > 1 else []))
 

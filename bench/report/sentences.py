@@ -44,9 +44,7 @@ def headline(pair: PairMetrics) -> str:
     if pair.left_out:
         sentences.append(f"These figures leave out {listed(pair.left_out)}.")
     if pair.accuracy_difference:
-        is_named_first = (pair.speed.ratio or 0) >= 1 and not differing_askings(pair.speed)
-        whose = "Its accuracy" if is_named_first else f"The accuracy of {pair.label}"
-        sentences.append(f"{whose} is {_between(pair.accuracy_difference)}.")
+        sentences.append(f"The accuracy of {pair.label} is {_between(pair.accuracy_difference)}.")
         if unlabelled := pair.accuracy_difference.unlabelled_changes:
             how = "assumes the worst of them"
             if pair.accuracy_difference.projected:
@@ -244,7 +242,7 @@ def gains_and_losses(verdict: Verdict, pair: PairMetrics) -> list[str]:
         side = losses if pair.fields.label == pair.label else gains
         side.append(f"the fields that only {pair.fields.writer} writes ({listed(pair.left_out)})")
     if dropped := [_option(verdict, one) for one in pair.never_picked if not one.picked]:
-        losses.append(f"{_few(dropped)}, which it never picks")
+        losses.append(f"the answers that {pair.label} never gives ({_few(dropped)})")
     return [
         f"Gained: {'; '.join(gains) or 'nothing that this run proves'}.",
         f"Lost: {'; '.join(losses) or 'nothing that this run proves'}.",
@@ -296,7 +294,7 @@ def _between(difference: Difference) -> str:
         return f"between {-high:.1f} and {-low:.1f} points lower"
     if low > 0:
         return f"between {low:.1f} and {high:.1f} points higher"
-    return f"between {abs(low):.1f} points lower and {high:.1f} higher"
+    return f"between {abs(low):.1f} points lower and {high:.1f} points higher"
 
 
 LOW_OPTION_MASS = 0.5
@@ -313,8 +311,8 @@ def constant_sentence(verdict: Verdict) -> str | None:
     if marked := [gold for arm in arms if (gold := arm.gold_on_all or arm.gold)]:
         best = max(marked, key=lambda gold: gold.accuracy)
         sentence += (
-            f" Always giving the commonest answer is right {percent(best.floor)} of the time, "
-            f"against {percent(best.accuracy)}{' at best' if len(arms) > 1 else ''}."
+            f" Always giving the commonest answer has an accuracy of {percent(best.floor)}, and "
+            f"{'the best of them' if len(arms) > 1 else 'this arm'} has {percent(best.accuracy)}."
         )
     else:
         sentence += " Each question always gets the same answer."
@@ -383,7 +381,7 @@ def _about_arm(
     where = "overall" if overall else f"on {listed(weak)}"
     if (overall and not after_opening) or (weak and not overall):
         yield (
-            f"it is no better than a constant answer {where}."
+            f"accuracy {where} is no better than that of a constant answer."
             + (_TRY_LARGER if is_prompted else "")
         )
     if arm.constant_answers:
@@ -392,7 +390,7 @@ def _about_arm(
             for name, option in arm.constant_answers.items()
         ]
         yield (
-            f"it always gives one answer to {_few(constant)}, so agreement there says little."
+            f"the answer is always the same for {_few(constant)}, so agreement there says little."
             + (" Try --shuffle-options, to see if the order decides." if is_prompted else "")
         )
     if low := [name for name, mass in arm.option_mass.items() if mass < LOW_OPTION_MASS]:

@@ -45,7 +45,7 @@ def task_and_arms(
         profile = profile_of(arm)
         task = _without_refused(task, arm, profile)
         fix = "Run it on other cases, or keep some back with `bench fit --hold-out 20%`."
-        task = _without_states(task, profile.learned, f"were used to fit {arm.label}", fix)
+        task = _without_states(task, profile.learned, f"were learned by the arm {arm.label!r}", fix)
     if any(map(replays, arms)):
         task = _fair_sample(task)
     return chosen(task, settings), arms

@@ -83,7 +83,7 @@ def test_first_token_trap(method):
     found = explained(readout(evidence(), method), generator("card_lost"))
     assert (found.answer, found.cause) == ("pin", Cause.FIRST_TOKEN_TRAP)
     assert found.margin == pytest.approx(0.4 - 0.6 * 0.55)
-    assert found.detail == f"{method} picks pin, greedy picks card_lost"
+    assert found.detail == f"the rule {method!r} picks pin, the rule 'greedy' picks card_lost"
 
 
 def test_length():
@@ -183,7 +183,7 @@ def record_of(first, option, ids=None, **fields):
 @pytest.mark.parametrize(
     ("option", "ids", "cause", "detail"),
     [
-        ("card_lost", [KEY, YES, CARD, LOST], Cause.FIRST_TOKEN_TRAP, "greedy picks card_lost"),
+        ("card_lost", [KEY, YES, CARD, LOST], Cause.FIRST_TOKEN_TRAP, "'greedy' picks card_lost"),
         ("card_late", [KEY, YES, STRAY, LATE], Cause.TOKENISATION, "where [1, 3] is usual"),
         ("card_late", [KEY, STRAY, CARD, LATE], Cause.TOKENISATION, "the earlier field 'first'"),
         ("card_late", [KEY, YES, CARD, LATE], Cause.UNEXPLAINED, "yet guidance did not"),

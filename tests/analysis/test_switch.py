@@ -90,7 +90,7 @@ def test_one_question_cannot_fall_behind_the_gain_of_another(tmp_path):
     old = with_misses("old", 200, {"queue": (), "refund": range(100)})
     said = ruling(new, old)
     assert "No. It loses more than 1 point of accuracy on 'queue'." in said
-    assert "accuracy on refund (+50.0). Lost: accuracy on queue (-20.0)" in said
+    assert "accuracy on 'refund' (+50.0). Lost: accuracy on 'queue' (-20.0)" in said
 
     flags = "--baseline", "old", "--results", store(tmp_path / "r.jsonl", new, old).path
     done = invoke("check", *flags, "--max-accuracy-drop", 1)

@@ -71,7 +71,7 @@ agreement               100.0%      95.0%  -5.0 points
 - There are too few cases to judge the tail: p95 needs 59.
 - The slowdown in throughput is 1.25× (95% interval 1.25–1.25); the limit is
   1.10×.
-- Suspects: torch 1 → 2.
+- Possible causes: torch 1 → 2.
 - Checked run g0-new, of 2026-01-01 00:00 UTC.
 """
 

@@ -81,7 +81,7 @@ def test_run_finds_the_model_and_leaves_out_what_was_fitted_on(folder, model, ca
     with caplog.at_level("INFO", "bench"):
         arms = ["decision,fitted=copy", f"decision,model={model}"]
         found = bench.run(arms, task=cases, questions=QUESTIONS)
-    assert "10 of 30 cases were used to fit fitted" in caplog.text
+    assert "10 of 30 cases were learned by the arm 'fitted'" in caplog.text
     assert [row.cases for row in found.arms.values()] == [20, 20]
     assert found.arms["fitted"].accuracy > 0.95
     assert found.arms["fitted"].settings.files["fitted"]

@@ -26,9 +26,9 @@ def with_mass(mass):
     [
         (
             answering("a", "xyxy", golds="xxxy"),
-            "a: it is no better than a constant answer overall.",
+            "a: accuracy overall is no better than that of a constant answer.",
         ),
-        (answering("a", "x" * 10), "a: it always gives one answer to 'q' (x),"),
+        (answering("a", "x" * 10), "a: the answer is always the same for 'q' (x),"),
         (with_mass(0.04), "a: low option mass on 'q'. The options get as little as 4%"),
         (answering("a", ["x", None]), "a: 1 of 2 cases failed,"),
         (answering("a", "x", planned_cases=2), "a: the run is incomplete."),

@@ -340,7 +340,7 @@ def _shown(
     if departures:
         return next((f for f in departures if f[0] is Cause.UNEXPLAINED), departures[0])
     rules = {rule_of(side.header): side.option for side in (one, other)}
-    detail = ", ".join(f"{rule} picks {option}" for rule, option in rules.items())
+    detail = ", ".join(f"the rule {rule!r} picks {option}" for rule, option in rules.items())
     if "spellings" in rules and rules["spellings"] != likeliest(row, "branch"):
         return Cause.SPELLINGS, detail
     # Against `mean`, a greedy path that reached the likeliest whole option is in no trap.
@@ -376,7 +376,7 @@ def _departure(
         return tie
     if spelt and stopped_early(row, spelt, expected):
         return Cause.EARLY_STOP, f"{label} stopped at {side.option}, on the way to {expected}"
-    return Cause.UNEXPLAINED, f"{rule} picks {expected}, yet {label} did not"
+    return Cause.UNEXPLAINED, f"the rule {rule!r} picks {expected}, yet {label} did not"
 
 
 _EXCUSES = (Cause.SPELLINGS, Cause.NEAR_TIE, Cause.TOKENISATION)
