@@ -83,11 +83,6 @@ class Schema:
     def questions(self) -> dict[str, Question]:
         return {name: found.question for name, found in self.fields.items()}
 
-    def require_questions(self) -> None:
-        if not self.fields:
-            reasons = "".join(f" {name!r} {why}." for name, why in [*self.left_out.items()][:5])
-            raise BenchError(f"the schema has no field that can be a question.{reasons}")
-
     def holds(self, questions: Mapping[str, Question]) -> bool:
         return all(self.field_for(name, question) for name, question in questions.items())
 

@@ -1,4 +1,4 @@
-"""Logs as whole calls in the order of time, for certifying: each with its settings and prompt."""
+"""Reading logs for `--certify`: whole calls in the order of time, with settings and prompt."""
 
 import json
 from collections import Counter
@@ -22,14 +22,12 @@ from bench.settings.model import TaskSettings
 from bench.tasks.readers.cases import CaseMaker
 from bench.tasks.readers.conversations import conversation_id
 from bench.tasks.readers.json_rows import JsonRows
-from bench.tasks.readers.logs import check_paths
+from bench.tasks.readers.logs import MAX_SKIPPED_SHARE, check_paths
 from bench.tasks.readers.opening import file_label, opened
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
 from bench.tasks.readers.reading import read_content, require_file
 from bench.tasks.readers.tables import Table
 from bench.tasks.readers.times import find_times, read_times
-
-_ODD_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,10 @@ class LoggedCall:
     place: str
     call: ChatCall
     times: dict[str, object]
-    """As they were logged."""
+    """Its times as they were logged, by key."""
     conversation_id: str | None
     served: object
-    """What `bench serve` noted of it."""
+    """What `bench serve` logged about its routing."""
     line: dict[str, Any] | None
     """None where the server answered alone, so that the line holds no reply."""
     time: float | None = None
@@ -74,7 +72,8 @@ def _calls_in(path: str, source: TaskSettings, shared: dict[str, Any]) -> Iterat
             ):
                 found += 1
                 yield call
-    errors.forgive_lines(max(1, int(_ODD_SHARE * found)))  # a server may be writing the last one
+    # At least one line, since a server may still be writing the last.
+    errors.forgive_lines(max(1, int(MAX_SKIPPED_SHARE * found)))
     errors.raise_any()
     if not found and source.state_path:
         raise BenchError(
@@ -140,7 +139,7 @@ def as_cases(
     asked: QuestionsFile,
     source: TaskSettings,
 ) -> dict[int, Case]:
-    """Return, by their places, the calls that have one of `states` and the router's reply."""
+    """Return the calls that are in `states` and have the router's reply, as cases by index."""
     rows = (
         (calls[row].place, {**line, "id": str(row), shapes.SERVED: {"state": state}})
         for row, state in states.items()

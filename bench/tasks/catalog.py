@@ -29,7 +29,7 @@ class Entry:
 
     @property
     def file(self) -> Path:
-        """A built-in task's cases, or the list of a public set's upstream files."""
+        """The file of a built-in task's cases, or the list of a public set's upstream files."""
         names = ["train.jsonl", "train.toml"] if self.name.endswith("-train") else []
         files = (self.folder / name for name in (*names, "cases.jsonl", "sources.toml"))
         return next(filter(Path.exists, files))

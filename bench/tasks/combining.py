@@ -11,7 +11,7 @@ from bench.tasks.task import Task
 
 
 def combined(tasks: Sequence[Task]) -> Task:
-    """A file whose ids clash with an earlier one's has its name put before them."""
+    """Join tasks into one. Ids that clash with earlier ones get their task's name as a prefix."""
     name, first = "+".join(task.name for task in tasks), tasks[0]
     _refuse_disagreement(tasks)
     refuse_too_many((case for task in tasks for case in task.cases), name)
@@ -44,7 +44,7 @@ def combined(tasks: Sequence[Task]) -> Task:
 
 
 def _refuse_disagreement(tasks: Sequence[Task]) -> None:
-    fix = "Give them the same --questions, or run them apart."
+    fix = "Give them the same --questions, or run them separately."
     askers: dict[str, Task] = {}
     for task in tasks:
         for name, question in task.questions.items():

@@ -1,4 +1,4 @@
-"""`--examples` and `--shots`: which cases of a task an arm is shown, answered, before its own."""
+"""`--examples` and `--shots`: choosing the few-shot examples that an arm is shown."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from bench.tasks.readers.questions_file import QuestionsFile
 
 MAX_EXAMPLES = 256
 
-_LAYOUT = {
+_LAYOUT_FLAGS = {
     "state_columns",
     "id_column",
     "gold",
@@ -27,13 +27,13 @@ _LAYOUT = {
 
 
 def with_examples(arms: Sequence[Arm], source: TaskSettings, shared: QuestionsFile) -> list[Arm]:
-    """`source` is the run's own task, and `shared` holds its questions."""
+    """Return the arms with their examples. `source` and `shared` describe the run's task."""
     members = [member for arm in arms for member in family(arm)]
     for arm in (arm for arm in members if arm.shots and not arm.examples):
         if "shots" in arm.keys or not any(other.examples for other in members):
-            raise BenchError(f"{arm.label}: shots needs --examples FILE to take them from.")
+            raise BenchError(f"{arm.label}: shots= needs --examples FILE to take them from.")
     names = dict.fromkeys(arm.examples for arm in members if arm.examples and arm.shots != 0)
-    pools = {name: _labelled(name, source, shared) for name in names}
+    pools = {name: _read_examples(name, source, shared) for name in names}
 
     def show(arm: Arm) -> Arm:
         if arm.examples not in pools:
@@ -43,10 +43,10 @@ def with_examples(arms: Sequence[Arm], source: TaskSettings, shared: QuestionsFi
     return [arm.map(show) for arm in arms]
 
 
-def _labelled(name: str, source: TaskSettings, shared: QuestionsFile) -> list[Example]:
-    """The file may be laid out as the task's is, or need none of its flags."""
+def _read_examples(name: str, source: TaskSettings, shared: QuestionsFile) -> list[Example]:
+    """Read a file of examples with the task's own layout flags, or failing that with none."""
     task = None
-    shared_flags = {"split"} if name in catalog() else _LAYOUT
+    shared_flags = {"split"} if name in catalog() else _LAYOUT_FLAGS
     if layout := source.model_dump(include=shared_flags, exclude_defaults=True):
         with suppress(BenchError):
             task = whole_task(TaskSettings(task=name, **layout), shared=shared)
@@ -63,7 +63,9 @@ def _labelled(name: str, source: TaskSettings, shared: QuestionsFile) -> list[Ex
 def _chosen(pool: list[Example], arm: Arm) -> tuple[Example, ...]:
     count = arm.shots or len(pool)
     if count > len(pool):
-        raise BenchError(f"{arm.label}: shots is {count}, and {arm.examples} has {len(pool):,}.")
+        raise BenchError(
+            f"{arm.label}: shots is {count}, but {arm.examples} has only {len(pool):,} examples."
+        )
     if count > MAX_EXAMPLES:
         raise BenchError(
             f"{arm.label}: {count:,} examples are over the limit of {MAX_EXAMPLES}. "
@@ -74,16 +76,15 @@ def _chosen(pool: list[Example], arm: Arm) -> tuple[Example, ...]:
 
 
 def _varied(pool: list[Example], count: int) -> Collection[int]:
-    """Each is the one whose answers have been shown least. A file is often sorted by its label."""
+    """Pick examples one by one, each with the answers that have been shown least so far."""
     left, taken = shuffled(range(len(pool)), "examples")[: 20 * MAX_EXAMPLES], []
     shown = Counter[tuple[str, str]]()
+
+    def novelty(index: int) -> float:
+        return sum(1 / (1 + shown[option]) for option in pool[index].options.items())
+
     for _ in range(count):
-        best = max(
-            left,
-            key=lambda index: sum(
-                1 / (1 + shown[option]) for option in pool[index].options.items()
-            ),
-        )
+        best = max(left, key=novelty)
         left.remove(best)
         taken.append(best)
         shown.update(pool[best].options.items())

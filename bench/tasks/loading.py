@@ -1,4 +1,4 @@
-"""From the task's settings to its cases. A seed gives the same choices in every release."""
+"""Loading a task from its settings. A seed gives the same sample in every release."""
 
 import hashlib
 import heapq
@@ -25,7 +25,7 @@ _FILE_NAME = re.compile(r"\S+\.(jsonl?|[ct]sv|xlsx?|ods|parquet|gz|zip)")
 
 
 def load_task(source: TaskSettings, *, cases: object = None, questions: object = None) -> Task:
-    """A program may give the `cases` and the `questions` themselves, in place of their files."""
+    """Load a task. A program may give `cases` and `questions` in place of their files."""
     shared = None if questions is None else given_questions(questions)
     return chosen(whole_task(source, cases, shared), source)
 
@@ -40,7 +40,7 @@ def whole_task(
     names = source.tasks
     if len(names) > 1:
         if "-" in names or len(set(map(os.path.realpath, names))) < len(names):
-            raise BenchError("Give each --task once, and standard input only by itself.")
+            raise BenchError("Give each --task only once, and don't combine `-` with other tasks.")
         shared = shared or read_questions(source.questions)
     tasks = [
         _named_task(catalog()[name], source)
@@ -52,7 +52,7 @@ def whole_task(
 
 
 def names_sources(task: object) -> bool:
-    """Whether a program's list holds names of tasks or files, and not states."""
+    """Return whether a program's list holds the names of tasks or files, and not states."""
     if not isinstance(task, list | tuple) or not task:
         return False
     if not all(isinstance(name, str | os.PathLike) for name in task):
@@ -64,7 +64,7 @@ def names_sources(task: object) -> bool:
 
 
 def chosen(task: Task, source: TaskSettings) -> Task:
-    """Its sample, with the options in the order that was asked for."""
+    """Return the task's sample under `--limit`, with its options shuffled if that was asked."""
     cases = task.cases if source.limit is None else sample(task.cases, source.limit, source.seed)
     if source.shuffle_options is not None:
         cases = with_shuffled_options(cases, source.shuffle_options)
@@ -72,13 +72,13 @@ def chosen(task: Task, source: TaskSettings) -> Task:
 
 
 def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task:
-    """They are read as a JSON Lines file would be, so that one set of rules holds."""
+    """Read a program's cases as a JSON Lines file, so that the same rules apply."""
     if hasattr(cases, "to_json"):  # a DataFrame
         lines = cases.to_json(orient="records", lines=True, date_format="iso")
     elif isinstance(cases, Iterable) and not isinstance(cases, Mapping | bytes):
         lines = "\n".join(json.dumps(as_json(case, "task")) for case in cases)
     else:
-        raise BenchError("task is a name, a path, a list of cases or a DataFrame.")
+        raise BenchError("task must be a name, a path, a list of cases or a DataFrame.")
     return replace(
         read_task(io.BytesIO(lines.encode()), "cases.jsonl", source, shared), name="cases"
     )
@@ -86,24 +86,20 @@ def _given_task(cases: Any, source: TaskSettings, shared: QuestionsFile) -> Task
 
 def _named_task(entry: Entry, source: TaskSettings) -> Task:
     # Not an error, since bench.toml may hold these flags for the team's usual file.
-    for_any = {
-        "task",
-        "limit",
-        "seed",
-        "shuffle_options",
-        *(["split"] if entry.is_translated else []),
-    }
+    for_any = {"task", "limit", "seed", "shuffle_options"}
+    if entry.is_translated:
+        for_any.add("split")
     ignored = ", ".join(
         str(flag_of(name).name)
         for name in TaskSettings.model_fields
         if name not in for_any and getattr(source, name)
     )
-    notes = (f"{entry.name} is no file, and ignores {ignored}.",) if ignored else ()
+    notes = (f"{entry.name} is not a file, so it ignores {ignored}.",) if ignored else ()
     cases = _built_in_cases(entry) if entry.built_in else public_cases(entry)
     if source.split and entry.is_translated:
         languages = dict.fromkeys(case.id.partition("-")[0] for case in cases)
         if source.split not in languages:
-            raise BenchError(f"--split of {entry.name} is one of: {', '.join(languages)}.")
+            raise BenchError(f"--split of {entry.name} must be one of: {', '.join(languages)}.")
         cases = [case for case in cases if case.id.startswith(source.split)]
     return Task(entry.name, cases, entry.order, notes=notes)
 
@@ -118,18 +114,20 @@ Item = TypeVar("Item")
 
 
 def sample(cases: list[Case], limit: int, seed: int) -> list[Case]:
-    """In the task's order. A case's draw depends on its id alone, so samples nest."""
-    drawn = set(heapq.nsmallest(limit, (case.id for case in cases), key=lambda id: _draw(seed, id)))
+    """Return a sample, in the task's order. A draw depends only on the id, so samples nest."""
+    drawn = set(
+        heapq.nsmallest(limit, (case.id for case in cases), key=lambda id: _sort_key(seed, id))
+    )
     return [case for case in cases if case.id in drawn]
 
 
 def shuffled(items: Iterable[Item], *seed: object) -> list[Item]:
-    drawn = sorted(enumerate(items), key=lambda numbered: _draw(*seed, numbered[0]))
+    drawn = sorted(enumerate(items), key=lambda numbered: _sort_key(*seed, numbered[0]))
     return [item for _, item in drawn]
 
 
 def with_shuffled_options(cases: list[Case], seed: int) -> list[Case]:
-    """A question gets one new order for all its cases, so that caches work as they did."""
+    """Shuffle each choice's options, in the same way for all cases so that caches still hit."""
     by_object: dict[tuple[str, int], Question] = {}
 
     def reordered(name: str, question: Question) -> Question:
@@ -150,6 +148,6 @@ def with_shuffled_options(cases: list[Case], seed: int) -> list[Case]:
     return [changed(case) for case in cases]
 
 
-def _draw(*seed: object) -> bytes:
+def _sort_key(*seed: object) -> bytes:
     # Python promises no stable `random.shuffle` between versions.
     return hashlib.blake2b("\0".join(map(str, seed)).encode(), digest_size=8).digest()

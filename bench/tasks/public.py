@@ -1,4 +1,4 @@
-"""A public set: its upstream files, fetched and checked by hash, and how they become cases."""
+"""The public data sets: fetching their files, checking their hashes, and making cases."""
 
 import csv
 import hashlib
@@ -7,8 +7,7 @@ import json
 import os
 import tomllib
 import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ _Wording = dict[str, Any]
 _Rows = list[tuple[str, str, dict[str, Gold]]]
 """Each case's id, state and gold."""
 
+_TIMEOUT_S = 30
 _SNIPS_SLURS = {
     "validate_PlayMusic.json": 39,
     "train_RateBook.json": 247,
@@ -42,7 +42,8 @@ _CONTRACT_ANSWERS = {
 
 def public_cases(entry: Entry) -> list[Case]:
     wording = yaml.safe_load((entry.folder / "questions.yaml").read_bytes())
-    wording, rows = _READERS[entry.name](upstream_files(entry.file), wording)
+    name, _, split = entry.name.partition("-")
+    wording, rows = _READERS[name](upstream_files(entry.file), wording, split or "test")
     questions = parse_questions(wording)
     return [
         Case(
@@ -56,7 +57,7 @@ def public_cases(entry: Entry) -> list[Case]:
 
 
 def _snips(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
-    """The upstream validation files hold both our test split and our dev split."""
+    """Read SNIPS, whose validation files hold both our test split and our dev split."""
     return wording, [
         (f"{intent}-{row}", "".join(piece["text"] for piece in query["data"]), {"intent": intent})
         for name, content in files.items()
@@ -68,10 +69,11 @@ def _snips(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Row
 
 
 def _cebab(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
+    member = "train_exclusive" if split == "train" else split
     with zipfile.ZipFile(io.BytesIO(files["CEBaB-v1.1.zip"])) as archive:
-        reviews = json.loads(archive.read(f"CEBaB-v1.1/{split}.json"))
+        reviews = json.loads(archive.read(f"CEBaB-v1.1/{member}.json"))
     # Dev and test also hold edits of each review, which would not be independent samples.
-    kept = [review for review in reviews if review["is_original"] or split == "train_exclusive"]
+    kept = [review for review in reviews if review["is_original"] or split == "train"]
     return wording, [(entry["id"], entry["description"], _cebab_gold(entry)) for entry in kept]
 
 
@@ -102,11 +104,11 @@ def _clinc150(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _
     intents = dict.fromkeys(sorted(intent for _, intent in splits["train"]))
     return {"intent": {**wording["intent"], "criteria": intents}}, [
         (str(number), text, {"intent": intent} if intent in intents else {})
-        for number, (text, intent) in enumerate(splits[split])
+        for number, (text, intent) in enumerate(splits["oos_test" if split == "oos" else split])
     ]
 
 
-def _nlupp(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
+def _nlupp(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
     questions = {
         name: {**wording["intent"], "instructions": _sentence(intent["description"])}
         for name, intent in json.loads(files["ontology.json"])["intents"].items()
@@ -124,15 +126,15 @@ def _nlupp(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
     ]
 
 
-def _contractnli(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
-    split = json.loads(files["test.json"])
+def _contractnli(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
+    data = json.loads(files[f"{split}.json"])
     model = wording["statement"]
     questions = {
         name: {**model, "instructions": f"{model['instructions']} {label['hypothesis']}"}
-        for name, label in split["labels"].items()
+        for name, label in data["labels"].items()
     }
     rows: _Rows = []
-    for contract in split["documents"]:
+    for contract in data["documents"]:
         if len(contract["text"]) < _CONTRACT_MAX_CHARS:
             labels = contract["annotation_sets"][0]["annotations"]
             gold: dict[str, Gold] = {n: _CONTRACT_ANSWERS[labels[n]["choice"]] for n in questions}
@@ -140,7 +142,7 @@ def _contractnli(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
     return questions, rows
 
 
-def _sib200(files: _Files, wording: _Wording) -> tuple[_Wording, _Rows]:
+def _sib200(files: _Files, wording: _Wording, split: str) -> tuple[_Wording, _Rows]:
     return wording, [
         (f"{name.partition('.')[0]}-{row['index_id']}", row["text"], {"topic": row["category"]})
         for name, content in files.items()
@@ -156,31 +158,19 @@ def _sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-_READERS: dict[str, Callable[[_Files, _Wording], tuple[_Wording, _Rows]]] = {
-    "snips": partial(_snips, split="test"),
-    "snips-dev": partial(_snips, split="dev"),
-    "snips-train": partial(_snips, split="train"),
-    "cebab": partial(_cebab, split="test"),
-    "cebab-dev": partial(_cebab, split="dev"),
-    "cebab-train": partial(_cebab, split="train_exclusive"),
-    "banking77": partial(_banking77, split="test"),
-    "banking77-train": partial(_banking77, split="train"),
-    "clinc150": partial(_clinc150, split="test"),
-    "clinc150-train": partial(_clinc150, split="train"),
-    "clinc150-oos": partial(_clinc150, split="oos_test"),
+_READERS = {
+    "snips": _snips,
+    "cebab": _cebab,
+    "banking77": _banking77,
+    "clinc150": _clinc150,
     "nlupp": _nlupp,
-    "nlupp-train": _nlupp,
     "contractnli": _contractnli,
     "sib200": _sib200,
-    "sib200-train": _sib200,
 }
 
 
-_TIMEOUT_S = 30
-
-
 def upstream_files(recipe: Path) -> dict[str, bytes]:
-    """The contents, by name, of the files that `recipe` lists. Its folder names their set."""
+    """Return the contents, by name, of the files that the TOML file `recipe` lists."""
     sources = tomllib.loads(recipe.read_text(encoding="utf-8"))
     mirror = os.environ.get("BENCH_DATA_DIR")
     return {

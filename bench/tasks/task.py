@@ -26,16 +26,16 @@ class Task:
     notes: tuple[str, ...] = ()
     """How the input was understood, for every run to print."""
     shared: QuestionsFile = field(default_factory=QuestionsFile)
-    """The questions that it was read with, if they stood apart from its cases."""
+    """The questions from `--questions` or a log's schema, which all cases share."""
     system_prompts: tuple[str, ...] = ()
-    """Those of a log's calls."""
+    """The system prompts of a log's calls."""
     is_label_sheet: bool = False
     disputes_only: bool = False
     """Whether it is a sheet of disputed cases, from `bench explain --csv`."""
     skipped_questions: tuple[str, ...] = ()
-    """Those that no arm is asked, since one of them can't answer."""
+    """The questions that no arm is asked, since one of the arms can't answer them."""
     example_turns: tuple[Turn, ...] = ()
-    """Those that open every call of a log, and are no part of its states."""
+    """The turns that open every call of a log, and are no part of its states."""
 
     @property
     def schema(self) -> dict[str, Any] | None:
@@ -56,7 +56,7 @@ class Task:
 
     @cached_property
     def questions(self) -> dict[str, Question | None]:
-        """By id. None where cases ask different questions under one id."""
+        """The questions by id, with None where cases ask different ones under one id."""
         found: dict[str, Question | None] = {}
         for case in self.cases:
             for name, question in case.request.questions.items():
@@ -76,13 +76,13 @@ class Task:
 
     @cached_property
     def hash(self) -> str:
-        """Of the cases as they are asked and marked: option order and gold count."""
+        """A hash of the cases as they are asked and marked, including option order and gold."""
         by_object: dict[int, str] = {}
 
         def question_hash(question: Question) -> str:
             # Cases share their question objects, so each is serialised once.
             if id(question) not in by_object:
-                by_object[id(question)] = hash_json(_defining(question))
+                by_object[id(question)] = hash_json(_without_defaults(question))
             return by_object[id(question)]
 
         def marked_case_hash(case: Case) -> str:
@@ -100,7 +100,7 @@ class Task:
 
 
 def _hashed_call(recorded: Recorded) -> dict[str, Any]:
-    """A fixed set of fields, and an error without its detail, so that stored hashes hold."""
+    """Return the part of a logged call that is hashed. Stored hashes depend on this."""
     return {
         "options": recorded.options,
         "error": recorded.error and recorded.error.partition("; ")[0],
@@ -111,8 +111,10 @@ def _hashed_call(recorded: Recorded) -> dict[str, Any]:
 
 
 def case_hash(case: Case) -> str:
-    """Of the state and questions, whatever the order of a choice's options."""
-    questions = {name: _defining(question) for name, question in case.request.questions.items()}
+    """Hash a case's state and questions, whatever the order of a choice's options."""
+    questions = {
+        name: _without_defaults(question) for name, question in case.request.questions.items()
+    }
     for name, question in case.request.questions.items():
         if isinstance(question, Choice):
             questions[name]["criteria"] = dict(sorted(question.criteria.items()))
@@ -126,13 +128,13 @@ def copy_hash(case: Case) -> str:
     return case_hash(case.model_copy(update={"request": request}))
 
 
-def _defining(question: Question) -> dict[str, Any]:
-    """Without its defaults, so that stored hashes outlive the addition of a field."""
+def _without_defaults(question: Question) -> dict[str, Any]:
+    """Dump a question without its defaults, so that a new field changes no stored hash."""
     return {"type": question.type, **question.model_dump(exclude_defaults=True)}
 
 
 def without_regex(task: Task) -> Task:
-    """The task that a readout can answer."""
+    """Return the task without its regex questions, which a readout can't answer."""
     kept = without_questions(
         task,
         lambda _, question: isinstance(question, Regex),
@@ -147,7 +149,7 @@ def without_regex(task: Task) -> Task:
 
 
 def without_questions(task: Task, is_unfit: Callable[[str, Question], bool], reason: str) -> Task:
-    """A note gives the `reason`, and names the questions that were left out."""
+    """Return the task without the unfit questions, and with a note that gives `reason`."""
     left_out = dict.fromkeys(
         name
         for case in task.cases

@@ -1,4 +1,4 @@
-"""Requests that exercise an engine as a task will, in states that no cache has seen."""
+"""Warm-up requests: they exercise an engine as the task will, with states no cache has seen."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from bench.tasks.task import Task
 
 _PIECE = re.compile(r"\s*\S{1,24}|\s+")
 """A word with the space before it, or a stretch of a script that is written without spaces."""
-_MOST_PEERS = 16
+_MAX_PEERS = 16
 
 _STAND_IN_SCHEMA = {
     "type": "object",
@@ -26,14 +26,14 @@ _STAND_IN_SCHEMA = {
 
 
 def warm_up_requests(task: Task, count: int) -> list[Request]:
-    """The task's questions about `count` different states of the task's shape and length."""
+    """Return the task's questions about `count` different states of the task's shape and length."""
     if count < 1:
         return []
     states = list({json.dumps(c.request.state): c.request.state for c in task.cases}.values())
     # A lone state shares everything with itself, and must not be kept for that.
     peers = states.copy() if len(states) > 1 else []
     requests = []
-    for number, case in enumerate(_models(task.cases, count)):
+    for number, case in enumerate(_cases_to_imitate(task.cases, count)):
         state: Content = _disguised(case.request.state, peers, number)
         if state in states:
             # Only flags and nulls tell these states apart.
@@ -46,8 +46,8 @@ def warm_up_requests(task: Task, count: int) -> list[Request]:
     return requests
 
 
-def _models(cases: list[Case], count: int) -> list[Case]:
-    """Cases to imitate: each set of questions in turn, as engines compile a grammar for each."""
+def _cases_to_imitate(cases: list[Case], count: int) -> list[Case]:
+    """Pick cases from each set of questions in turn, as engines compile a grammar for each."""
     by_questions: dict[tuple[int, ...], list[Case]] = {}
     for case in cases:
         by_questions.setdefault(tuple(map(id, case.request.questions.values())), []).append(case)
@@ -57,7 +57,7 @@ def _models(cases: list[Case], count: int) -> list[Case]:
 
 
 def _disguised(value: Any, peers: list[Any], number: int) -> Any:
-    """`peers` are what the measured states hold in this place. What they all share is kept."""
+    """Change a value, except for what it shares with `peers`, the other states' values there."""
     if peers and all(peer == value for peer in peers):
         return value
     if isinstance(value, str):
@@ -80,7 +80,7 @@ def _at(peers: list[Any], step: str | int) -> list[Any]:
 
 
 def _disguised_text(text: str, peers: list[str], number: int) -> str:
-    """The same words in another order, after a mark with which no measured text goes on."""
+    """Shuffle a text's words, and start them with a mark that no measured text has there."""
     shared = commonprefix(peers)  # noqa: RUF071 - characters are meant, not paths
     # If all marks began alike, a recurrent model would cache a state that no case can use.
     mark = f"{ascii_lowercase[22 - number % 23]}{number}"
@@ -91,12 +91,12 @@ def _disguised_text(text: str, peers: list[str], number: int) -> str:
 
 
 def marked_cases(cases: Sequence[Case], first: int) -> Iterator[Case]:
-    """The cases over and over, each time with another short mark, so that no cache knows them.
+    """Yield the cases for ever, each round with a new short mark so that no cache knows them.
 
     The mark goes after whatever all states start with, which a prefix cache may rightly keep.
     """
     states = [case.request.state for case in cases]
-    peers = states[:: len(states) // _MOST_PEERS + 1] if len(states) > 1 else []
+    peers = states[:: len(states) // _MAX_PEERS + 1] if len(states) > 1 else []
     for number in counting(first):
         mark = "".join(ascii_lowercase[number // 26**place % 26] for place in range(3))
         for case in cases:
@@ -106,7 +106,7 @@ def marked_cases(cases: Sequence[Case], first: int) -> Iterator[Case]:
 
 
 def _marked(value: Any, peers: list[Any], mark: str) -> Any:
-    """None if no text in `value` tells it from its peers."""
+    """Put the mark in the first text that differs from its peers. Return None if none does."""
     if isinstance(value, str):
         texts = [value, *(peer if isinstance(peer, str) else "" for peer in peers)]
         if len(set(texts)) == 1 < len(texts):

@@ -48,5 +48,5 @@ def test_files_that_disagree_or_repeat_are_refused(files, weeks):
     other = files.write("c.jsonl", [{"state": "c", "questions": {"queue": {"type": "noul"}}}])
     with pytest.raises(BenchError, match=r"a.jsonl and c.jsonl differ in the question 'queue'"):
         load_task(TaskSettings(task=[*weeks, other]))
-    with pytest.raises(BenchError, match="each --task once"):
+    with pytest.raises(BenchError, match="each --task only once"):
         load_task(TaskSettings(task=weeks * 2))

@@ -55,7 +55,7 @@ def test_a_case_that_any_arm_is_shown_is_left_out_for_all():
     [
         ({"examples": "tickets"}, "none is left to score"),
         ({"shots": 2}, "needs --examples"),
-        ({"examples": "tickets-train", "shots": 241}, "has 240"),
+        ({"examples": "tickets-train", "shots": 241}, "has only 240"),
         ({"examples": "records"}, "holds no answer"),
         ({"backend": ["python,target=a:b,shots=2"]}, "builds no prompt"),
     ],

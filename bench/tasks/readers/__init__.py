@@ -1,1 +1,1 @@
-"""Users' files. `reading` picks a reader, which yields rows; `cases` checks them."""
+"""Readers of users' files. `reading` picks a reader, which yields rows, and `cases` checks them."""

@@ -14,7 +14,7 @@ _RESULT = Paths("response", "result.message")
 
 
 def is_batch_line(row: object) -> bool:
-    """Whether the row is one half of a call."""
+    """Return whether the row is a batch's request or its response, and not a whole call."""
     if not isinstance(row, dict) or not isinstance(_BATCH_ID.first(row), str):
         return False
     if "custom_id" not in row and not row.keys() <= {"key", "request", "response", "error"}:
@@ -23,13 +23,13 @@ def is_batch_line(row: object) -> bool:
 
 
 def joined(rows: Iterable[tuple[str, Any]], name: str, errors: ErrorList) -> Rows:
-    """Each request with its response, which may come in any order."""
+    """Yield each request with its response. The responses may come in any order."""
     requests, responses = [], dict[str, dict[str, Any]]()
     for place, row in rows:
         if is_call(row) or not is_batch_line(row):
             requests.append((place, row))
         elif responses.setdefault(_BATCH_ID.first(row), row) is not row:
-            errors.add(place, FieldError((), "a second response to one request"))
+            errors.add(place, FieldError((), "is a second response to the same request"))
             errors.raise_any()
     if not requests:
         raise BenchError(

@@ -1,6 +1,6 @@
-"""Rows to cases, with every problem of the file reported at once."""
+"""Turning a reader's rows into checked cases, and reporting all of a file's errors at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,33 +16,49 @@ from bench.core.validation import (
     suggestion,
 )
 from bench.schema import find_schema
-from bench.tasks.readers.gold import BLANK, GoldReader, Undecided, gold_by_question, gold_record
+from bench.tasks.readers.gold import (
+    BLANK,
+    AmbiguousNumber,
+    GoldReader,
+    gold_by_question,
+    gold_record,
+)
 from bench.tasks.readers.questions_file import QuestionsFile, schema_questions
 from bench.tasks.readers.spelling import normalize
+from bench.tasks.readers.times import read_times
 
 
 @dataclass(slots=True)
 class RawCase:
-    """What a reader hands on: one case's parts, found but not yet checked."""
+    """One case's parts as a reader found them, not yet checked."""
 
     place: str
     """Such as "line 7"."""
     state: object
     id: object = None
     questions: object = None
-    """None where the questions file's are to be asked."""
+    """The case's own questions, or None if it is asked those of `--questions`."""
     gold: dict[str, object] = field(default_factory=dict)
-    """By question id. A score's `int` is a level's index, and its text is still open to doubt."""
+    """By question id. For a score, an `int` is an index, and text may be an index or a name."""
     recorded: Recorded | None = None
     group: object = None
+    logged_times: Mapping[str, object] = field(default_factory=dict)
     time: float | None = None
     schema: object = None
     """The case's own JSON Schema, in place of questions."""
     is_sampled: bool = True
 
 
-_Marks = dict[str, Gold | Undecided]
-_Draft = tuple[str, Request, _Marks, RawCase, dict[str, Any] | None]
+def set_times(rows: Sequence[RawCase]) -> list[str]:
+    """Set each row's time from its logged ones. Return a note if some could not be read."""
+    times, notes = read_times([row.logged_times for row in rows])
+    for row, time in zip(rows, times, strict=True):
+        row.time = time
+    return notes
+
+
+_ReadGold = dict[str, Gold | AmbiguousNumber]
+_Draft = tuple[str, Request, _ReadGold, RawCase, dict[str, Any] | None]
 
 
 class CaseMaker:
@@ -62,18 +78,18 @@ class CaseMaker:
         ]
         for reader in self._readers.values():
             try:
-                self.notes += filter(None, [reader.settle()])
+                self.notes += filter(None, [reader.resolve_numbers()])
             except InvalidInputError as error:
                 self._errors.add("", *error.errors)
         self._errors.raise_any()
         if not self._has_gold:
-            for _, _, marks, *_ in drafts:
-                marks.clear()
+            for _, _, labels, *_ in drafts:
+                labels.clear()
         return [
             Case(
                 id=case_id,
                 request=request,
-                gold=self._settled(request, marks),
+                gold=self._resolved(request, labels),
                 gold_record=record,
                 asks_shared_schema=self._is_shared_schema(request),
                 recorded=row.recorded,
@@ -81,7 +97,7 @@ class CaseMaker:
                 time=row.time,
                 is_sampled=row.is_sampled,
             )
-            for case_id, request, marks, row, record in drafts
+            for case_id, request, labels, row, record in drafts
         ]
 
     def _is_shared_schema(self, request: Request) -> bool:
@@ -106,7 +122,7 @@ class CaseMaker:
         try:
             asked = self._asked(row)
             questions, schema = asked.questions, asked.schema
-            marks = self._marks(
+            labels = self._read_gold(
                 gold_by_question(row.gold, schema) if schema and row.gold else row.gold, questions
             )
         except InvalidInputError as error:
@@ -118,10 +134,10 @@ class CaseMaker:
         whole = schema.source if schema and (row.schema is not None or not questions) else None
         request = Request(state=state, questions=questions, json_schema=whole)
         record = gold_record(row.gold) if schema and row.gold else None
-        return case_id, request, marks, row, record
+        return case_id, request, labels, row, record
 
     def _id(self, row: RawCase, number: int) -> str:
-        """By default the case's number, which a title or a blank line doesn't change."""
+        """Return the row's id, or else the case's number, which titles and blank lines skip."""
         if isinstance(row.id, bool | dict | list):
             raise invalid(("id",), "must be text or a number")
         check_json(row.id, ("id",))
@@ -155,7 +171,7 @@ class CaseMaker:
         return self._own_schemas[key]
 
     def _question(self, name: str, value: object) -> Question:
-        """Most files repeat a few questions on every line, and those are parsed once."""
+        """Parse a question, only once however many lines repeat it."""
         try:
             key = (name, repr(value))
         except RecursionError:
@@ -164,8 +180,8 @@ class CaseMaker:
             self._parsed[key] = parse_question(name, value)
         return self._parsed[key]
 
-    def _marks(self, gold: dict[str, object], questions: dict[str, Question]) -> _Marks:
-        marks: _Marks = {}
+    def _read_gold(self, gold: dict[str, object], questions: dict[str, Question]) -> _ReadGold:
+        labels: _ReadGold = {}
         found: list[FieldError] = []
         blanks = [name for name, value in gold.items() if value is BLANK]
         for key, value in gold.items():
@@ -175,25 +191,25 @@ class CaseMaker:
                 name = key if key in questions else _question_named(key, questions, gold)
                 if id(questions[name]) not in self._readers:
                     self._readers[id(questions[name])] = GoldReader(name, questions[name])
-                mark = self._readers[id(questions[name])].read(value)
+                label = self._readers[id(questions[name])].read(value)
             except InvalidInputError as error:
                 found += error.errors
                 continue
-            if mark is not None:
-                marks[name] = mark
+            if label is not None:
+                labels[name] = label
         if found:
             raise InvalidInputError(*found)
-        self._has_gold |= bool(marks)
+        self._has_gold |= bool(labels)
         # Where lists are the only gold, no other cell can show that the row is labelled.
-        if marks or len(blanks) == len(gold):
-            marks |= dict.fromkeys(blanks, False)
-        return marks
+        if labels or len(blanks) == len(gold):
+            labels |= dict.fromkeys(blanks, False)
+        return labels
 
-    def _settled(self, request: Request, marks: _Marks) -> dict[str, Gold]:
+    def _resolved(self, request: Request, labels: _ReadGold) -> dict[str, Gold]:
         return {
-            name: self._readers[id(question)].settled(mark) if isinstance(mark, Undecided) else mark
+            name: self._readers[id(question)].resolved(label)
             for name, question in request.questions.items()
-            if (mark := marks.get(name)) is not None
+            if (label := labels.get(name)) is not None
         }
 
 

@@ -19,13 +19,13 @@ _MESSAGE_NAME = re.compile(
     r"text|message|body|utterance|(user|customer) (text|message|input|query)"
 )
 """The names that can only mean the user's message."""
-_AFTER_THE_FACT = re.compile(r"reply|response|reasoning|rationale|explanation|resolution|output")
+_REPLY_NAME = re.compile(r"reply|response|reasoning|rationale|explanation|resolution|output")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)\S*?[^\W\d_]")
 """Two characters stand for a word in the scripts that have no spaces."""
 
 
 def gold_column_names(source: TaskSettings, question_ids: Collection[str]) -> dict[str, str]:
-    """The name to look for, by question id: that of `--gold`, or else the id itself."""
+    """Return each question's gold column: the one that `--gold` names, or else its id."""
     for name in source.gold_columns:
         if name not in question_ids:
             hint = suggestion(name, question_ids)
@@ -57,7 +57,7 @@ def require_column(flag: str, wanted: str, columns: Sequence[str], file_name: st
 
 
 def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> str:
-    """`samples` holds the first values of each column that has no other use."""
+    """Return the column that holds the state, given the first values of each unused column."""
     texts = {
         name: some for name, some in samples.items() if _mean_words(some) and not is_time_key(name)
     }
@@ -67,7 +67,7 @@ def find_state_column(samples: Mapping[str, Sequence[str]], file_name: str) -> s
     # A search query is as short as a code. A column called Ticket mostly does hold codes.
     short = [name for name in named if normalize(name) != "ticket" and is_prose(samples[name], 1)]
     candidates = [name for name in samples if name in sentences + short] or named or varied
-    if all(_AFTER_THE_FACT.search(normalize(name)) for name in candidates):
+    if all(_REPLY_NAME.search(normalize(name)) for name in candidates):
         candidates += [
             name for name in varied if name not in candidates and is_prose(texts[name], 1)
         ]
@@ -98,7 +98,7 @@ def _means_message(name: str) -> bool:
 
 
 def is_prose(values: Sequence[str], least_words: float = 2.5) -> bool:
-    """Mostly different, and longer than a name or a label."""
+    """Return whether the values are mostly distinct, and longer than a name or a label."""
     filled = [value for value in values if value]
     return len(set(filled)) * 2 > len(filled) and _mean_words(filled) >= least_words
 

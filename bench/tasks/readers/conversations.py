@@ -9,7 +9,7 @@ from bench.core.copies import connect
 from bench.core.json_fields import dig
 
 _ID_KEY = re.compile(r"(?i)(conversation|conv|thread|session|chat)[_. -]?id|conversation")
-_STOCK_COPIES = 3
+_MIN_STOCK_COPIES = 3
 
 
 def conversation_id(*holders: object) -> str | None:
@@ -35,7 +35,7 @@ def find_conversations(
     ties: list[list[Hashable]] = []
     for row, (texts, own_lines, name) in enumerate(zip(messages, lines, ids, strict=True)):
         ties.append([row])
-        if copies[tuple(own_lines)] >= _STOCK_COPIES:
+        if copies[tuple(own_lines)] >= _MIN_STOCK_COPIES:
             continue
         # A transcript may be pasted into one message, so starts are compared line by line.
         *starts, whole = accumulate(own_lines, lambda *two: hash(two), initial=0)

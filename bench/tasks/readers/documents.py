@@ -23,7 +23,7 @@ from bench.tasks.readers.text import Text
 PARQUET_MAGIC = b"PAR1"
 
 _ROW_KEYS = {"state", "request", "question"}
-_ROWS_A_BATCH = 64
+_BATCH_ROWS = 64
 _WRAPPER_DEPTH = 4
 
 
@@ -36,7 +36,7 @@ def parquet_rows(file: IO[bytes], name: str) -> Rows:
     try:
         parquet = ParquetFile(file)
         refuse_too_many(range(min(parquet.metadata.num_rows, MAX_CASES + 1)), name)
-        for batch in parquet.iter_batches(_ROWS_A_BATCH):
+        for batch in parquet.iter_batches(_BATCH_ROWS):
             unpacked_bytes += batch.nbytes
             if unpacked_bytes > MAX_FILE_BYTES:
                 limit = f"{MAX_FILE_BYTES >> 30} GiB"
@@ -55,7 +55,7 @@ def _as_text(value: object) -> str:
 def json_rows(
     text: Text, known_names: Collection[str], source: TaskSettings, errors: ErrorList
 ) -> tuple[Rows, bool]:
-    """The rows, and whether `--split` chose them. `known_names` are normalized."""
+    """Return the rows, and whether `--split` chose them. `known_names` are normalized."""
     document = _sole_object(text)
     if source.state_path and search(source.state_path, document) is not None:
         document = None  # it is one call
@@ -68,7 +68,7 @@ def json_rows(
 
 
 def _sole_object(text: Text) -> dict[str, Any] | None:
-    """None if the file holds anything else, or has errors, which the other reader reports."""
+    """Return the file's one JSON object, or None if it holds anything else or has errors."""
     if not text.start.startswith("{"):
         return None
     stream = text.rewound()
@@ -86,7 +86,7 @@ def _sole_object(text: Text) -> dict[str, Any] | None:
 def _rows_in(
     document: dict[str, Any], known: set[str], split: str | None, text: Text
 ) -> tuple[list[Any], bool] | None:
-    """None if the object is one case."""
+    """Return an object's rows and whether `split` chose them, or None if it is one case."""
 
     def names_columns(keys: Iterable[str]) -> bool:
         return not known.isdisjoint(map(normalize, keys))
@@ -97,28 +97,20 @@ def _rows_in(
         return [dict(zip(map(str, columns), row, strict=False)) for row in data], False
     # pandas numbers the cells of each column, and one may be called `state`.
     are_numbered = _all(values, dict) and all("".join(cells).isdecimal() for cells in values)
-    if (
-        (_ROW_KEYS & document.keys() and not are_numbered)
-        or is_call(document)
-        or is_export(document)
-    ):
+    is_one_case = _ROW_KEYS & document.keys() and not are_numbered
+    if is_one_case or is_call(document) or is_export(document):
         return None
     nested = {
         key: rows
         for key, rows in _nested_lists(document)
         if not names_columns(document) and (names_columns(rows[0]) or is_call(rows[0]))
     }
-    if (
-        _all(values, dict)
-        and "questions" not in document
-        and (names_columns(values[0]) or not nested)
-    ):
+    is_table = _all(values, dict) and "questions" not in document
+    if is_table and (names_columns(values[0]) or not nested):
         if names_columns(values[0]) or all(map(str.isdecimal, document)):
             return values, False
         index = dict.fromkeys(chain.from_iterable(values))
-        return [
-            {name: cells.get(position) for name, cells in document.items()} for position in index
-        ], False
+        return [{name: cells.get(row) for name, cells in document.items()} for row in index], False
     if _all(values, list) and names_columns(document) and len({*map(len, values)}) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)], False
 
@@ -128,9 +120,8 @@ def _rows_in(
         lists = {
             key: part for key, part in lists.items() if _all(part, dict) and names_columns(part[0])
         }
-    if named := [
-        key for key in lists if normalize(key.rpartition(".")[2]) == normalize(split or "")
-    ]:
+    named = [key for key in lists if normalize(key.rpartition(".")[2]) == normalize(split or "")]
+    if named:
         return lists[named[0]], True
     lists = {key: part for key, part in lists.items() if _all(part, dict | list)} or lists
     if len(lists) > 1:
@@ -140,7 +131,7 @@ def _rows_in(
 
 
 def _nested_lists(holder: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
-    """The lists of objects a few levels down, by their dotted path."""
+    """Yield the lists of objects that lie a few levels down, with their dotted paths."""
     for key, value in islice(holder.items(), 100):
         if depth and isinstance(value, list) and _all(value, dict):
             yield key, value

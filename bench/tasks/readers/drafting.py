@@ -28,11 +28,11 @@ _CLASS_NAME = re.compile(
 _CLASS_NUMBERS = "# The numbers look like classes, not a scale. Name each, in both lists.\n"
 _HEADING = """\
 # Drafted from the columns. Reword each question's instructions, since the model reads them,
-# and delete the questions that you don't want. Describe an option in place of its null."""
+# and delete the questions that you don't want. Replace an option's null to describe it."""
 
 
 def draft_questions(source: TaskSettings) -> tuple[str, list[str]]:
-    """The YAML text, and notes on how the file was understood."""
+    """Return a draft questions file as YAML, and notes on how the table was read."""
     (path,) = source.tasks
     require_file(path)
     name = file_label(path)
@@ -59,7 +59,7 @@ def draft_questions(source: TaskSettings) -> tuple[str, list[str]]:
         )
     notes = [*content.notes, f"State: {listed(layout.state)}."]
     if passed_over := [columns[key] for key, question in drafts.items() if not question]:
-        notes.append(f"Not labels, by the look of them: {listed(passed_over)}.")
+        notes.append(f"These columns don't look like labels: {listed(passed_over)}.")
     return "\n\n".join([_HEADING, *blocks]) + "\n", notes
 
 
@@ -80,29 +80,22 @@ def _count_values(records: Iterable[dict[str, str]], columns: set[str]) -> dict[
     counts = {column: Counter[str]() for column in columns}
     for cells in records:
         for column, seen in counts.items():
-            if (
-                cells.get(column)
-                and not is_missing(cells[column])
-                and len(seen) <= 10 * MAX_OPTIONS
-            ):
-                seen[cells[column]] += 1
+            cell = cells.get(column)
+            if cell and not is_missing(cell) and len(seen) <= 10 * MAX_OPTIONS:
+                seen[cell] += 1
     return counts
 
 
 def _question(column: str, seen: Counter[str]) -> dict[str, object]:
-    """The question, or nothing if the column doesn't look like labels."""
+    """Return a question for the column, or {} if it doesn't look like labels."""
     if not seen:
         return {}
     topic = normalize(column)
     instructions = f"What is the {topic}?"
     codes = {number_in(value) for value in seen}
     are_whole = all(code is not None and code.is_integer() for code in codes)
-    if (
-        are_whole
-        and _CLASS_NAME.search(topic)
-        and not codes <= {0, 1}
-        and len(codes) <= MAX_OPTIONS
-    ):
+    are_classes = are_whole and _CLASS_NAME.search(topic) and not codes <= {0, 1}
+    if are_classes and len(codes) <= MAX_OPTIONS:
         names = {number: f"class {number}" for number in sorted(int(code or 0) for code in codes)}
         choice = {"type": "choice", "instructions": instructions, "criteria": [*names.values()]}
         return {**choice, "gold_map": names}
@@ -113,7 +106,7 @@ def _question(column: str, seen: Counter[str]) -> dict[str, object]:
         return {**score, "gold_from": levels[0]}
     if all(number_in(value) is not None for value in seen) and any("." in name for name in seen):
         return {}  # amounts
-    # Of the spellings of one label, the commonest stands.
+    # Of the spellings of one label, the commonest is used.
     options = {normalize(value): value for value, _ in reversed(seen.most_common())}
     repeats = len(options) <= max(_FEW_VALUES, seen.total() // 2)
     if not repeats or len(options) > MAX_OPTIONS or is_prose([*islice(seen.elements(), 1000)], 5):

@@ -1,4 +1,4 @@
-"""Gold as a file spells it, to the value that answers are marked against."""
+"""Reading gold as files spell it, into the values that answers are marked against."""
 
 import ast
 import json
@@ -14,20 +14,21 @@ from bench.schema import Field, Schema
 from bench.tasks.readers.questions_file import WHOLE_RECORD
 from bench.tasks.readers.spelling import is_missing, leading_number, normalize, number_in, truth_in
 
-_OR_UNLABELLED = "Empty gold is unlabelled."
+_OR_UNLABELLED = "Leave it empty if it has no label."
 _GOLD_FROM = "add `gold_from: {}` to the score in a --questions file"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _FLAGS = ("0", "1", "0.", "1.", "0.0", "1.0", "False", "True")
 
 BLANK = object()
 """The gold of a list's member when the list's cell is blank: false, or else unlabelled."""
 
 
-class Undecided(float):
+class AmbiguousNumber(float):
     """A number that may be a level's index or its name. The rest of the file will tell."""
 
 
 class GoldReader:
-    """For one question, all through one file."""
+    """Reads one question's gold throughout one file."""
 
     def __init__(
         self,
@@ -38,26 +39,26 @@ class GoldReader:
     ) -> None:
         self.name, self.question, self._gold_from = name, question, gold_from
         self._gold_map = gold_map or {}
-        self._by_spelling: dict[str, Gold | Undecided | None] = {}
-        self._undecided: set[float] = set()
+        self._by_spelling: dict[str, Gold | AmbiguousNumber | None] = {}
+        self._ambiguous: set[float] = set()
         self._numbers_are_names = False
         self._guessed_from_zero = False
 
-    def read(self, value: object) -> Gold | Undecided | None:
-        """None is unlabelled. A column has few spellings, so each is worked out once."""
+    def read(self, value: object) -> Gold | AmbiguousNumber | None:
+        """Return a value as gold, or None if it is unlabelled. Each spelling is read once."""
         if not isinstance(value, str):
             return self._read(value)
         if value not in self._by_spelling:
             self._by_spelling[value] = self._read(value)
         return self._by_spelling[value]
 
-    def _read(self, value: object) -> Gold | Undecided | None:
+    def _read(self, value: object) -> Gold | AmbiguousNumber | None:
         question = self.question
         is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith("["))
         if is_list and not (isinstance(value, str) and self._is_an_answer(value)):
             value = only_item(value)
         if self._gold_map and isinstance(value, str | int | float):
-            value = self._gold_map.get(_whole(str(value).strip()), value)
+            value = self._gold_map.get(_without_decimals(str(value).strip()), value)
         is_name = isinstance(question, Choice) and self._gold_from is None
         if is_name and isinstance(value, str) and value in self._names:
             return value
@@ -66,7 +67,7 @@ class GoldReader:
         if is_missing(value) and not (isinstance(value, str) and self._is_an_answer(value)):
             return None
         if not isinstance(value, str | int | float):
-            raise self._fault("must be one value, not a list or an object")
+            raise self._error("must be one value, not a list or an object")
         text = str(value).lower() if isinstance(value, bool) else str(value)
         if isinstance(question, Noul):
             return self._truth(text)
@@ -76,17 +77,15 @@ class GoldReader:
             return self._option(question, text)
         return self._level(question, text, is_index=type(value) is int)
 
-    def settle(self) -> str | None:
-        """Decides what the undecided numbers are. Gives a note if the user should know."""
-        if not self._undecided:
-            if not self._guessed_from_zero:
-                return None
-            return self._counted_from_zero()
-        fit_names = self._undecided <= set(self._level_numbers)
-        fit_indexes = self._undecided <= set(range(len(self._level_numbers)))
+    def resolve_numbers(self) -> str | None:
+        """Decide whether the ambiguous numbers are names or indexes, and return a note on it."""
+        if not self._ambiguous:
+            return self._counted_from_zero() if self._guessed_from_zero else None
+        fit_names = self._ambiguous <= set(self._level_numbers)
+        fit_indexes = self._ambiguous <= set(range(len(self._level_numbers)))
         if fit_names == fit_indexes:
-            numbers = ", ".join(f"{number:g}" for number in sorted(self._undecided))
-            raise self._fault(
+            numbers = ", ".join(f"{number:g}" for number in sorted(self._ambiguous))
+            raise self._error(
                 f"the numbers {numbers} could be the levels' names or their indexes from 0. "
                 f"If they are names, {_GOLD_FROM.format(f'{self._level_numbers[0]:g}')}; "
                 "if they are indexes, add `gold_from: 0`"
@@ -96,13 +95,15 @@ class GoldReader:
             return self._counted_from_zero()
         return f"Gold for {quoted(self.name)} is read as the levels' names, not as indexes."
 
-    def settled(self, number: Undecided) -> int:
-        return self._level_numbers.index(number) if self._numbers_are_names else int(number)
+    def resolved(self, gold: Gold | AmbiguousNumber) -> Gold:
+        if not isinstance(gold, AmbiguousNumber):
+            return gold
+        return self._level_numbers.index(gold) if self._numbers_are_names else int(gold)
 
     def _truth(self, text: str) -> bool:
         truth = truth_in(text)
         if truth is None:
-            raise self._fault(f"{quoted(text)} is not yes/no, true/false or 1/0. {_OR_UNLABELLED}")
+            raise self._error(f"{quoted(text)} is not yes/no, true/false or 1/0. {_OR_UNLABELLED}")
         return truth
 
     def _is_an_answer(self, text: str) -> bool:
@@ -113,19 +114,19 @@ class GoldReader:
     def _field(self, question: Regex, text: str) -> str:
         for spelling in (text, text.strip()):
             try:
-                if question.matches(spelling) and _is_encodable(spelling):
+                if question.matches(spelling) and not _SURROGATE.search(spelling):
                     return spelling
             except CaseError as error:  # every further row would take as long
                 raise BenchError(
                     f"The gold {quoted(text)} for {quoted(self.name)}: {error}."
                 ) from None
-        raise self._fault(f"{quoted(text)} does not match the pattern {quoted(question.pattern)}")
+        raise self._error(f"{quoted(text)} does not match the pattern {quoted(question.pattern)}")
 
     def _option(self, question: Choice, text: str) -> str:
         number, first = number_in(text), self._gold_from
         if number is not None and first is not None and number - first in range(len(self._names)):
             return self._names[int(number - first)]
-        for spelling in (text, text.strip(), _whole(text)):
+        for spelling in (text, text.strip(), _without_decimals(text)):
             if spelling in question.criteria:
                 return spelling
         index = self._index_by_name(text)
@@ -133,18 +134,18 @@ class GoldReader:
             hint = suggestion(text, question.criteria)
             if number is not None:
                 hint += f" If it is a class's number, add `gold_map: {{{number:g}: NAME, ...}}`."
-            raise self._fault(f"{quoted(text)} is not an option. {hint} {_OR_UNLABELLED}")
+            raise self._error(f"{quoted(text)} is not an option. {hint} {_OR_UNLABELLED}")
         return self._names[index]
 
-    def _level(self, question: Score, text: str, is_index: bool) -> int | Undecided:
+    def _level(self, question: Score, text: str, is_index: bool) -> int | AmbiguousNumber:
         number, indexes = number_in(text), range(len(question.criteria))
         if number is None:
             return self._level_by_name(text)
         first = self._gold_from or 0
         is_open = self._gold_from is None and not is_index
         if is_open and self._level_numbers and (number in self._level_numbers or number in indexes):
-            self._undecided.add(number)
-            return Undecided(number)
+            self._ambiguous.add(number)
+            return AmbiguousNumber(number)
         if number - first in indexes:
             self._guessed_from_zero |= is_open or (
                 self._gold_from is None and any(self._level_numbers)
@@ -155,22 +156,21 @@ class GoldReader:
         message = f"{quoted(text)} is not a level: they count from {first} to {first + indexes[-1]}"
         if number == len(indexes) and self._gold_from is None:
             message += f". If your gold counts from 1, subtract 1 or {_GOLD_FROM.format(1)}"
-        raise self._fault(message)
+        raise self._error(message)
 
     def _level_by_name(self, text: str) -> int:
-        index = (
-            self._names.index(text) if self._names.count(text) == 1 else self._index_by_name(text)
-        )
-        if index is None:
+        if self._names.count(text) == 1:
+            return self._names.index(text)
+        if (index := self._index_by_name(text)) is None:
             hint = suggestion(text, self._names)
-            raise self._fault(f"{quoted(text)} is not a level. {hint} {_OR_UNLABELLED}")
+            raise self._error(f"{quoted(text)} is not a level. {hint} {_OR_UNLABELLED}")
         return index
 
     def _index_by_name(self, text: str) -> int | None:
         indexes = self._indexes_by_name.get(normalize(text), []) if normalize(text) else []
         if len(indexes) > 1:
             names = listed(self._names[index] for index in indexes)
-            raise self._fault(f"{quoted(text)} could be any of {names}. Spell it exactly")
+            raise self._error(f"{quoted(text)} could be any of {names}. Spell it exactly")
         return indexes[0] if indexes else None
 
     @cached_property
@@ -198,17 +198,17 @@ class GoldReader:
     def _counted_from_zero(self) -> str:
         return f"Gold for {quoted(self.name)} counts from 0, so 1 is {quoted(self._names[1])}."
 
-    def _fault(self, message: str) -> InvalidInputError:
+    def _error(self, message: str) -> InvalidInputError:
         return invalid(("gold", self.name), message)
 
 
-def _whole(text: str) -> str:
-    """A spreadsheet turns the option 3 into 3.0."""
+def _without_decimals(text: str) -> str:
+    """Turn "3.0" back into "3", which a spreadsheet may have changed."""
     return re.sub(r"^\s*(-?\d+)\.0+\s*$", r"\1", text)
 
 
 def gold_by_question(gold: Mapping[str, object], schema: Schema) -> dict[str, object]:
-    """Gold in a schema's own shape, with its lists and objects taken apart."""
+    """Return gold by question id, from gold that has the schema's own lists and objects."""
     names = {normalize(name): name for name in schema.fields}
     by_path = {".".join(field.path): field for field in schema.fields.values()}
     constants = {".".join(path) for path in schema.constants}
@@ -220,21 +220,18 @@ def gold_by_question(gold: Mapping[str, object], schema: Schema) -> dict[str, ob
             path.startswith(f"{key}.") for path in schema.paths
         )
         if name := names.get(normalize(key)):
-            found[name] = _spelt(schema.fields[name], value, found.get(name))
+            found[name] = _field_gold(schema.fields[name], value, found.get(name))
         elif key in by_path:
             members = [field for field in schema.fields.values() if field.path == by_path[key].path]
             marks = _members(key, members, value)
-            found |= {
-                name: mark
-                for name, mark in marks.items()
-                if mark is not BLANK or found.get(name) is None
-            }
+            for name, mark in marks.items():
+                if mark is not BLANK or found.get(name) is None:
+                    found[name] = mark
         elif holds_fields and value is None:
-            fields = schema.fields.items()
-            found |= {
-                name: field.option_for(None) for name, field in fields if name.startswith(f"{key}.")
-            }
-        elif holds_fields and isinstance(inner := _structure(value), dict):
+            for name, field in schema.fields.items():
+                if name.startswith(f"{key}."):
+                    found[name] = field.option_for(None)
+        elif holds_fields and isinstance(inner := _parse_cell(value), dict):
             start = "" if key == WHOLE_RECORD else f"{key}."
             pending += ((f"{start}{name}", part) for name, part in inner.items())
         elif holds_fields and value and not is_missing(value):
@@ -247,15 +244,15 @@ def gold_by_question(gold: Mapping[str, object], schema: Schema) -> dict[str, ob
 
 
 def gold_record(gold: Mapping[str, object]) -> dict[str, object]:
-    """Gold in a schema's own shape as one record, though a table's cell may have held it."""
-    whole = _structure(gold.get(WHOLE_RECORD))
+    """Return gold as one record in the schema's shape, even if one cell held all of it."""
+    whole = _parse_cell(gold.get(WHOLE_RECORD))
     if not isinstance(whole, dict):
         return dict(gold)
     return whole | {key: value for key, value in gold.items() if key != WHOLE_RECORD}
 
 
-def _spelt(field: Field, value: object, otherwise: object) -> object:
-    """As `GoldReader` takes it: null as its option, and a level as its index."""
+def _field_gold(field: Field, value: object, otherwise: object) -> object:
+    """Return a field's gold for `GoldReader`: null as its option, and a level as its index."""
     if not isinstance(value, str) or not isinstance(field.question, Regex | Choice):
         value = only_item(value)
     if value is None or value in ("null", "None", "NULL"):
@@ -281,7 +278,7 @@ def _members(key: str, members: list[Field], value: object) -> dict[str, object]
         return dict.fromkeys(names.values(), BLANK)
     if value is None or (is_missing(value) and normalize(str(value)) not in names):
         return {}
-    held = _structure(value)
+    held = _parse_cell(value)
     if not isinstance(held, list):
         held = [held] if normalize(str(held)) in names else _items(str(value))
     wanted = {normalize(str(item)) for item in held} - {""}
@@ -306,8 +303,8 @@ def _items(cell: str) -> list[str]:
 
 
 def only_item(value: object) -> object:
-    """A list of one item stands for that item. A number in it is as open to doubt as a cell's."""
-    held = _structure(value)
+    """Unwrap a list of one item. A number comes out as text, ambiguous as in a cell."""
+    held = _parse_cell(value)
     if not isinstance(held, list) or len(held) > 1:
         return value
     if not held:
@@ -315,15 +312,11 @@ def only_item(value: object) -> object:
     return str(held[0]) if type(held[0]) is int else held[0]
 
 
-def _structure(value: object) -> object:
-    """A cell may hold a list or an object, as JSON or as Python prints it."""
+def _parse_cell(value: object) -> object:
+    """Parse a cell that holds a list or an object, as JSON or as Python prints it."""
     for parse in (json.loads, ast.literal_eval):
         if isinstance(value, str) and value.startswith(("[", "{")):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 # NumPy leaves out the commas, and Python would join the strings.
                 return parse(value if parse is json.loads else re.sub(r"'\s+'", "', '", value))
     return value
-
-
-def _is_encodable(text: str) -> bool:
-    return not re.search("[\ud800-\udfff]", text)

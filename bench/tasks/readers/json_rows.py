@@ -26,21 +26,21 @@ from bench.core.validation import (
     suggestion,
 )
 from bench.settings.model import TaskSettings
-from bench.tasks.readers.cases import RawCase
+from bench.tasks.readers.cases import RawCase, set_times
 from bench.tasks.readers.columns import ID_NAMES, find_state_column, gold_column_names, is_prose
 from bench.tasks.readers.json_values import Rows
-from bench.tasks.readers.logs import Calls, is_call, logged_questions
+from bench.tasks.readers.logs import LogReader, is_call, logged_questions
 from bench.tasks.readers.path_hints import refuse_unknown_calls
 from bench.tasks.readers.questions_file import QuestionsFile
 from bench.tasks.readers.spelling import normalize, number_in
 from bench.tasks.readers.tables import SAMPLE_ROWS
-from bench.tasks.readers.times import find_times, read_times
+from bench.tasks.readers.times import find_times
 
-_SETS_OUT_A_REQUEST = {"request", "questions"}
+_REQUEST_KEYS = {"request", "questions"}
 
 
 class JsonRows:
-    """`notes` is complete once the rows have been read."""
+    """The cases in a JSON file's rows. `notes` is complete once they have been read."""
 
     def __init__(
         self, values: Rows, source: TaskSettings, shared: QuestionsFile, errors: ErrorList
@@ -54,7 +54,7 @@ class JsonRows:
             is_schema_logged = not shared.is_given
             shared = logged_questions(rows, self._name) if is_schema_logged else shared
             shared.require_questions(self._name)
-            self.calls = Calls(source, shared, errors, rows, is_schema_logged)
+            self.calls = LogReader(source, shared, errors, rows, is_schema_logged)
         else:
             refuse_unknown_calls(rows, source, shared, self._name)
         self.shared = shared
@@ -68,16 +68,13 @@ class JsonRows:
         self._gold_keys: dict[str, str] = {}
         self._unused: dict[str, None] = {}
         self._rows_with_own_questions = 0
-        self._times: dict[str, dict[str, object]] = {}
         self._time_notes: list[str] = []
         self.is_state_chosen = bool(self._state_keys or source.state_path) or not rows
         """False where the file itself says what the state is."""
 
     def __iter__(self) -> Iterator[RawCase]:
         rows = list(self._rows())
-        times, self._time_notes = read_times([self._times.get(row.place, {}) for row in rows])
-        for row, time in zip(rows, times, strict=True):
-            row.time = time
+        self._time_notes = set_times(rows)
         return iter(self.calls.finished(rows) if self.calls else rows)
 
     def _rows(self) -> Iterator[RawCase]:
@@ -113,21 +110,11 @@ class JsonRows:
 
     def _find_state_key(self, sample: list[tuple[str, object]]) -> list[str]:
         rows = [value for _, value in sample if isinstance(value, dict)]
-        if (
-            not rows
-            or not self.shared.is_given
-            or any(_SETS_OUT_A_REQUEST & {*row} for row in rows)
-        ):
+        has_requests = any(_REQUEST_KEYS & {*row} for row in rows)
+        if not rows or not self.shared.is_given or has_requests:
             return []
-        taken = {
-            *ID_NAMES,
-            "gold",
-            *(
-                normalize(column or "")
-                for column in (self._source.id_column, self._source.group_column)
-            ),
-            *map(normalize, self._wanted.values()),
-        }
+        named = (self._source.id_column, self._source.group_column, *self._wanted.values())
+        taken = {*ID_NAMES, "gold", *(normalize(column or "") for column in named)}
         keys = dict.fromkeys(key for row in rows for key in row if normalize(key) not in taken)
         samples = {
             key: [as_cell(row.get(key)) for row in rows] for key in islice(keys, MAX_COLUMNS)
@@ -152,14 +139,14 @@ class JsonRows:
             value["id"] = value.pop(_required_key(self._source.id_column, value, "id"))
         if self.calls:
             self.calls.lift_times(value)
-        times = self._times[place] = find_times(value)
+        times = find_times(value)
         if self.calls:
             row = self.calls.row(place, value)
             if (whole := value.pop("gold", None)) not in (None, ""):
                 row.gold = _by_question(whole, dict.fromkeys(self._shared_ids))
         else:
             row = self._dialects.row(place, value, self._shared_ids)
-        row.group = group
+        row.group, row.logged_times = group, times
         if row.questions is None and not self.shared.is_given:
             row.schema = value.pop("schema", None)
         if row.questions is not None or row.schema is not None:
@@ -204,12 +191,12 @@ def _required_key(wanted: str, fields: dict[str, Any], part: str) -> str:
     key = _key_named(wanted, fields)
     if key is None:
         hint = suggestion(wanted, fields) if fields else ""
-        raise invalid((wanted,), f"missing, though it holds the {part}. {hint}")
+        raise invalid((wanted,), f"missing, but it should hold the {part}. {hint}")
     return key
 
 
 def as_cell(value: object) -> str:
-    """A JSON value as a table would hold it. Objects and lists count as empty."""
+    """Return a JSON value as a table's cell. Objects and lists count as empty."""
     if isinstance(value, str):
         return value.strip()
     return json.dumps(value) if isinstance(value, int | float) else ""
@@ -220,7 +207,7 @@ _QUESTION_FIELDS = ("type", "instructions", "criteria", "pattern", "max_tokens")
 
 
 class Dialects:
-    """Takes the keys that it understands out of each row, so that the rest can be told apart."""
+    """Reads our row layout and other tools'. It removes the keys that it uses from each row."""
 
     def __init__(self) -> None:
         self._times_seen: dict[str, int] = {}
@@ -242,7 +229,8 @@ class Dialects:
             row.gold = _by_question(gold, row.questions or dict.fromkeys(shared_ids))
         if is_wrapped and isinstance(row.questions, dict):
             row.gold = {
-                name: _loose(value, row.questions.get(name)) for name, value in row.gold.items()
+                name: _other_tools_gold(value, row.questions.get(name))
+                for name, value in row.gold.items()
             }
         return row
 
@@ -254,7 +242,9 @@ class Dialects:
             is_choice = question.get("type") == "choice"
             question["criteria"] = dict.fromkeys(labels) if is_choice else labels
         row.questions = {_JEVBENCH_QUESTION_ID: question}
-        row.gold = {_JEVBENCH_QUESTION_ID: _loose(fields.pop("expected", None), question)}
+        row.gold = {
+            _JEVBENCH_QUESTION_ID: _other_tools_gold(fields.pop("expected", None), question)
+        }
 
     def _read_sys1bench(self, row: RawCase, questions: dict[str, Any], task_id: object) -> None:
         self.notes["Read as sys1bench. An id that repeats gets #2, #3 and so on."] = None
@@ -269,7 +259,7 @@ class Dialects:
                     row.gold[name] = gold
 
     def _sys1bench_question(self, name: str, theirs: dict[str, Any]) -> tuple[object, object]:
-        """Only the standard fields are kept, so that no gold can reach a backend."""
+        """Return a question and its gold. Other fields are dropped, so no gold reaches an arm."""
         ours = {key: theirs[key] for key in _QUESTION_FIELDS if theirs.get(key) not in (None, [])}
         gold, entries = theirs.get("ground_truth"), ours.get("criteria")
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
@@ -281,7 +271,7 @@ class Dialects:
                 entry.get("description") or str(entry.get("level")) for entry in entries
             ]
             if gold is not None and gold not in levels:
-                raise invalid((*here, "ground_truth"), f"{quoted(gold)} is no level's `level`")
+                raise invalid((*here, "ground_truth"), f"{quoted(gold)} is not one of the levels")
             return ours, None if gold is None else levels.index(gold)
         options = ours["criteria"] = {}
         for entry in entries:
@@ -293,7 +283,7 @@ class Dialects:
         if theirs.get("allow_abstain"):
             options.setdefault(abstain_key, None)
         if gold == abstain_key and abstain_key not in options:
-            self.notes["Gold that abstains where that is no option is left unlabelled."] = None
+            self.notes["Gold that abstains is unlabelled unless abstaining is an option."] = None
             return ours, None
         return ours, gold
 
@@ -306,8 +296,8 @@ def _by_question(gold: object, questions: object) -> dict[str, object]:
     raise invalid(("gold",), "must be an object that maps question ids to their right answers")
 
 
-def _loose(gold: object, question: object) -> object:
-    """Other tools take any truthy number for a noul, and a score's index as a string."""
+def _other_tools_gold(gold: object, question: object) -> object:
+    """Read other tools' gold: any number for a yes-or-no question, and an index as text."""
     kind = question.get("type") if isinstance(question, dict) else None
     if kind == "noul" and isinstance(gold, int):
         return bool(gold)
@@ -317,7 +307,7 @@ def _loose(gold: object, question: object) -> object:
 
 
 def _take_printed_extras(row: RawCase, value: dict[str, Any]) -> None:
-    """What `bench tasks --json` prints of a case beside its request and its gold."""
+    """Read back the group and the recorded reply that `bench tasks --json` prints."""
     if row.group is None and isinstance(value.get("group"), str):
         row.group = value.pop("group")
     with suppress(KeyError, ValidationError):

@@ -19,15 +19,16 @@ _TOO_LONG = f"longer than the limit of {MAX_LINE_CHARS:,} characters"
 
 
 def json_values(text: Text, errors: ErrorList) -> Rows:
-    """Each sound value with its place. The others go to `errors`."""
+    """Return each valid value with its place. The others are added to `errors`."""
     if text.start.startswith(("//", "/*", "#")):
-        raise BenchError(f"{text.name} starts with a comment, and JSON has none. Remove it.")
+        raise BenchError(f"{text.name} starts with a comment, which JSON does not allow.")
     if _is_json_lines(text):
         refuse_too_many((line for line in text.lines() if line.strip()), text.name)
         return _by_line(text, errors)
-    if max(text.count("{"), 0 if "{" in text.start else text.count(",")) > MAX_CASES:
-        refuse_too_many(_by_value(text, ErrorList(text.name)), text.name)
-    return _by_value(text, errors)
+    content = text.rewound().read()
+    if max(content.count("{"), 0 if "{" in text.start else content.count(",")) > MAX_CASES:
+        refuse_too_many(_by_value(content, ErrorList(text.name)), text.name)
+    return _by_value(content, errors)
 
 
 def _is_json_lines(text: Text) -> bool:
@@ -59,8 +60,8 @@ def _by_line(text: Text, errors: ErrorList) -> Rows:
             yield place, value
 
 
-def _by_value(text: Text, errors: ErrorList) -> Rows:
-    content, decoder = text.rewound().read(), Decoder()
+def _by_value(content: str, errors: ErrorList) -> Rows:
+    decoder = Decoder()
     in_array, item, line, start, end = False, 0, 1, 0, 0
     while (next_start := _skip_gap(content, end)) < len(content):
         line, start = line + content.count("\n", start, next_start), next_start

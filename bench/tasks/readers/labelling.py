@@ -40,7 +40,7 @@ class Sheets:
 
 
 def labelling_sheet(entries: Sequence[SheetCase], origin: Mapping[str, str]) -> bytes:
-    """A row for each case, with an empty column for each question beside the remarks on it.
+    """Return a CSV with a row for each case, and an empty column for each question.
 
     `origin` says how the cases were drawn. Every row has it, so that it survives sorting.
     """
@@ -54,13 +54,8 @@ def labelling_sheet(entries: Sequence[SheetCase], origin: Mapping[str, str]) -> 
     rows = []
     for entry in entries:
         state = entry.case.request.state
-        row = {
-            CASE_ID: entry.case.id,
-            state_column: state
-            if isinstance(state, str)
-            else json.dumps(state, ensure_ascii=False),
-            MARK: ", ".join(entry.remarks),
-        }
+        text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
+        row = {CASE_ID: entry.case.id, state_column: text, MARK: ", ".join(entry.remarks)}
         for name in headings:
             remarks = entry.remarks.get(name, {})
             row |= {name: ""} | {
@@ -68,9 +63,9 @@ def labelling_sheet(entries: Sequence[SheetCase], origin: Mapping[str, str]) -> 
             }
         row[CASE_HASH] = f"h{entry.case_hash}"  # a spreadsheet takes 12e3 for a number
         row |= origin
-        rows.append(
-            row | {_HOLDS_JSON: "" if isinstance(state, str) else "yes"} if has_json else row
-        )
+        if has_json:
+            row[_HOLDS_JSON] = "" if isinstance(state, str) else "yes"
+        rows.append(row)
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
     writer.writerows(
@@ -81,7 +76,7 @@ def labelling_sheet(entries: Sequence[SheetCase], origin: Mapping[str, str]) -> 
 
 
 def questions_file(entries: Sequence[SheetCase]) -> bytes | None:
-    """None if the cases ask different questions under one id."""
+    """Return a sheet's questions as JSON, or None if cases differ in the question for an id."""
     questions: dict[str, Question] = {}
     for entry in entries:
         for name in entry.remarks:
@@ -91,10 +86,8 @@ def questions_file(entries: Sequence[SheetCase]) -> bytes | None:
     wire = Request(state="", questions=questions).to_wire()["questions"]
     for question in wire.values():
         # The sheet shows levels by name, and names such as 1 to 5 could pass for indexes.
-        if (
-            question["type"] == "score"
-            and (first := _counts_from(question["criteria"])) is not None
-        ):
+        first = _counts_from(question["criteria"]) if question["type"] == "score" else None
+        if first is not None:
             question["gold_from"] = first
     return json.dumps(wire, ensure_ascii=False, indent=2).encode()
 
@@ -112,7 +105,7 @@ def is_labelling_sheet(columns: Sequence[str]) -> bool:
 
 
 def remark_columns(columns: Sequence[str]) -> list[str]:
-    """Those that are only there for the person who labels."""
+    """Return the columns that are only there to help the person who labels."""
     if not is_labelling_sheet(columns):
         return []
     return [name for name in columns if name in (MARK, _HOLDS_JSON) or ": " in name]

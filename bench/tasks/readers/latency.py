@@ -24,12 +24,13 @@ _OF_THE_CALL = re.compile(
 )
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}\Z)")
 """Before three digits, a comma may as well mark thousands."""
+_RENAME = "If it is the call's latency in milliseconds, name it 'latency_ms'."
 _LONGEST_MS = 1e9
 """A larger number is a date."""
 
 
 def take_latency_ms(fields: dict[str, Any]) -> tuple[float | None, str | None]:
-    """Take the latency out of a row. Also return the end of a note that starts "3 of 9 calls"."""
+    """Remove a row's latency and return it, with the end of a note that starts "3 of 9 calls"."""
     note = None
     named = [(found, key) for key in fields if (found := duration_in(key))]
     for (is_doubtful, _, ms_per_unit), key in sorted(named):
@@ -37,21 +38,22 @@ def take_latency_ms(fields: dict[str, Any]) -> tuple[float | None, str | None]:
         time = number(_DECIMAL_COMMA.sub(".", given) if isinstance(given, str) else given)
         if is_doubtful:
             cause = "may time something else" if ms_per_unit else "has no unit"
-            return None, note or f"have no latency: {quoted(key)} {cause}. Name it latency_ms."
+            return None, note or f"have no latency: {quoted(key)} {cause}. {_RENAME}"
         del fields[key]
         if time and 0 < time * ms_per_unit < _LONGEST_MS:
             source = None if key == "latency_ms" else f"have their latency from {quoted(key)}."
             return time * ms_per_unit, source
         if time is None and given not in (None, ""):
-            note = "give a latency that is no number, and have none."
+            note = "have no latency, because the logged one is not a number."
     return None, note
 
 
 @lru_cache(4096)
 def duration_in(key: str) -> tuple[bool, int, float] | None:
-    """If a key names a duration: whether it is in doubt, how many words qualify it, and its unit.
+    """Return whether a duration's key is doubtful, its number of other words, and ms per unit.
 
-    A duration of something else, such as `queue_time_ms`, would flatter one arm or the other.
+    Return None if the key names no duration. One that may time something else, such as
+    `queue_time_ms`, is doubtful, since it would flatter one arm or the other.
     """
     words = re.sub(r"(?<=[ydne])ms$", " ms", words_of(key[:100])).split()
     ms_per_unit = _MS_PER_UNIT.get(words.pop()) if words and words[-1] in _MS_PER_UNIT else 0

@@ -1,4 +1,4 @@
-"""Refuse states that hold their own answers, since every arm would score well on them."""
+"""The check for states that hold their own answers, on which every arm would score well."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _IF_MEANT = "If that is meant to be part of the state, name the column with --st
 
 
 def refuse_leaks(cases: Sequence[Case], name: str, is_named: bool) -> None:
-    """`is_named` says that the user chose the column, which settles the doubtful signs."""
+    """Refuse states that hold their answers. `is_named` (by the user) skips the weaker signs."""
     sample = cases[:: max(1, len(cases) // _SAMPLE)]
     states = (case.request.state for case in sample)
     parts = (state.values() if isinstance(state, dict) else [state] for state in states)

@@ -35,21 +35,23 @@ _FAILURE_KEYS = shapes.FAILURE.keys | shapes.STATUS.keys
 _METADATA = ("metadata", "meta", "metrics", "timing", "timings", "stats", "extra", "attributes")
 _CHUNK = Paths("delta", "choices[0].delta", "candidates[0].content.parts")
 _REDACTED = re.compile(r"redact|masked|omitted|\*\*\*", re.IGNORECASE)
-_NO_ANSWER = "the logged call has no answer: it failed, or was refused"
-_NOT_FOUND = "no reply was found in the logged call"
-_NEEDS_QUESTIONS = "Give --questions: the replies' JSON Schema, FILE.py:Model, or a questions file."
+_NEEDS_QUESTIONS = "Give --questions a JSON Schema, FILE.py:Model, or a questions file."
 _SYSTEM_PROMPTS_KEPT = 16
-_ODD_SHARE = 0.1
+MAX_SKIPPED_SHARE = 0.1
 _REPEATS_BY_CHANCE = 3
 _NOTES = {
-    "failed": "replies hold no valid answer, and are failed cases of `recorded`.",
+    "failed": "replies hold no valid answer, so `recorded` fails those cases.",
     "conversations": "calls have earlier turns, so their state is the conversation.",
-    "retries": "calls end in a retry after a validation error, which is no part of the state.",
+    "retries": "calls end in a retry after a validation error. The state leaves it out.",
     "unchained": "calls continue a response that is not in the log, so earlier turns are missing.",
-    "own answers": "calls were answered by a served arm alone, and its answers are no labels.",
+    "own answers": "calls were answered locally, and those answers are not used as labels.",
     "media": "calls hold more than text, such as an image. Only the text is the state.",
-    "cache hits": "calls were answered from a cache, and count in no latency.",
+    "cache hits": "calls were answered from a cache, so their latency is left out.",
 }
+
+
+class _NoAnswerError(CaseError):
+    """A logged reply holds nothing that the model wrote."""
 
 
 def is_call(row: object) -> bool:
@@ -76,7 +78,7 @@ def check_paths(source: TaskSettings) -> None:
 
 
 def logged_questions(sample: Iterable[object], name: str) -> QuestionsFile:
-    """From the `response_format` or the tool of the first request that has one."""
+    """Return the questions in the `response_format` or tool of the first request with one."""
     for row in sample:
         try:
             request = find_request(row)[1] or row
@@ -93,8 +95,8 @@ def logged_questions(sample: Iterable[object], name: str) -> QuestionsFile:
 
 
 @dataclass
-class Calls:
-    """Takes the keys that it understands out of each row. `finished` then settles the states."""
+class LogReader:
+    """Reads a log's rows as cases. Give each row to `row`, and then all of them to `finished`."""
 
     source: TaskSettings
     shared: QuestionsFile
@@ -140,7 +142,7 @@ class Calls:
             pointed = request_turns(from_json(state)) or chat.turns_of(state)
             state, turns = (None, pointed) if pointed else (state, turns)
         elif not turns and self.source.reply_path and not any(map(is_call, self.sample)):
-            self._refuse("needs --state-path too, since it holds no messages in a known place")
+            self._refuse("needs --state-path too, since its messages are not in a known place")
         elif not turns:
             raise invalid((), "has no messages, though other rows are chat calls")
         if state is None:
@@ -162,8 +164,8 @@ class Calls:
         return row
 
     def finished(self, rows: list[RawCase]) -> list[RawCase]:
-        """Refuses a log that has plainly been misread."""
-        odd = self.errors.forgive_lines(int(_ODD_SHARE * len(rows)))
+        """Make the final states, once the examples are known. Refuse a log that was misread."""
+        skipped = self.errors.forgive_lines(int(MAX_SKIPPED_SHARE * len(rows)))
         try:
             self.errors.raise_any()
         except BenchError as error:
@@ -178,10 +180,10 @@ class Calls:
             self._counts["retries"] += count_retries(turns[len(self.examples) :], self._schema) > 0
             self._counts["conversations"] += isinstance(row.state, list)
         self._mark_conversations_and_sample(rows)
-        self._refuse_same_states(rows)
+        self._refuse_identical_states(rows)
         if self._counts["failed"] == self._counts["replies"]:
             self._refuse_missed_replies()
-        self._write_notes(len(rows), odd)
+        self._write_notes(len(rows), skipped)
         return rows
 
     def _mark_conversations_and_sample(self, rows: list[RawCase]) -> None:
@@ -234,7 +236,9 @@ class Calls:
             found = {}
         if found not in (None, self._schema.source):
             name = self.errors.file_name
-            raise BenchError(f"{name}, {place}: its schema is not the first's. {_NEEDS_QUESTIONS}")
+            raise BenchError(
+                f"{name}, {place}: its schema differs from the first call's. {_NEEDS_QUESTIONS}"
+            )
 
     def _note_system_prompt(self, request: object, fields: object, turns: list[Turn]) -> None:
         text = system_prompt(request if shapes.SYSTEM.first(request) else fields, turns)
@@ -268,11 +272,14 @@ class Calls:
             )
         except RequestRefusedError:
             raise
+        except _NoAnswerError:
+            # These words are part of a task's hash, and must not change.
+            error = "the logged call has no answer: it failed, or was refused"
+            if not has_failed and not dig(response, "error"):
+                error = "no reply was found in the logged call"
+                self._refuse_reply_elsewhere(fields, key)
         except CaseError as failure:
             error = str(failure)
-            if error == _NO_ANSWER and not has_failed and not dig(response, "error"):
-                error = _NOT_FOUND
-                self._refuse_reply_elsewhere(fields, key)
         usage = shapes.USAGE.first(response) or shapes.USAGE.first(body)
         tokens = chat.token_usage(usage or from_json(shapes.USAGE.first(fields)) or fields)
         hit = shapes.CACHE_HIT.first(fields) or shapes.CACHE_HIT.first(body)
@@ -311,19 +318,19 @@ class Calls:
             tools = shapes.TOOLS.first(request)
             output = chat.final_output(turns, self._schema, prefill=prefill, tools=tools)
             if output is None:
-                raise CaseError(_NO_ANSWER)
+                raise _NoAnswerError
             return output
-        # No API's envelope is round it, so it may be the answer or anything else.
+        # It is in no API's envelope, so it may be the answer or anything else.
         output = parse_output(response, in_prose=False) if isinstance(response, str) else response
         if isinstance(output, dict) and not is_about(output, self._schema):
             is_envelope = output.keys() & {"role", "choices", "error"}
-            raise CaseError(_NO_ANSWER) if is_envelope else self._schema.unrelated()
+            raise _NoAnswerError if is_envelope else self._schema.unrelated()
         if has_failed:
-            raise CaseError(_NO_ANSWER)
+            raise _NoAnswerError
         return output
 
     def _has_failed(self, holder: object) -> bool:
-        """A field of the answer may itself be called `error` or `status`."""
+        """Return whether it reports a failure. An answer's own `error` or `status` is none."""
         if not isinstance(holder, dict) or _FAILURE_KEYS.isdisjoint(holder):
             return False
         error_key, error = shapes.FAILURE.locate(holder)
@@ -340,17 +347,14 @@ class Calls:
                 self._refuse("has replies that are not at --reply-path")
             self._refuse("holds its replies in a shape that is not known")
 
-    def _refuse_same_states(self, rows: list[RawCase]) -> None:
+    def _refuse_identical_states(self, rows: list[RawCase]) -> None:
         if len(rows) < 2 or any(row.state != rows[0].state for row in rows):
             return
         answers = {
             str(row.recorded.options) for row in rows if row.recorded and row.recorded.options
         }
-        if (
-            len(rows) > _REPEATS_BY_CHANCE
-            or len(answers) > 1
-            or _REDACTED.search(str(rows[0].state))
-        ):
+        is_redacted = _REDACTED.search(str(rows[0].state))
+        if len(rows) > _REPEATS_BY_CHANCE or len(answers) > 1 or is_redacted:
             self._refuse(
                 f"has the same state in every call, {quoted(rows[0].state)}. "
                 "The log is redacted, or the user's message is elsewhere"
@@ -383,9 +387,9 @@ class Calls:
 
     def _hints(self) -> str:
         hints = path_hints(self.sample, self._schema.question_keys)
-        return hints and f"\nThese may read it:{hints}"
+        return hints and f"\nThese paths may work:{hints}"
 
-    def _write_notes(self, calls: int, odd: list[str]) -> None:
+    def _write_notes(self, calls: int, skipped: list[str]) -> None:
         replies = "It holds no replies."
         if self._counts["replies"]:
             replies = "The replies are the recorded answers, which are not gold."
@@ -395,16 +399,18 @@ class Calls:
         if self.examples:
             count = len(self.examples)
             self.notes.append(
-                f"The {count} turns that open the calls are examples, and no part of the state. "
+                f"The {count} turns that open the calls are examples, so states leave them out. "
                 "To show them to an arm, give --examples."
             )
         if len(self.system_prompts) > 1:
             self.notes.append(
-                "The system prompt differs between calls, and is no part of the state, so no arm "
-                "sees what differs. If answers depend on that, take it in with --state-path."
+                "The system prompt differs between calls, but no arm sees it, since it is not "
+                "part of the state. If the answers depend on it, include it with --state-path."
             )
-        if odd:
-            self.notes.append(f"Skipped {len(odd):,} odd lines of the log. The first is {odd[0]}.")
+        if skipped:
+            self.notes.append(
+                f"Skipped {len(skipped):,} unreadable lines. The first is {skipped[0]}."
+            )
         for note, count in self._latency_notes.most_common(3):
             self.notes += [f"{count:,} of {calls:,} calls {note}"] if note else []
         for kind, text in _NOTES.items():

@@ -1,4 +1,4 @@
-"""From a file's name to bytes that can be read more than once: fetched, unpacked and bounded."""
+"""Opening a task file: downloading it, unpacking it, and checking its size."""
 
 import gzip
 import io
@@ -37,7 +37,7 @@ def starts_with(file: IO[bytes], *magics: bytes) -> bool:
 
 @contextmanager
 def opened(name: str) -> Iterator[IO[bytes]]:
-    """`name` may be a pipe, `-` or a file of a data set on the Hugging Face Hub."""
+    """Open a file so that it can be read twice. It may be a pipe, `-`, or on the Hub."""
     if name == "-" and sys.stdin.isatty():
         raise BenchError("`-` reads standard input, but nothing is piped in. Name a file instead.")
     path = _downloaded(name) if name.startswith(HUB) else Path(name)
@@ -58,7 +58,7 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 def unpacked(
     file: IO[bytes], name: str, split: str | None
 ) -> Iterator[tuple[IO[bytes], str, bool]]:
-    """What a gzip or zip file holds, its name, and whether `split` chose it."""
+    """Yield the file inside a gzip or zip file, its name, and whether `split` chose it."""
     label, was_chosen = file_label(name), False
     with ExitStack() as stack:
         try:
@@ -78,7 +78,7 @@ def unpacked(
 
 @contextmanager
 def _copied(stream: IO[bytes] | gzip.GzipFile) -> Iterator[IO[bytes]]:
-    """It stops just past the limit."""
+    """Copy a stream to a temporary file, and stop just past the size limit."""
     with tempfile.TemporaryFile() as file:
         while file.tell() <= MAX_FILE_BYTES and file.write(stream.read(_CHUNK_BYTES)):
             pass
@@ -91,7 +91,7 @@ def _refuse_too_large(size_bytes: int, label: str) -> None:
 
 
 def _archive_of_files(file: IO[bytes]) -> zipfile.ZipFile | None:
-    """None for a workbook, which is a zip file too."""
+    """Open a zip file, or return None if it is a workbook, which is a zip file too."""
     archive = zipfile.ZipFile(file)
     return None if _WORKBOOK_PARTS & {*archive.namelist()} else archive
 
@@ -136,5 +136,5 @@ def _downloaded(address: str) -> Path:
         raise BenchError(f"can't download {address} ({cause}). {fix}") from None
     except ValueError:
         form = f"{HUB}datasets/OWNER/NAME/FILE"
-        raise BenchError(f"{file_label(address)} must name one file, as {form} does.") from None
+        raise BenchError(f"{file_label(address)} must name one file, like {form}.") from None
     return Path(found)

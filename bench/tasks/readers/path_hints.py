@@ -1,4 +1,4 @@
-"""Telling calls in an unknown shape from a table, and the paths that would probably read them."""
+"""Recognising a log in an unknown shape, and suggesting the paths that would read it."""
 
 import json
 import re
@@ -30,16 +30,16 @@ _PYTHON_MESSAGES = re.compile(
     r"|\[?(ChatCompletion\w*|(System|Human|AI)Message)\(",
     re.DOTALL,
 )
-_MAX_PLACES = 2_000
+_MAX_PATHS = 2_000
 _MAX_DEPTH = 12
-_HINTS = 3
+_MAX_HINTS = 3
 _ROWS_WALKED = 5
 
 
 def refuse_unknown_calls(
     rows: Sequence[dict[str, Any]], source: TaskSettings, shared: QuestionsFile, name: str
 ) -> None:
-    """Rows with gold, or with a `state` that is more than a status, are always a table."""
+    """Refuse rows that look like calls. Those with gold or a real `state` are a table."""
     if not source.state_columns:
         _refuse_python_reprs(rows, name)
     of_a_table = {"questions", "gold", *shared.gold_names, *source.gold_columns.values()}
@@ -71,23 +71,27 @@ def _refuse_python_reprs(rows: Sequence[dict[str, Any]], name: str) -> None:
 
 
 def looks_like_call(row: object, answer_keys: Collection[str]) -> bool:
-    """Whether the row holds messages, token counts or an object with the answer's fields."""
+    """Return whether the row holds messages, token counts or an object with the answer's fields."""
     return isinstance(row, dict | list) and any(
         _OF_A_CALL.search(path) or _is_message(value) or (path and is_answer(value, answer_keys))
-        for path, value in _places(row)
+        for path, value in _paths_and_values(row)
     )
 
 
 def reply_paths(row: object, answer_keys: Collection[str]) -> list[str]:
     """Return the paths of a row's answers, and of the messages and responses that hold them."""
-    return [path for path, value in _places(row) if path and _is_reply(value, answer_keys)]
+    return [
+        path for path, value in _paths_and_values(row) if path and _is_reply(value, answer_keys)
+    ]
 
 
 def path_hints(rows: Sequence[object], answer_keys: Collection[str]) -> str:
     """Return lines of flags whose paths fit all of `rows`, each with a value that it finds."""
     replied = [row for row in rows if reply_paths(row, answer_keys)]
     rows = replied or rows  # a log may hold other lines too
-    paths = dict.fromkeys(path for row in rows[:_ROWS_WALKED] for path, _ in _places(row) if path)
+    paths = dict.fromkeys(
+        path for row in rows[:_ROWS_WALKED] for path, _ in _paths_and_values(row) if path
+    )
     found = {path: [search(path, row) for row in rows] for path in paths if path.isprintable()}
     replies = [
         path for path in found if all(_is_reply(value, answer_keys) for value in found[path])
@@ -121,12 +125,12 @@ def path_hints(rows: Sequence[object], answer_keys: Collection[str]) -> str:
     return "".join(
         f"\n  {flag} {shlex.quote(path)}    finds {quoted(found[path][0])}"
         for flag, best in (("--state-path", states), ("--reply-path", replies))
-        for path in best[:_HINTS]
+        for path in best[:_MAX_HINTS]
     )
 
 
 def _is_one_of_many(path: str, found: Mapping[str, list[object]]) -> bool:
-    """Whether the path picks one item of a list whose length differs between rows."""
+    """Return whether the path picks one item of a list whose length differs between rows."""
     lists = (found.get(path[: step.start()].lstrip("(")) for step in re.finditer(r"\[-?\d", path))
     return any(
         len({len(each) for each in some or () if isinstance(each, list)}) > 1 for some in lists
@@ -134,14 +138,14 @@ def _is_one_of_many(path: str, found: Mapping[str, list[object]]) -> bool:
 
 
 def _are_texts(values: list[object], answer_keys: Collection[str]) -> bool:
-    """Whether each value is text, most are words, and none holds an answer."""
+    """Return whether each value is text, most are words, and none holds an answer."""
     return 2 * sum(map(_is_text, values)) > len(values) and all(
         isinstance(value, str) and value and not reply_paths([value], answer_keys)
         for value in values
     )
 
 
-def _places(row: object) -> Iterator[tuple[str, object]]:
+def _paths_and_values(row: object) -> Iterator[tuple[str, object]]:
     """Yield each path in a row with its value. A conversation is one value, and is not entered."""
 
     def walk(value: object, path: str, depth: int) -> Iterator[tuple[str, object]]:
@@ -159,11 +163,11 @@ def _places(row: object) -> Iterator[tuple[str, object]]:
                 is_last = 0 < index == len(value) - 1
                 yield from walk(item, f"{path}[{-1 if is_last else index}]", depth + 1)
 
-    return islice(walk(row, "", 0), _MAX_PLACES)
+    return islice(walk(row, "", 0), _MAX_PATHS)
 
 
 def _is_text(value: object) -> bool:
-    """Words, and not an id, a time, a key or more JSON."""
+    """Return whether a value is words, and not an id, a time, a key or more JSON."""
     if not isinstance(value, str) or looks_like_call(json_in(value), ()):
         return False
     if from_json(value) is not value or value.startswith("Bearer "):
@@ -186,7 +190,7 @@ def _is_reply(value: object, answer_keys: Collection[str]) -> bool:
 
 
 def is_answer(value: object, answer_keys: Collection[str]) -> bool:
-    """Whether the value is an object with some of the answer's fields, or is its JSON."""
+    """Return whether the value is an object with some of the answer's fields, or is its JSON."""
     record = parse_output(value, in_prose=False) if isinstance(value, str) else value
     if not isinstance(record, dict):
         return False

@@ -1,4 +1,4 @@
-"""The file of `--questions`. In its YAML every scalar is text, so `no` and `007` stay as typed."""
+"""Reading `--questions`. In its YAML every scalar is text, so `no` and `007` stay as typed."""
 
 import re
 from dataclasses import dataclass, field
@@ -46,20 +46,22 @@ class QuestionsFile:
 
     @property
     def is_given(self) -> bool:
-        """A schema may have no closed field, and so no question."""
+        """Whether there are questions or a schema. A schema may have no question."""
         return bool(self.questions or self.schema)
 
     def require_questions(self, name: str) -> None:
-        try:
-            if self.schema:
-                self.schema.require_questions()
-        except BenchError as error:
-            fix = "Only `bench run` with the method schema can write it, as in guidance:schema."
-            raise BenchError(f"{name}: {error} {fix}") from None
+        """Refuse a schema none of whose fields can be a question."""
+        if self.schema and not self.schema.fields:
+            left_out = [*self.schema.left_out.items()][:5]
+            reasons = "".join(f" {field!r} {why}." for field, why in left_out)
+            raise BenchError(
+                f"{name}: the schema has no field that can be a question.{reasons} "
+                "Only `bench run` with the method schema can write it, as in guidance:schema."
+            )
 
     @property
     def gold_names(self) -> list[str]:
-        """What a column of gold may be named after: a question, or a schema's list or object."""
+        """The names that a gold column may have: a question's, or a list's or object's."""
         paths = [field.path for field in self.schema.fields.values()] if self.schema else []
         holders = (".".join(path[: index + 1]) for path in paths for index in range(len(path)))
         whole = [WHOLE_RECORD] if self.schema else []
@@ -69,7 +71,7 @@ class QuestionsFile:
     def notes(self) -> list[str]:
         left_out = self.schema.left_out if self.schema else {}
         return [
-            f"The field {quoted(name)} is left out: it {why}." for name, why in left_out.items()
+            f"The field {quoted(name)} {why}, so it is left out." for name, why in left_out.items()
         ]
 
 
@@ -99,7 +101,7 @@ def read_questions(path: Path | None) -> QuestionsFile:
 
 
 def given_questions(questions: object) -> QuestionsFile:
-    """What a program passes in the file's place."""
+    """Read the questions, schema or Pydantic model that a program passes."""
     if isinstance(questions, type):
         return _from_model(questions, "questions")
     return _questions_in(as_json(questions, "questions"), "questions", ErrorList("questions"))
@@ -107,7 +109,7 @@ def given_questions(questions: object) -> QuestionsFile:
 
 def _from_model(model: Any, name: str) -> QuestionsFile:
     if not isinstance(model, type):
-        raise BenchError(f"{name} is no class. Name a Pydantic model.")
+        raise BenchError(f"{name} is not a class. Name a Pydantic model.")
     try:
         schema = TypeAdapter(model).json_schema()
     except PydanticUserError as error:
@@ -146,7 +148,7 @@ def _questions_in(document: object, name: str, errors: ErrorList) -> QuestionsFi
 
     def parse(question_id: str, value: object) -> Question:
         if isinstance(value, dict):
-            value = _tidied(value, ("questions", question_id, "criteria"))
+            value = _without_shorthand(value, ("questions", question_id, "criteria"))
             if value.get("type") in ("score", "choice") and "gold_from" in value:
                 gold_from[question_id] = _gold_from(value.pop("gold_from"), question_id)
             if "gold_map" in value:
@@ -162,13 +164,13 @@ def _questions_in(document: object, name: str, errors: ErrorList) -> QuestionsFi
 
 
 def _unwrapped(document: object) -> object:
-    """The questions may stand alone, or under `questions` as they do in a request."""
+    """Return the questions, which may stand alone or under `questions` as in a request."""
     inner = document.get("questions") if isinstance(document, dict) else None
     return inner if isinstance(inner, dict) and not isinstance(inner.get("type"), str) else document
 
 
-def _tidied(question: dict[str, Any], location: Location) -> dict[str, Any]:
-    """Allows what people write for short: `Choice`, a plain list of options, `yes` for `true`."""
+def _without_shorthand(question: dict[str, Any], location: Location) -> dict[str, Any]:
+    """Expand what people write for short: `Choice`, a list of options, `yes` for `true`."""
     kind, criteria = question.get("type"), question.get("criteria")
     if not isinstance(kind, str):
         return question
@@ -204,7 +206,7 @@ def _gold_map(value: object, question_id: str) -> dict[str, str]:
     if not isinstance(names, dict) or not all(
         isinstance(name, str | int) for name in names.values()
     ):
-        message = "must map each code in gold to its answer, as {0: billing, 1: sales} does"
+        message = "must map each code in gold to its answer, like {0: billing, 1: sales}"
         raise invalid(("questions", question_id, "gold_map"), message)
     return {str(code): str(name) for code, name in names.items()}
 
@@ -242,7 +244,7 @@ def _from_yaml(content: str, errors: ErrorList) -> object:
 
 
 class _JsonLikeLoader(yaml.SafeLoader):
-    """Types only what JSON would. YAML 1.1 makes `NO` false, `010` eight and `1:30` ninety."""
+    """A loader with JSON's types. YAML 1.1 makes `NO` false, `010` eight and `1:30` ninety."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
@@ -250,9 +252,8 @@ class _JsonLikeLoader(yaml.SafeLoader):
         """Read `default: yes` as true where the field is a boolean, since it can be no text."""
         mapping = super().construct_mapping(node, deep=True)
         kinds, default = mapping.get("type"), mapping.get("default")
-        if kinds in ("boolean", ["boolean", "null"], ["null", "boolean"]) and isinstance(
-            default, str
-        ):
+        is_boolean = kinds in ("boolean", ["boolean", "null"], ["null", "boolean"])
+        if is_boolean and isinstance(default, str):
             mapping["default"] = self.bool_values.get(default.lower(), default)
         return mapping
 
@@ -296,12 +297,10 @@ class _YamlValues:
 
     def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        extra: dict[str, Any] = {}
+        own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, place = (
-                self.of(key_node, (*location, "key")),
-                f"line {key_node.start_mark.line + 1}",
-            )
+            key = self.of(key_node, (*location, "key"))
+            place = f"line {key_node.start_mark.line + 1}"
             if not isinstance(key, str):
                 self._errors.add(
                     place, FieldError(location, "a key must be text. Put it in quotes")
@@ -310,9 +309,9 @@ class _YamlValues:
             value = self.of(value_node, (*location, key))
             if key == "<<" and isinstance(value, dict):
                 merged |= value
-            elif key in extra:
+            elif key in own:
                 message = f"the key {quoted(key)} is repeated. Rename or remove one"
                 self._errors.add(place, FieldError(location, message))
             else:
-                extra[key] = None if value in _NULLS and not value_node.style else value
-        return merged | extra
+                own[key] = None if value in _NULLS and not value_node.style else value
+        return merged | own

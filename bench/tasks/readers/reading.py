@@ -59,7 +59,7 @@ class Content:
 
 
 def read_task_file(path: str, source: TaskSettings, shared: QuestionsFile | None = None) -> Task:
-    """`shared` stands in for the file of `--questions`."""
+    """Read a task from a file. `shared`, if given, takes the place of `--questions`."""
     require_file(path)
     if path == str(source.questions) == "-":
         raise BenchError("--task and --questions can't both be read from standard input")
@@ -116,7 +116,7 @@ def _is_drawn_at_random(sheet: Table | Rows) -> bool:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """It would scan the growing heap again and again, and there are no cycles to find."""
+    """Pause the garbage collector, which would scan the growing heap again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -165,7 +165,7 @@ def read_content(
 def _content(
     file: IO[bytes], suffix: str, source: TaskSettings, known: set[str], errors: ErrorList
 ) -> tuple[Content, bool]:
-    """Also whether `--split` has been used up."""
+    """Return a file's table or rows, and whether `--split` has been applied."""
     name, header_names = errors.file_name, None if source.no_header else known
     is_sheet, was_split = starts_with(file, *WORKBOOK_MAGICS), False
     body: Table | Rows | None
@@ -181,7 +181,7 @@ def _content(
         text = Text(file, name, source.encoding)
         looks_like_json = text.start.startswith(("{", "[")) and suffix not in _TABLE_SUFFIXES
         if suffix not in _TABLE_SUFFIXES and _is_from_a_logger(text, known):
-            text.notes.append("Read as a logger's lines, under the key 'line'. Only JSON counts.")
+            text.notes.append("Read as a text log. Each line with JSON has the one key 'line'.")
             body = _logger_rows(text)
         elif looks_like_json or suffix in _JSON_SUFFIXES:
             rows, was_split = json_rows(text, known, source, errors)
@@ -195,7 +195,7 @@ def _content(
 
 
 def _is_from_a_logger(text: Text, known_names: set[str]) -> bool:
-    """Whether most lines with JSON have it behind a prefix, and under no table's header."""
+    """Return whether most lines with JSON have it behind a prefix, and under no table's header."""
     start = list(islice(text.lines(), SAMPLE_ROWS))
     lines = [line for line in start if '{"' in line]
     prefixed = [line for line in lines if not re.match(r'[\s\[,]*[{"]', line)]
@@ -211,7 +211,7 @@ def _logger_rows(text: Text) -> Rows:
 
 
 def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table | Rows | None:
-    """Rows that are lists have numbered columns, unless the first names them."""
+    """Turn rows that are lists into a table, with numbered columns if it has no header."""
     first = list(islice(rows, 1))
     values = first[0][1] if first else None
     rows = chain(first, rows)
@@ -224,7 +224,7 @@ def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table |
 
 
 def _of_split(body: Table | Rows, split: str, name: str) -> Table | Rows:
-    """The rows whose `split` column says so."""
+    """Keep the rows whose `split` column has this value."""
 
     def kept(rows: Iterable[Item], split_of: Callable[[Item], object]) -> Iterator[Item]:
         found: dict[str, bool] = {}

@@ -1,4 +1,4 @@
-"""The fair sample in a log of `bench serve`, where local answers leave calls without a label."""
+"""Finding the random sample in a log of `bench serve`, whose local answers have no label."""
 
 import random
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _BLOCK_CALLS = 200
 
 
 def fair_sample(notes: Sequence[object], has_reply: Sequence[bool]) -> list[bool]:
-    """Return which calls are a random sample, from what the server noted of each, in time's order.
+    """Return which calls are in the random sample. `notes` are the server's, in time order.
 
     The server gives each call a random `draw`, and asks the router whenever that is under the
     `sample_rate`. Calls close in time are sampled here at the lowest rate that any of them had.
@@ -24,8 +24,11 @@ def fair_sample(notes: Sequence[object], has_reply: Sequence[bool]) -> list[bool
 
 
 def _with_draws(notes: Sequence[object], has_reply: Sequence[bool]) -> list[tuple[float, float]]:
-    """Logs of 0.3.0 have no draws. Their audits are a sample of the local answers, so their other
-    calls are thinned to the same rate."""
+    """Return each call's draw and sample rate.
+
+    Logs of 0.3.0 have neither. Their audits are a sample of the local answers, so their other calls
+    are thinned to the same rate.
+    """
     audited = [
         replied
         for note, replied in zip(notes, has_reply, strict=True)

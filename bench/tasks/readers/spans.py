@@ -1,4 +1,4 @@
-"""Traces, whose calls are the model's own spans, among those of agents and tools."""
+"""Finding the calls in a trace: the model's own spans, among those of agents and tools."""
 
 import re
 from collections.abc import Mapping

@@ -16,7 +16,7 @@ TRUTHS = {
 
 @lru_cache(maxsize=4096)
 def normalize(text: str) -> str:
-    """What is left of a name when letter case, spacing and Unicode form don't count."""
+    """Return a name without its differences in letter case, spacing and Unicode form."""
     return _GAPS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
@@ -27,17 +27,17 @@ def words_of(key: str) -> str:
 
 
 def is_missing(value: object) -> bool:
-    """Whether it is what R, pandas or a person writes in an empty cell."""
+    """Return whether it is what R, pandas or a person writes in an empty cell."""
     return isinstance(value, str | float) and str(value).lower() in _MISSING
 
 
 def number_in(text: str) -> float | None:
-    """The number that `text` is, such as 2, 2.0 or 2,0."""
+    """Return the number that `text` is, such as 2, 2.0 or 2,0."""
     return float(normalize(text).replace(",", ".")) if _NUMBER.fullmatch(normalize(text)) else None
 
 
 def leading_number(text: str) -> float | None:
-    """The 4 of "4 stars"."""
+    """Return the number that a text starts with, such as the 4 of "4 stars"."""
     found = _NUMBER.match(normalize(text))
     return number_in(found[0]) if found else None
 
@@ -48,7 +48,7 @@ def truth_in(text: str) -> bool | None:
 
 
 def escape_formula(text: str) -> str:
-    """For a cell that a spreadsheet must not take for a formula."""
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     return f"'{text}" if _could_be_formula(text) else text
 
 

@@ -1,4 +1,4 @@
-"""A CSV file or a sheet as cases: its header under any title, its separator, and its rows."""
+"""Reading a CSV file or a sheet: finding its separator and its header, and making its cases."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ from bench.core.errors import BenchError
 from bench.core.limits import MAX_COLUMNS, MAX_LINE_CHARS, refuse_too_many
 from bench.core.validation import ErrorList, FieldError, listed, quoted
 from bench.settings.model import TaskSettings
-from bench.tasks.readers.cases import RawCase
+from bench.tasks.readers.cases import RawCase, set_times
 from bench.tasks.readers.columns import (
     ID_NAMES,
     find_column,
@@ -25,7 +25,7 @@ from bench.tasks.readers.columns import (
 from bench.tasks.readers.labelling import is_labelling_sheet, remark_columns, restored_state
 from bench.tasks.readers.spelling import normalize, number_in, unescape_formula
 from bench.tasks.readers.text import Text
-from bench.tasks.readers.times import find_times, read_times
+from bench.tasks.readers.times import find_times
 
 Cells = tuple[int, list[str]]
 """A row's number as the user's program shows it, and its cells."""
@@ -55,7 +55,10 @@ class Table:
 def find_table(
     rows: Iterable[Cells], known_names: Collection[str] | None, file_name: str
 ) -> Table | None:
-    """None if every row is blank. `known_names` are normalized, or None if there is no header."""
+    """Find the header and the rows under it. Return None if every row is blank.
+
+    `known_names` are the normalized names to look for, or None if there is no header.
+    """
     filled = _filled(rows, file_name)
     start = list(islice(filled, SAMPLE_ROWS))
     if not start:
@@ -97,7 +100,7 @@ def _count_known(cells: list[str], known_names: Collection[str]) -> int:
 
 
 def _known_header(grid: list[list[str]], known: list[int]) -> int | None:
-    """One known name is weak evidence, as a row of data may hold the word "refund" too."""
+    """Return the row with most known names. One is weak evidence, since data may hold it too."""
     widths = [sum(map(bool, cells)) for cells in grid]
 
     def is_header(index: int) -> bool:
@@ -131,23 +134,27 @@ def delimited_table(text: Text, known_names: Collection[str] | None) -> Table | 
     hint = _EXCEL_HINT.match(text.start)
     names = known_names or ()
     separator = (
-        hint[1] if hint else max(_SEPARATORS, key=lambda separator: _fit(text, separator, names))
+        hint[1]
+        if hint
+        else max(_SEPARATORS, key=lambda separator: _separator_score(text, separator, names))
     )
     quoting: _Quoting = "strict"
     try:
-        rows = _unmerged(_rows(text, separator, quoting), separator, text.name)
+        rows = _checked_for_stray_quotes(_rows(text, separator, quoting), separator, text.name)
         refuse_too_many(islice(rows, known_names is not None, None), text.name)
     except _BrokenQuotesError:
         if separator != "\t":
             raise
         # Most programs write TSV with no quoting at all.
         quoting = "none"
-        text.notes.append("Quotes are read as text, since they don't pair up round cells.")
+        text.notes.append("Quotes are read as text, since they don't enclose whole cells.")
     return find_table(_rows(text, separator, quoting), known_names, text.name)
 
 
-def _unmerged(rows: Iterable[Cells], separator: str, file_name: str) -> Iterator[list[str]]:
-    """The filled rows. Two stray quotes can pair up, and make one cell of the rows between them.
+def _checked_for_stray_quotes(
+    rows: Iterable[Cells], separator: str, file_name: str
+) -> Iterator[list[str]]:
+    """Yield the filled rows, and refuse two stray quotes that made one cell of several rows.
 
     Each line of such a row is as wide as a row. Prose has commas, so outside TSV it also takes a
     label, such as `billing`, at the same end of one of its lines and of a row.
@@ -176,8 +183,10 @@ def _unmerged(rows: Iterable[Cells], separator: str, file_name: str) -> Iterator
             )
 
 
-def _fit(text: Text, separator: str, known_names: Collection[str]) -> tuple[int, bool, float]:
-    """Greater is likelier: the header's names show, and the rows below are as wide as it."""
+def _separator_score(
+    text: Text, separator: str, known_names: Collection[str]
+) -> tuple[int, bool, float]:
+    """Score a separator: by the header's known names, and by rows as wide as the header."""
     try:
         start = islice(_rows(text, separator, "lenient"), SAMPLE_ROWS * 10)
         table = find_table(start, known_names, text.name)
@@ -234,7 +243,7 @@ _TOTALS = ("total", "totals", "grand total", "total:")
 
 @dataclass(frozen=True)
 class Layout:
-    """Each part's column, by name."""
+    """The names of the columns that hold each part of a case."""
 
     state: list[str]
     id: str | None
@@ -247,7 +256,7 @@ def find_layout(
     table: Table, source: TaskSettings, question_ids: Collection[str], name: str
 ) -> Layout:
     columns = table.columns
-    if _is_a_case(table, source):
+    if _header_looks_like_data(table, source):
         raise BenchError(
             f"{name}: the table seems to have no header. Give --no-header, which numbers the "
             "columns from 1, or add a first row that names them."
@@ -278,8 +287,7 @@ def find_layout(
     return Layout(state, case_id, gold, [column for column in free if column not in state], group)
 
 
-def _is_a_case(table: Table, source: TaskSettings) -> bool:
-    """Whether the row that was taken for the header is more like those under it."""
+def _header_looks_like_data(table: Table, source: TaskSettings) -> bool:
     if table.known_columns > 1 or source.no_header:
         return False
     below = [cells for _, cells in table.sample if cells != table.columns]
@@ -300,7 +308,7 @@ def _sample(table: Table, index: int) -> list[str]:
 
 
 class TableRows:
-    """`notes` is complete once the rows have been read."""
+    """The cases in a table's rows. `notes` is complete once they have been read."""
 
     def __init__(self, table: Table, layout: Layout, errors: ErrorList, is_sheet: bool) -> None:
         self._table, self._layout, self._errors, self._is_sheet = table, layout, errors, is_sheet
@@ -310,17 +318,14 @@ class TableRows:
         self.notes = mapping_note(layout.state, layout.id, layout.gold, unused)
         if table.rows_above:
             place = f"{self._unit} {table.header_number}"
-            self.notes.insert(0, f"The header is {place}. What stands above it is skipped.")
+            self.notes.insert(0, f"The header is {place}. Everything above it is skipped.")
 
     def __iter__(self) -> Iterator[RawCase]:
-        found = list(self._cases())
-        times, notes = read_times([given for _, given in found])
-        self.notes += notes
-        for (row, _), time in zip(found, times, strict=True):
-            row.time = time
-            yield row
+        rows = list(self._cases())
+        self.notes += set_times(rows)
+        return iter(rows)
 
-    def _cases(self) -> Iterator[tuple[RawCase, dict[str, object]]]:
+    def _cases(self) -> Iterator[RawCase]:
         layout = self._layout
         for place, cells in self.records():
             state = {column: cells.get(column, "") for column in layout.state}
@@ -330,23 +335,20 @@ class TableRows:
                 message = f"{listed(state)} is empty. Fill it in, or delete the {self._unit}"
                 self._errors.add(place, FieldError(("state",), message))
             elif UNCALCULATED in (case_id, *state.values(), *gold.values()):
-                message = (
-                    "a formula has no saved result. Open the file in a spreadsheet and save it"
-                )
+                message = "a formula has no saved result. Open and save the file in a spreadsheet"
                 self._errors.add(place, FieldError((), message))
             elif error := next(filter(_SPREADSHEET_ERROR.fullmatch, state.values()), None):
-                message = f"holds the spreadsheet error {error}. Mend its formula"
+                message = f"holds the spreadsheet error {error}. Fix its formula"
                 self._errors.add(place, FieldError(("state",), message))
             else:
                 whole = state if len(state) > 1 else state[layout.state[0]]
                 group = cells.get(layout.group) if layout.group else None
-                row = RawCase(
-                    place, restored_state(cells, whole), case_id, gold={**gold}, group=group
-                )
-                yield row, find_times(cells)
+                row = RawCase(place, restored_state(cells, whole), case_id, gold={**gold})
+                row.group, row.logged_times = group, find_times(cells)
+                yield row
 
     def records(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each row of data by column name, with its place."""
+        """Yield each data row's place, and its cells by column name."""
         columns = self._table.columns
         width = max(index for index, name in enumerate(columns, 1) if name)
         rows = self._table.rows()
@@ -355,7 +357,7 @@ class TableRows:
             (number, cells), upcoming = upcoming, next(rows, None)
             place = f"{self._unit} {number}"
             first = next(filter(None, cells))
-            if upcoming is None and first.casefold() in _TOTALS and self._is_sum(cells):
+            if upcoming is None and first.casefold() in _TOTALS and self._is_totals_row(cells):
                 self.notes.append(f"Skipped {place}, the {quoted(first)} at the end.")
             elif cells == columns:
                 self.notes.append("Skipped a repeat of the header.")
@@ -365,8 +367,8 @@ class TableRows:
             else:
                 yield place, dict(zip(columns, cells, strict=False))
 
-    def _is_sum(self, cells: list[str]) -> bool:
-        """A case may say "total" too. Its gold is then a name, or a number as the others have."""
+    def _is_totals_row(self, cells: list[str]) -> bool:
+        """Return whether a row that says "total" holds sums, and is not a case with that text."""
         columns, layout = self._table.columns, self._layout
         filled = {name: cell for name, cell in zip(columns, cells, strict=False) if cell}
         state = [filled[name] for name in layout.state if name in filled]

@@ -13,17 +13,16 @@ from bench.core.limits import MAX_LINE_CHARS
 
 _UTF_8 = "utf-8"
 # Among all that chardet knows, a short file is too often taken for one of DOS or a mainframe.
-_SAVED_TODAY = [
+_COMMON_ENCODINGS = [
     *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
     *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
     *("ascii", "utf-8", "gb18030", "big5", "euc-jp", "koi8-r", "mac-roman"),
 ]
-_CHUNK_BYTES = 2**20
 _START_CHARS = 4_096
 
 
 class Text:
-    """Every kind of line end reads as a newline. One pass at a time."""
+    """A text file, in which every kind of line end reads as a newline. Read one pass at a time."""
 
     def __init__(self, file: IO[bytes], name: str, encoding: str | None = None) -> None:
         self.name = name
@@ -53,13 +52,9 @@ class Text:
                 )
             yield line
 
-    def count(self, char: str) -> int:
-        chunks = iter(partial(self.rewound().read, _CHUNK_BYTES), "")
-        return sum(chunk.count(char) for chunk in chunks)
-
 
 def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
-    """One in which the whole file can be read."""
+    """Return the given or detected encoding, after checking that the whole file is valid in it."""
     file.seek(0)
     content = file.read()
     if content.startswith(b"%PDF"):
@@ -69,7 +64,7 @@ def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
         or chardet.detect(
             content,
             max_bytes=len(content) + 1,
-            include_encodings=_SAVED_TODAY,
+            include_encodings=_COMMON_ENCODINGS,
             no_match_encoding=None,
         )["encoding"]
     )
@@ -90,7 +85,7 @@ def _checked_encoding(file: IO[bytes], name: str, given: str | None) -> str:
 
 
 def _is_mostly_utf_8(content: bytes) -> bool:
-    """For the sake of one bad byte, any other encoding would garble every sound character."""
+    """Return whether it is UTF-8 with a few bad bytes, which another encoding would garble."""
     if content.isascii():
         return True
     text = content.decode(errors="replace")

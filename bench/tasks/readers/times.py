@@ -1,4 +1,4 @@
-"""When each case arrived, for `bench fit` to test on the newest."""
+"""Reading the time at which each case arrived, for ordering calls and testing for drift."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ _TIME_KEY = re.compile(
 )
 _DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-](\d{2,4})")
 _NOT_FOR_DATEUTIL = re.compile(r"(GMT|UTC)(?=[+-]\d)|\(.*|\[.*|@")
-"""It would turn the sign of GMT+1 round, as POSIX does. The rest are remarks and decoration."""
+"""dateutil would flip the sign of GMT+1, as POSIX does. The rest are remarks."""
 _HOURS_AHEAD = {
     **{"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4},
     **{"BST": 1, "CET": 1, "CEST": 2, "JST": 9},
@@ -68,7 +68,7 @@ def read_times(rows: Sequence[Mapping[str, object]]) -> tuple[list[float | None]
         return times, []
     key, cause = causes[unread[0]]
     return times, [
-        f"{len(unread):,} of {len(rows):,} rows count as undated, so no test for drift sees them: "
+        f"{len(unread):,} of {len(rows):,} rows have no date, so the drift test leaves them out: "
         f"{quoted(rows[unread[0]][key])} in {quoted(key)} {cause}. "
         "Save dates as 2026-01-31T09:30:00."
     ]
@@ -90,7 +90,7 @@ def _day_and_month(value: object) -> tuple[int, ...] | None:
 
 
 def _seconds(value: object, day_first: bool) -> float | None:
-    """A number may count seconds, milliseconds, microseconds or nanoseconds."""
+    """Parse a date, or a Unix time in seconds, milliseconds, microseconds or nanoseconds."""
     earliest, latest = _PLAUSIBLE_S
     count = number(value) or 0
     for scale in (1, 1e3, 1e6, 1e9):

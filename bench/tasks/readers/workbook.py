@@ -35,7 +35,7 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 def workbook_table(
     file: IO[bytes], file_name: str, wanted_sheet: str | None, known_names: Collection[str] | None
 ) -> tuple[Table | None, list[str]]:
-    """The table, and a note on where it was found."""
+    """Return the table that holds the cases, and a note on which sheet it is in."""
     with _reporting_damage(file_name):
         workbook = _opened(file, file_name)
     if wanted_sheet is None:
@@ -75,7 +75,7 @@ def _opened(file: IO[bytes], file_name: str) -> "_Workbook":
 
 
 def _ods_cells(xml: bytes) -> int:
-    """Up to the furthest filled row and column. A few bytes can repeat a row a million times."""
+    """Count cells up to the last filled row and column. A few bytes can repeat a million rows."""
     rows = last_row = columns = 0
     for attributes, body in map(re.Match.groups, _ODS_ROW.finditer(xml)):
         rows += _repeats(attributes)
@@ -95,7 +95,7 @@ def _repeats(attributes: bytes | None) -> int:
 
 
 def _refuse_too_many_cells(cells: int, file_name: str) -> None:
-    """calamine takes memory for every cell up to the furthest, and aborts if it gets none."""
+    """Refuse a sheet that spans too many cells. calamine allocates them all, or aborts."""
     if cells > MAX_SHEET_CELLS:
         raise BenchError(
             f"{file_name} has a sheet that spans over the limit of {MAX_SHEET_CELLS:,} cells. "
@@ -115,7 +115,7 @@ class _Workbook:
         }
 
     def rows(self, title: str) -> Iterator[Cells]:
-        """A cell that is merged downwards shows in each of its rows."""
+        """Yield a sheet's rows as text. A cell that is merged downwards shows in each of them."""
         with _reporting_damage(self._name):
             dropped = self._dropped_cells(title)
             sheet = self._values.get_sheet_by_name(title)
@@ -136,7 +136,7 @@ class _Workbook:
 
 
 class _Xlsx(_Workbook):
-    """Three things that calamine drops are looked up in the file's XML.
+    """An xlsx workbook, with what calamine drops looked up in its XML.
 
     An error such as #REF!, or a formula with no saved result, must not pass for unlabelled gold.
     And an id that shows as 007 is not the id 7.
@@ -162,7 +162,7 @@ class _Xlsx(_Workbook):
         last_rows: defaultdict[bytes, int] = defaultdict(int)
         for letters, row in map(re.Match.groups, _FILLED.finditer(xml)):
             last_rows[letters] = max(last_rows[letters], int(row))
-        columns = max(map(_column, last_rows), default=0) + 1
+        columns = max(map(_column_index, last_rows), default=0) + 1
         _refuse_too_many_cells(columns * max(last_rows.values(), default=0), self._name)
         if not (self._padded_widths or b't="e"' in xml or _FORMULA.search(xml)):
             return {}
@@ -179,11 +179,11 @@ class _Xlsx(_Workbook):
             else:
                 continue
             if place := re.fullmatch(rb"([A-Z]+)(\d+)", cell.get(b"r", b"")):
-                dropped[int(place[2]) - 1, _column(place[1])] = text
+                dropped[int(place[2]) - 1, _column_index(place[1])] = text
         return dropped
 
     def _zero_padded_styles(self) -> dict[int, int]:
-        """The width of each style whose number format is like `000`."""
+        """Return the width of each style whose number format is like `000`."""
         if "xl/styles.xml" not in self._archive.namelist():
             return {}
         formats = self._elements("xl/styles.xml", "numFmt")
@@ -199,8 +199,7 @@ class _Xlsx(_Workbook):
         return [element.attrib for element in root.iterfind(f".//{{*}}{path}")]
 
 
-def _column(letters: bytes) -> int:
-    """From 0."""
+def _column_index(letters: bytes) -> int:
     number = 0
     for letter in letters:
         number = 26 * number + letter - ord("A") + 1
@@ -230,5 +229,5 @@ def _reporting_damage(file_name: str) -> Iterator[None]:
         raise
     except BaseException:  # a panic in calamine is no Exception
         raise BenchError(
-            f"{file_name} is damaged, needs a password, or is no workbook. Save it as xlsx or CSV."
+            f"{file_name} is damaged, needs a password, or isn't a workbook. Save it again."
         ) from None

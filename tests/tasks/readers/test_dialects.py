@@ -70,7 +70,7 @@ def test_sys1bench_gold_is_taken_out_of_the_questions(files):
         "size": {"type": "score", "criteria": ["low", "high"]},
     }
     assert task.cases[2].request.questions["pick"].options == ("a", "b", "none")
-    assert "Gold that abstains where that is no option is left unlabelled." in task.notes
+    assert "Gold that abstains is unlabelled unless abstaining is an option." in task.notes
 
 
 def test_gold_inside_a_question_of_our_own_format_is_refused(files):

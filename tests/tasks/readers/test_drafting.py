@@ -27,7 +27,7 @@ def test_a_draft_reads_back_with_the_right_gold(files):
     assert questions["queue"].options == ("a: #b", "billing")
     assert questions["code"].options == ("007", "null", "x\ny")
     assert task.cases[1].gold == {"queue": "a: #b", "refund": False, "stars": 2, "code": "null"}
-    assert notes == ["State: 'text'.", "Not labels, by the look of them: 'price'."]
+    assert notes == ["State: 'text'.", "These columns don't look like labels: 'price'."]
 
 
 def test_json_rows_can_be_drafted_from(files):

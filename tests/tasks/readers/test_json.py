@@ -89,7 +89,7 @@ def test_each_bad_line_is_named_with_its_field(files):
         "line 4: questions.queue.criteria: the key 'billing' is repeated. Rename or remove one",
         "line 5: gold.qeue: there is no such question. Did you mean 'queue'?",
         "line 5: gold.queue: 'biling' is not an option. Did you mean 'billing'? "
-        "Empty gold is unlabelled.",
+        "Leave it empty if it has no label.",
         "line 6: state: must be text, an object or a list. Put it in quotes",
         "line 6: questions: missing. Add them, or pass --questions FILE",
         "line 7: a case must be an object with `state` and `questions`",

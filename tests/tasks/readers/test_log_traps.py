@@ -132,7 +132,7 @@ def test_a_latency_is_read_or_reported(files):
     lines = [{"messages": messages(ms, TECH), "latency_ms": ms} for ms in ("812,5", "1,200")]
     task = load(files, *lines)
     assert [case.recorded.latency_ms for case in task.cases] == [812.5, None]
-    assert "1 of 2 calls give a latency that is no number, and have none." in task.notes
+    assert "1 of 2 calls have no latency, because the logged one is not a number." in task.notes
 
 
 @pytest.mark.parametrize("exports", [1, 2])

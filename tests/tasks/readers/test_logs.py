@@ -358,7 +358,7 @@ def test_a_few_odd_lines_are_skipped_only_in_a_long_log(files):
     calls = [json.dumps(call(f"FieldError {number}")) for number in range(40)]
     task = files.load("log.jsonl", "\n".join([odd[0], *calls, *odd[1:]]), SCHEMA)
     assert len(task.cases) == 40
-    assert any(note.startswith("Skipped 3 odd lines") for note in task.notes)
+    assert any(note.startswith("Skipped 3 unreadable lines") for note in task.notes)
     assert "3 errors" in files.refusal("log.jsonl", "\n".join([*calls[:3], *odd]), SCHEMA)
 
 

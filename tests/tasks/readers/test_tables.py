@@ -92,7 +92,7 @@ def test_the_mapping_is_noted(files):
     task = files.load("t.csv", content, gold=["queue=corrected QUEUE"])
     assert parts(task) == [("1", "Pay me back", {"queue": "billing"})]
     assert task.notes == (
-        "The header is line 2. What stands above it is skipped.",
+        "The header is line 2. Everything above it is skipped.",
         "State: 'Text'. Id: the number of the case, or give --id-column.",
         "Gold: queue from 'Corrected queue'.",
         "Not used: 'Agent', 'queue'.",
