@@ -1,21 +1,19 @@
-"""The many forms in which servers and users' functions answer, put into the one that is checked."""
+"""Reading answers in the many forms that servers and users' functions give them."""
 
 from collections.abc import Mapping
-from enum import Enum
-from typing import Any
 
 from bench.core.answers import ROUNDING, Answer, checked_answers, finite, from_option
 from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.json_fields import count, dig
 from bench.core.questions import Noul, Question, Request, Score
+from bench.core.validation import quoted
 from bench.schema import Schema
-from bench.schema.fields import shown
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def read_answers(request: Request, answers: object) -> dict[str, Answer]:
-    """From full System One answers or plain values, by id."""
+    """Read and check answers by id, which are full System One answers or plain values."""
     by_id = _by_id(answers)
     read = {
         name: _answer(question, by_id.get(name)) for name, question in request.questions.items()
@@ -24,7 +22,7 @@ def read_answers(request: Request, answers: object) -> dict[str, Answer]:
 
 
 def read_own_answers(request: Request, answers: object, schema: Schema | None) -> dict[str, Answer]:
-    """Also as a user's code answers: in the `schema`'s shape, or with a level's number."""
+    """Read a user's answers, which may also be in the `schema`'s shape or name a level's number."""
     by_id, read = _by_id(answers), {}
     for name, question in request.questions.items():
         field, given = schema and schema.field_for(name, question), by_id.get(name)
@@ -35,7 +33,7 @@ def read_own_answers(request: Request, answers: object, schema: Schema | None) -
         try:
             read |= read_answers(alone, {name: _level_text(question, given)})
         except CaseError as error:
-            detail = "" if given is None else f"; it is {shown(given)}"
+            detail = "" if given is None else f"; it is {quoted(given)}"
             raise type(error)(f"{error}{detail}") from None
     return checked_answers(request, read)
 
@@ -43,25 +41,25 @@ def read_own_answers(request: Request, answers: object, schema: Schema | None) -
 def _by_id(answers: object) -> Mapping[str, object]:
     if not isinstance(answers, Mapping):
         raise CaseError(
-            f"invalid reply: it holds no answers by question id, but is a {type(answers).__name__}"
+            f"invalid reply: it is a {type(answers).__name__}, and holds no answers by question id"
         )
     return answers
 
 
 def _level_text(question: Question, given: object) -> object:
-    """On the levels "1" to "5", 4 means "4" and is no index."""
+    """Turn a number into its level's text. On the levels "1" to "5", 4 means "4"."""
     if not isinstance(question, Score) or (number := finite(given)) is None:
         return given
     is_numbered = all(str(level).removeprefix("-").isdecimal() for level in question.criteria)
     if not is_numbered or tuple(question.criteria) == question.options:
         return given
     if f"{number:g}" not in question.criteria:
-        raise InvalidOutputError(f"invalid output: its levels are {shown(question.criteria)}")
+        raise InvalidOutputError(f"invalid output: its levels are {quoted(question.criteria)}")
     return f"{number:g}"
 
 
 def read_usage(reply: object) -> tuple[int | None, int | None]:
-    """Input and output tokens."""
+    """Return a reply's input and output tokens, where they are known."""
     if dig(reply, "x_usage_unknown"):
         return None, None
     return count(reply, "usage", "input_tokens"), count(reply, "usage", "output_tokens")
@@ -86,11 +84,7 @@ def _answer(question: Question, given: object) -> dict[str, object]:
     return answer
 
 
-def _value(question: Question, value: Any) -> object:
-    if isinstance(value, Enum):
-        value = value.value
-    if getattr(value, "shape", None) == ():  # a scalar of numpy or torch
-        value = value.item()
+def _value(question: Question, value: object) -> object:
     if isinstance(question, Noul) and isinstance(value, str):
         return _TRUTHS.get(value.lower(), value)
     if isinstance(question, Score):
@@ -101,7 +95,7 @@ def _value(question: Question, value: Any) -> object:
 
 
 def _by_option(question: Question, probabilities: object) -> object:
-    """A score's may come as a list, or by the levels' text."""
+    """Key probabilities by option. A score's may come as a list, or by the levels' text."""
     if isinstance(probabilities, list) and (isinstance(question, Score) or not probabilities):
         probabilities = dict(enumerate(probabilities))
     if not isinstance(probabilities, Mapping):

@@ -56,16 +56,16 @@ class ChatTemplate:
         self.around = lru_cache(maxsize=64)(self._around)
 
     def _around(self, *roles: str) -> list[str]:
-        """What stands before, between and after the messages, up to the start of the answer."""
+        """Return the text before, between and after the messages, up to the answer's start."""
         if roles[0] == "system" and not self._holds_system:
             before, *rest = self.around(*roles[1:])
             return [before, "\n\n", *rest]  # as the model's makers advise: in the user's turn
-        *between, invited = self._frame(roles)
-        return [*between, _start_of_answer(invited, self._frame((*roles, "assistant"))[-2])]
+        *between, prompted = self._frame(roles)
+        return [*between, _start_of_answer(prompted, self._frame((*roles, "assistant"))[-2])]
 
     @property
     def after_answer(self) -> str:
-        """Some templates close no turn, and the model ends its own by opening the user's."""
+        """The text that follows an answer. Some templates only open the user's next turn."""
         closing = self._frame(("user", "assistant"))[-1]
         return closing + self._frame(("user", "assistant", "user"))[2]
 
@@ -77,7 +77,7 @@ class ChatTemplate:
             return False
 
     def _frame(self, roles: Sequence[str]) -> list[str]:
-        """A multimodal model's template may take only a list of parts."""
+        """Render the template around placeholders, as text or else as a multimodal part."""
         fault = f"it can't hold {' and '.join(dict.fromkeys(roles))} text."
         for content in (_SLOT, [{"type": "text", "text": _SLOT}]):
             try:
@@ -103,19 +103,22 @@ class ChatTemplate:
         )
 
 
-def _start_of_answer(invited: str, written: str) -> str:
-    """From what a template writes to invite an answer, and what it writes before one that it has.
+def _start_of_answer(prompted: str, written: str) -> str:
+    """Return the text before an answer, from a template's generation prompt and its history.
 
-    The second may go on to open the answer's channel. The first may go on to a thought.
+    `written` is what precedes an earlier answer, and may go on to open the answer's channel.
+    `prompted` is the generation prompt, and may go on to open a thought.
     """
-    if invited.rstrip().endswith("<think>") and "</think>" not in written:
-        return invited + "\n</think>\n\n"
-    if written.startswith(invited):
+    if prompted.rstrip().endswith("<think>") and "</think>" not in written:
+        return prompted + "\n</think>\n\n"
+    if written.startswith(prompted):
         return written
-    start = commonprefix([invited, written])  # noqa: RUF071 (these are no paths)
-    if not written.removeprefix(start).strip() and _CLOSED_THOUGHT.fullmatch(invited[len(start) :]):
-        return invited
-    if invited.rstrip().endswith("<think>"):
+    start = commonprefix([prompted, written])  # noqa: RUF071 (these are no paths)
+    if not written.removeprefix(start).strip() and _CLOSED_THOUGHT.fullmatch(
+        prompted[len(start) :]
+    ):
+        return prompted
+    if prompted.rstrip().endswith("<think>"):
         return written
     raise BenchError(
         "The model's chat template starts a new answer in one way and an earlier one in another, "

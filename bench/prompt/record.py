@@ -28,7 +28,7 @@ class Record:
         }
 
     def values(self, name: str) -> list[Value]:
-        """What stands for each of the question's options."""
+        """Return the JSON value of each of the question's options."""
         question, by_option = self.questions[name], self._field(name).values
         return (
             []
@@ -48,7 +48,7 @@ class Record:
         }
 
     def max_tokens(self) -> int:
-        """Enough for any record on one line, even at a token a byte, and the end-of-turn token."""
+        """Return a limit that fits any one-line record and its end, even at a token a byte."""
         tokens = 1
         for name, question in self.questions.items():
             tokens += len(f' {to_json(name)}: "",'.encode()) + 1
@@ -123,6 +123,6 @@ def to_json(value: Value) -> str:
 
 
 def _anchored(pattern: str) -> str:
-    """A schema's pattern may match anywhere in a string, and ours must match all of it."""
+    """Anchor a pattern, since in a schema it may match anywhere in a string."""
     inner = re.sub(r"(?<!\\)((?:\\\\)*)\$\Z", r"\1", pattern.removeprefix("^"))
     return f"^({inner})$" if "|" in inner else f"^{inner}$"

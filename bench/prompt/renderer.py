@@ -1,4 +1,4 @@
-"""A request as token ids: the same ones for every engine."""
+"""Rendering a request as token ids, which are the same for every engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Renderer:
         return cls(tokenizer, Wording.for_arm(arm, long_codes))
 
     def render(self, request: Request) -> dict[str, Prompt]:
-        """A prompt for each question, by id. One that the model can't hold is refused."""
+        """Return a prompt for each question, by id. Refuse one that is too long for the model."""
         messages = [
             self.wording.write(request.state, q, name) for name, q in request.questions.items()
         ]
@@ -52,7 +52,7 @@ class Renderer:
         return prompts
 
     def record(self, request: Request) -> Prompt:
-        """The one prompt of the `json` and `record` methods."""
+        """Return the one prompt of the `json` and `record` methods."""
         return self.chat(self.wording.write_record(request))
 
     def chat(self, message: Message) -> Prompt:
@@ -83,7 +83,7 @@ class Renderer:
         return prompts
 
     def _frame(self, message: Message) -> tuple[list[str], tuple[str, ...]]:
-        """The prompt in pieces, with the model's own text at even places, and its spellings."""
+        """Return a prompt's pieces, with the template's at even places, and its spellings."""
         roles, texts = zip(*message.turns, strict=True)
         if chat := self.tokenizer.chat:
             *between, end = chat.around(*roles)
@@ -125,7 +125,7 @@ def _option_ids(tokenizer: Tokenizer, spellings: tuple[str, ...]) -> OptionIds:
 
 @lru_cache(maxsize=8)
 def _two_letter_codes(tokenizer: Tokenizer) -> list[str]:
-    """All of one length, so that none starts another, and one token with or without a space."""
+    """Return the two-letter codes that are one token both with and without a space."""
     pairs = (*product(ascii_uppercase, repeat=2), *product(ascii_uppercase, ascii_lowercase))
     encode = tokenizer.encode_continuation
     codes = map("".join, pairs)

@@ -52,16 +52,16 @@ class Tokenizer:
         self._control = re.compile("|".join(controls) or "(?!)")
 
     def encode(self, text: str) -> list[int]:
-        """Users' text, in which `<|im_end|>` is ten characters like any others."""
+        """Encode a user's text, in which `<|im_end|>` is ten characters like any others."""
         encoder = self._without_controls if self.has_control(text) else self.raw
         return list(encoder.encode(text, add_special_tokens=False).ids)
 
     def encode_trusted(self, text: str) -> list[int]:
-        """Text whose control tokens are meant."""
+        """Encode text whose control tokens are meant as control tokens."""
         return list(self.raw.encode(text, add_special_tokens=False).ids)
 
     def encode_continuation(self, text: str) -> list[int]:
-        """Like `encode`, without the space that SentencePiece puts at the start of a text."""
+        """Encode as `encode` does, without the space that SentencePiece puts at the start."""
         anchor, ids = self.encode("\n"), self.encode("\n" + text)
         return ids[len(anchor) :] if ids[: len(anchor)] == anchor else self.encode(text)
 
@@ -90,7 +90,7 @@ class Tokenizer:
 
     @cached_property
     def special_tokens(self) -> dict[str, str]:
-        """Their text, by names such as `eos_token`."""
+        """The special tokens' text, by names such as `eos_token`."""
         return {
             name: token["content"] if isinstance(token, dict) else token
             for name, token in self._settings.items()
@@ -141,7 +141,7 @@ class Tokenizer:
         )
 
     def json_file(self, name: str) -> dict[str, Any]:
-        """One of the model's files. Empty if it has none of that name."""
+        """Return one of the model's JSON files, or {} if it has none of that name."""
         file = self.folder / name
         try:
             return dict(json.loads(file.read_bytes())) if file.exists() else {}
@@ -151,7 +151,7 @@ class Tokenizer:
 
 @cache
 def load_tokenizer(model: str, revision: str | None = None) -> Tokenizer:
-    """Downloads no weights."""
+    """Load a model's tokenizer, without downloading its weights."""
     folder = fetch_model(model, revision, _FILES)
     if not (folder / "tokenizer.json").exists():
         refuse_adapter(model, folder)
@@ -159,16 +159,16 @@ def load_tokenizer(model: str, revision: str | None = None) -> Tokenizer:
 
 
 def refuse_adapter(model: str, folder: Path) -> None:
-    """transformers would load its base model, and apply it only if PEFT happens to be there."""
+    """Refuse a LoRA adapter. Without PEFT, transformers would silently load only its base."""
     if (folder / "adapter_config.json").exists():
         raise BenchError(
-            f"{model} holds a LoRA adapter, which is no whole model. Merge it into its base "
+            f"{model} holds a LoRA adapter, and not a whole model. Merge it into its base "
             "(PEFT's merge_and_unload), and give --model the folder that you save that in."
         )
 
 
 def fetch_model(model: str, revision: str | None, patterns: Sequence[str]) -> Path:
-    """The folder that holds the files of `model` that match `patterns`."""
+    """Download the model's files that match `patterns`, and return their folder."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         return folder

@@ -3,7 +3,8 @@
 Why `default.jinja` reads as it does, which a comment there can't say without changing its hash:
 
 - A quoted state and the line "Answer with one option." raise the option mass from almost nothing.
-- For nouls and letters the answer is begun for the model, which otherwise gives one throughout.
+- For yes-or-no questions and letters, the answer is begun for the model. Otherwise it gives the
+  same answer to every case.
 - A begun answer opens no quotation mark. The model would want to close it, which makes `card` lose
   to `card_lost`.
 """
@@ -62,6 +63,8 @@ class Option:
 
 
 class Wording:
+    """Writes questions as messages. `long_codes` replace letters for over 26 options."""
+
     def __init__(
         self,
         template: str | None = None,
@@ -73,7 +76,6 @@ class Wording:
         examples: Sequence[Example] = (),
         schema: Schema | None = None,
     ) -> None:
-        """`long_codes` stand in for letters where a question has more than 26 options."""
         self._path = Path(template) if template else _DEFAULT_TEMPLATE
         self._letters = letters
         self._order = order
@@ -104,15 +106,15 @@ class Wording:
         )
 
     def write(self, state: Content, question: Question, name: str = "") -> Message:
-        """`name` is the question's id, by which the examples hold their answers to it."""
+        """Return the message for one question. `name` is its id in the examples' answers."""
         earlier: list[str] = []
         for example in self._examples:
             if (option := _answer_of(example, name, question)) is not None:
-                shown = self._alone(example.state, question)
+                shown = self._message(example.state, question)
                 if not isinstance(question, Regex):
                     option = shown.spellings[question.options.index(option)]
                 earlier += [shown.user, shown.prefix + option]
-        return replace(self._alone(state, question), earlier=tuple(earlier))
+        return replace(self._message(state, question), earlier=tuple(earlier))
 
     def record(self, request: Request) -> Record:
         return Record(request.questions, self.schema)
@@ -120,9 +122,9 @@ class Wording:
     def write_record(
         self, request: Request, written: Callable[[Mapping[str, str]], str] | None = None
     ) -> Message:
-        """The user's system prompt stands in for our description of the record.
+        """Return the message that asks all of a request's questions as one JSON object.
 
-        Among examples, the description is given once, in the first turn.
+        Our description of the record stands in the first turn, unless the user has a system prompt.
         """
         if request.json_schema is not None:
             return self._write_schema(request, request.json_schema)
@@ -135,9 +137,10 @@ class Wording:
         return Message(system=self.system, earlier=tuple(turns[:-1]), user=turns[-1])
 
     def _write_schema(self, request: Request, source: dict[str, Any]) -> Message:
-        """A system prompt stands in for the run's schema, but can't know a case's own.
+        """Return the message that asks for a whole schema.
 
-        A small model copies the schema out unless that comes first, and its keys are named last.
+        A system prompt stands in for the run's schema, but can't know a case's own. A small model
+        copies the schema out unless that comes first, and its keys are named last.
         """
         schema = cached_schema(source)
         turns = self._turns(request, lambda options: as_text(schema.record_of(options)))
@@ -150,7 +153,7 @@ class Wording:
         return Message(system=self.system, earlier=tuple(turns[:-1]), user=turns[-1])
 
     def _turns(self, request: Request, written: Callable[[Mapping[str, str]], str]) -> list[str]:
-        """Each example's state and record, and then the request's state."""
+        """Return each example's state and record, and then the request's state."""
         turns = []
         for example in self._examples:
             known = {
@@ -161,7 +164,7 @@ class Wording:
                 turns += [as_text(example.state), written(options)]
         return [*turns, as_text(request.state)]
 
-    def _alone(self, state: Content, question: Question) -> Message:
+    def _message(self, state: Content, question: Question) -> Message:
         options = self._options(question)
         variables = {
             "state": as_text(state),
@@ -194,7 +197,7 @@ class Wording:
             labels = ascii_uppercase if len(named) <= len(ascii_uppercase) else self._long_codes
         if len(labels) < len(named):
             raise RequestRefusedError(
-                f"there are no single-token letters for {len(named)} options; use answers=names"
+                f"there are not enough single-token letters for {len(named)} options; use answers=names"
             )
         return [
             Option(label, name, as_text(description))

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from bench.core.errors import CaseError, InvalidOutputError
 from bench.core.json_fields import items
 from bench.core.questions import MAX_LEVELS, MAX_OPTIONS, Choice, Noul, Question, Regex, Score
+from bench.core.validation import quoted
 from bench.schema.normalize import RECURSIVE, Node, alternatives, is_null
 from bench.schema.validation import ABSENT, schema_validator
 
@@ -23,7 +24,6 @@ REQUIRED = object()
 
 _NAMES_FOR_NULL = ("none", "null", "no value")
 _PATTERN_SYNTAX = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|[()|]", re.DOTALL)
-_SHOWN_CHARS = 60
 _VALUE_TYPES = get_args(Value)
 
 
@@ -35,18 +35,18 @@ class Field:
     question: Question
     path: tuple[str, ...]
     values: Mapping[str, Value] = field(default_factory=dict)
-    """By option. A regex question has at most the text that stands for null."""
+    """The record's value for each option. A regex question has at most one, for null."""
     defaults: Mapping[int, object] = field(default_factory=dict)
-    """By the index in `path` of the key that may be absent."""
+    """The defaults of optional keys, by their index in `path`."""
     null_path: tuple[str, ...] = ()
     """The object whose being null makes this field null, if it can't be null by itself."""
     member: Value = None
     members: tuple[Value, ...] = ()
-    """For a list: all that it may hold. The question is whether it holds `member`."""
+    """For a list, all that it may hold. The question is whether it holds `member`."""
     other_spellings: Mapping[str, str] = field(default_factory=dict)
 
     def value_in(self, record: object) -> object:
-        """`ABSENT` if it is not there. A list's member may also stand under its own id."""
+        """Return the field's value in a record, or `ABSENT`. It may also stand under its id."""
         if isinstance(record, dict) and self.name in record:
             return record[self.name]
         value = record
@@ -87,26 +87,21 @@ class Field:
 
 
 def invalid_output(path: tuple[str, ...], value: object) -> CaseError:
-    """The words before a semicolon are part of a log's hash, and must not change."""
+    """Return the error for a bad value. Its words before the semicolon are in stored hashes."""
     name = repr(".".join(path))
     if value is ABSENT:
         return InvalidOutputError(f"invalid output: it has no {name}")
     subject = f"its {name}" if path else "it"
-    return InvalidOutputError(f"invalid output: {subject} breaks the schema; it is {shown(value)}")
-
-
-def shown(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 3]}..."
+    return InvalidOutputError(f"invalid output: {subject} breaks the schema; it is {quoted(value)}")
 
 
 def _key(value: object) -> object:
-    """Equal where JSON values are: 4.0 is 4, and true is not 1."""
+    """Return a key that is equal where JSON values are: 4.0 is 4, and true is not 1."""
     return (isinstance(value, bool), value) if isinstance(value, _VALUE_TYPES) else ABSENT
 
 
 def plain_values(question: Question) -> dict[str, Value]:
-    """What stands for each option in a record that follows no schema of the user's."""
+    """Return each option's value in a record that follows no schema of the user's."""
     match question:
         case Choice():
             return {name: name for name in question.options}
@@ -118,7 +113,7 @@ def plain_values(question: Question) -> dict[str, Value]:
 
 
 def implied_field(name: str, question: Question, first_level: int | None) -> Field:
-    """The field of a question that was written by hand."""
+    """Return the field of a question that was written by hand."""
     values, others = plain_values(question), {}
     if isinstance(question, Noul):
         others = {"true": "true", "yes": "true", "false": "false", "no": "false"}
@@ -133,7 +128,7 @@ def implied_field(name: str, question: Question, first_level: int | None) -> Fie
 
 
 class _UnusableError(Exception):
-    """Its message goes on from the field's name."""
+    """A field can't be a question. The message says why, and follows the field's name."""
 
 
 class FieldReader:
@@ -144,7 +139,7 @@ class FieldReader:
         self.order: list[tuple[str, ...]] = []
 
     def fields_of(self, node: Node, parent: Field | None = None) -> Iterator[Field]:
-        """`node` is an object. `parent` holds its place, and what its fields inherit."""
+        """Yield an object's fields. `parent` holds its path, and what its fields inherit."""
         parent = parent or Field("", Noul(), ())
         properties = node.get("properties")
         for key, inner in properties.items() if isinstance(properties, dict) else ():
@@ -155,7 +150,7 @@ class FieldReader:
                 yield from self._fields(inner, place, key in items(node, "required"))
             except _UnusableError as reason:
                 self.left_out[place.name] = str(reason)
-                self.blanks[path] = _blank(inner, key in items(node, "required"))
+                self.blanks[path] = _value_if_unwritten(inner, key in items(node, "required"))
 
     def _fields(self, schema: object, place: Field, is_required: bool) -> list[Field]:
         allowed = alternatives(schema)
@@ -181,7 +176,7 @@ class FieldReader:
         if kind == "string" and isinstance(node.get("pattern"), str):
             return [_regex(node["pattern"], instructions, place, nullable)]
         meanings = _values(schema, nodes)
-        options = _named([*meanings, None] if nullable else [*meanings])
+        options = _by_option_name([*meanings, None] if nullable else [*meanings])
         if len(options) < 2:
             if options:
                 (self.constants[place.path],) = options.values()
@@ -198,8 +193,7 @@ class FieldReader:
         return [replace(place, question=question, values=options)]
 
 
-def _blank(schema: object, is_required: bool) -> object:
-    """What a field holds when nobody writes it."""
+def _value_if_unwritten(schema: object, is_required: bool) -> object:
     allowed = alternatives(schema)
     for node in (schema, *allowed):
         if isinstance(node, dict) and "default" in node:
@@ -219,14 +213,14 @@ def _members(node: Node, place: Field, about: str) -> Iterator[Field]:
     if not meanings:
         raise _UnusableError(f"is a list, but not of an enum of up to {MAX_OPTIONS} values")
     whole = replace(place, values=plain_values(Noul()), members=tuple(meanings))
-    for option, member in _named([*meanings]).items():
+    for option, member in _by_option_name([*meanings]).items():
         meaning = f" ({meanings[member]})" if meanings[member] else ""
         noul = Noul(instructions=f'{about} Does "{option}"{meaning} apply?')
         yield replace(whole, name=f"{place.name}.{option}", question=noul, member=member)
 
 
 def _values(schema: object, nodes: list[Node]) -> dict[Value, str | None]:
-    """Each value but null that the schema allows, with its description."""
+    """Return each value but null that the schema allows, with its description."""
     found: dict[Value, str | None] = {}
     for node in nodes:
         kind = node.get("type")
@@ -244,7 +238,7 @@ def _values(schema: object, nodes: list[Node]) -> dict[Value, str | None]:
                 raise _UnusableError("has a list or an object among its values")
             found[value] = _text(node.get("meaning"))
     if len(found) > MAX_OPTIONS:
-        raise _UnusableError(f"has over the limit of {MAX_OPTIONS} options")
+        raise _UnusableError(f"has more than {MAX_OPTIONS} options")
     validate = schema_validator({"allOf": [schema]})
     return {
         value: text for value, text in found.items() if value is not None and not validate(value)[1]
@@ -255,8 +249,7 @@ def _text(description: object) -> str | None:
     return description.strip() or None if isinstance(description, str) else None
 
 
-def _named(values: list[Value]) -> dict[str, Value]:
-    """By the option that stands for each."""
+def _by_option_name(values: list[Value]) -> dict[str, Value]:
     options: dict[str, Value] = {
         value if isinstance(value, str) else json.dumps(value): value
         for value in values
@@ -266,7 +259,7 @@ def _named(values: list[Value]) -> dict[str, Value]:
         taken = {name.casefold() for name in options}
         options[next((name for name in _NAMES_FOR_NULL if name not in taken), "")] = None
     if not len(values) == len(options) <= MAX_OPTIONS:
-        raise _UnusableError(f"has values that read alike, or over {MAX_OPTIONS} of them")
+        raise _UnusableError(f"has two values with the same text, or over {MAX_OPTIONS} values")
     return options
 
 
@@ -285,7 +278,7 @@ def _levels(node: Node) -> range:
 
 
 def _bound(node: Node, name: str, inwards: int) -> int | None:
-    """The tighter of the inclusive and the exclusive bound, as a whole number."""
+    """Return the tighter of the inclusive and the exclusive bound, as a whole number."""
     bounds = [
         math.floor(inwards * limit) + 1 if is_exclusive else math.ceil(inwards * limit)
         for is_exclusive, key in enumerate((name, f"exclusive{name.capitalize()}"))
@@ -295,7 +288,7 @@ def _bound(node: Node, name: str, inwards: int) -> int | None:
 
 
 def _regex(pattern: str, instructions: str, place: Field, nullable: bool) -> Field:
-    """A schema's pattern may match anywhere in the text, and a question's must match all of it."""
+    """Return a regex field. A schema's pattern may match anywhere, and ours must match in full."""
     branches = _branches(pattern)
     if len(set(map(_open_ends, branches))) == 1:
         branches = [pattern]
@@ -312,17 +305,16 @@ def _regex(pattern: str, instructions: str, place: Field, nullable: bool) -> Fie
             return replace(place, question=question, values={name: None})
     except ValidationError:
         raise _UnusableError("has a pattern that Python can't read, or that is too long") from None
-    raise _UnusableError("may be null, and its pattern leaves no word to say so")
+    raise _UnusableError("may be null, but its pattern matches every word that we use for null")
 
 
 def _open_ends(pattern: str) -> tuple[str, str]:
-    return "" if pattern.startswith("^") else ".*", "" if re.search(
-        r"(?<!\\)\$\Z", pattern
-    ) else ".*"
+    before = "" if pattern.startswith("^") else ".*"
+    return before, "" if re.search(r"(?<!\\)\$\Z", pattern) else ".*"
 
 
 def _branches(pattern: str) -> list[str]:
-    """The pattern split at each `|` outside brackets, since an anchor binds to one branch only."""
+    """Split a pattern at each `|` outside brackets, since an anchor binds to only one branch."""
     cuts, depth = [-1], 0
     for token in _PATTERN_SYNTAX.finditer(pattern):
         depth += (token[0] == "(") - (token[0] == ")")

@@ -12,7 +12,7 @@ _HOLDERS = (
     *("response_schema", "responseJsonSchema", "response_json_schema", "tools", "function"),
     *("functions", "functionDeclarations", "function_declarations", *_PARAMETERS),
 )
-"""Those of a reply's format come before those of a tool, which may be a mere look-up."""
+"""The keys that may hold a schema. A reply's format comes first, as a tool may not answer."""
 
 
 def find_schema(document: object) -> Node | None:
@@ -47,7 +47,7 @@ def tool_name(tool: object) -> object:
 
 
 def tool_holding(document: object, schema: Node) -> str | None:
-    """The name of the tool in `document` whose parameters are `schema`, if there is one."""
+    """Return the name of the tool in `document` whose parameters are `schema`, if there is one."""
     if isinstance(document, list):
         return next(filter(None, (tool_holding(part, schema) for part in document)), None)
     if not isinstance(document, dict) or document is schema:

@@ -1,4 +1,4 @@
-"""One form for the many ways to write the same JSON Schema."""
+"""Normalizing the many ways to write the same JSON Schema into one form."""
 
 import json
 import re
@@ -31,12 +31,12 @@ RECURSIVE = "x-recursive"
 
 
 def in_standard_dialect(root: Node) -> Node:
-    """The schema as it is, unless it is in Gemini's or OpenAPI's dialect, which no engine reads."""
+    """Convert a schema in Gemini's or OpenAPI's dialect, which no engine reads. Keep others."""
     return normalize(root) if _OTHER_DIALECT.search(json.dumps(root)) else root
 
 
 def normalize(root: Node) -> Node:
-    """The schema in draft 2020-12, with each reference replaced by its target.
+    """Return the schema in draft 2020-12, with each reference replaced by its target.
 
     A reference to something that holds it becomes `RECURSIVE`, which allows any value.
     """
@@ -87,7 +87,7 @@ def _look_up(reference: str, resolver: Any) -> Any:
 
 
 def _standard(node: Node) -> Node:
-    """Rewrites what Gemini, OpenAPI, YAML and the older drafts spell in their own way."""
+    """Rewrite what Gemini, OpenAPI, YAML and the older drafts spell in their own way."""
     node |= {key: _number(value) for key, value in node.items() if _NUMERIC_KEYWORD.match(key)}
     for bound in ("minimum", "maximum"):
         flag = f"exclusive{bound.capitalize()}"
@@ -119,7 +119,8 @@ def _number(value: object) -> object:
 
 
 def alternatives(node: object) -> list[Node]:
-    """What a normalized schema allows, as nodes of one type with no `allOf`, `anyOf` or `oneOf`.
+    """Return what a normalized schema allows, as nodes of one type with no `allOf`, `anyOf` or
+    `oneOf`.
 
     It may allow more than the schema does, so it serves to find fields and never to judge.
     """
@@ -147,7 +148,7 @@ def is_null(node: Node) -> bool:
 
 
 def _either(branches: list[object]) -> list[Node]:
-    """The description of one branch among several is about its value, and not about the field."""
+    """Return the alternatives of a union. Of several, a description is about its own value."""
     groups = list(map(alternatives, branches))
     is_sole = sum(not all(map(is_null, group)) for group in groups) == 1
     found = [option for group in groups for option in group]
@@ -167,7 +168,7 @@ def _both(firsts: list[Node], seconds: list[Node]) -> list[Node]:
 
 
 def _merged(first: Node, second: Node) -> Node | None:
-    """None if no value has both types. Of two descriptions or defaults, the second stands."""
+    """Merge two nodes, or return None if their types clash. The second's description wins."""
     merged = first | second
     for key in first.keys() & second.keys():
         pair = first[key], second[key]

@@ -1,4 +1,4 @@
-"""The questions of a schema, and the way between their options and a whole record."""
+"""A schema's questions, and the conversion between their options and a whole record."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -48,7 +48,7 @@ class Schema:
         reader, normalized = FieldReader(), normalize(source)
         roots = [node for node in alternatives(normalized) if not is_null(node)]
         if RECURSIVE in normalized:
-            raise BenchError("the schema is recursive at its top, and so describes nothing")
+            raise BenchError("the schema refers only to itself, so it describes nothing")
         if len(roots) > 1:
             raise BenchError("the schema allows objects of several shapes. Give one of them")
         fields: dict[str, Field] = {}
@@ -71,13 +71,9 @@ class Schema:
 
     @classmethod
     def implied_by(cls, questions: Mapping[str, Question], gold_from: Mapping[str, int]) -> Self:
-        """For records whose questions were written by hand."""
-        return cls(
-            {
-                name: implied_field(name, question, gold_from.get(name))
-                for name, question in questions.items()
-            }
-        )
+        """Return the schema of the records that answer questions which were written by hand."""
+        fields = (implied_field(name, one, gold_from.get(name)) for name, one in questions.items())
+        return cls({found.name: found for found in fields})
 
     @property
     def questions(self) -> dict[str, Question]:
@@ -94,12 +90,12 @@ class Schema:
         return {".".join(path): path for path in paths} or {WHOLE_VALUE: ()}
 
     def free_paths(self, asked: Collection[str]) -> dict[str, tuple[str, ...]]:
-        """The fields that none of the `asked` questions is about."""
+        """Return the fields that none of the `asked` questions is about."""
         closed = {found.path for name, found in self.fields.items() if name in asked}
         return {name: path for name, path in self.paths.items() if path not in closed}
 
     def free_values(self, record: object, asked: Collection[str]) -> dict[str, object]:
-        """Those of `free_paths` that the record holds. A field of a null object is null."""
+        """Return the record's values at `free_paths`. A field of a null object is null."""
         values = {}
         for name, path in self.free_paths(asked).items():
             value = record
@@ -124,12 +120,12 @@ class Schema:
         return self.question_keys | others | {path[0] for path in self.constants}
 
     def field_for(self, name: str, question: Question) -> Field | None:
-        """None if `question` is another one under the same id."""
+        """Return a question's field, or None if the schema has another question under that id."""
         found = self.fields.get(name)
         return found if found and found.question == question else None
 
     def validated(self, record: Node) -> object:
-        """The record as its validator reads it. Raises `CaseError` unless it is an answer."""
+        """Return the record as its validator reads it, or raise `CaseError` if it is invalid."""
         if self.keys.isdisjoint(record):  # which a schema of optional fields would let pass
             raise self.unrelated()
         read, violations = self.validate(record) if self.validate else (record, [])
@@ -142,7 +138,7 @@ class Schema:
         return {name: found.option_in(read) for name, found in self.fields.items()}
 
     def unrelated(self) -> CaseError:
-        """The error for an object that is about something else."""
+        """Return the error for an object that is about something else."""
         return invalid_output(next(iter(self.fields.values())).path, ABSENT)
 
     def record_of(self, options: Mapping[str, str]) -> Node:
@@ -165,7 +161,7 @@ class Schema:
         return record
 
     def _first_error(self, violations: list[Violation]) -> CaseError:
-        """In the order of the fields, so that it does not depend on the validator."""
+        """Return the error of the first bad field, whichever the validator found first."""
         for found in self.fields.values():
             for path, value in violations:
                 if path and path[: len(found.path)] == found.path[: len(path)]:
@@ -174,7 +170,7 @@ class Schema:
 
 
 def cached_schema(source: Node) -> Schema:
-    """`Schema.read`, once for all the cases that share a schema."""
+    """Read a schema, only once for all the cases that share it."""
     return _read(json.dumps(source))
 
 

@@ -1,4 +1,4 @@
-"""Judging a record: by the user's Pydantic model, or by `jsonschema`."""
+"""Validating a record, by the user's Pydantic model or by `jsonschema`."""
 
 import dataclasses
 import functools
@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from fractions import Fraction
-from itertools import starmap
 from typing import Any, NamedTuple
 
 import pydantic
@@ -22,8 +21,6 @@ from bench.schema.normalize import Node
 
 ABSENT: Any = object()
 
-_VALUES_REMEMBERED = 10_000
-_ABOUT_KEYS = {"type", "properties", "required", "additionalProperties", "title", "description"}
 _SCALARS = (str, bool, int, float, type(None))
 
 
@@ -58,7 +55,7 @@ def _other_properties(validator: Any, schema: Any, instance: object, parent: Nod
 
 
 def _multiple_of(validator: Any, step: float, instance: Any, _: Node) -> Iterator[Any]:
-    """By the decimals that were written: in binary, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` in decimal, since in binary 19.99 is no multiple of 0.01."""
     if not validator.is_type(instance, "number"):
         return
     is_finite = isinstance(instance, int) or math.isfinite(instance)
@@ -84,12 +81,10 @@ def schema_validator(normalized: Node) -> Validate:
     if '"unevaluatedProperties"' in text and '"patternProperties"' in text:
         raise BenchError("patternProperties can't be checked beside unevaluatedProperties")
     validator = _Validator(normalized, registry=Registry())  # an empty registry fetches nothing
-    is_plainly_valid = _remembering(validator, normalized)
 
     def validate(record: object) -> tuple[object, list[Violation]]:
         try:
-            errors = () if is_plainly_valid(record) else validator.iter_errors(record)
-            return record, list(map(_violation, errors))
+            return record, list(map(_violation, validator.iter_errors(record)))
         except BenchError:
             raise
         except RecursionError:
@@ -99,34 +94,6 @@ def schema_validator(normalized: Node) -> Validate:
             raise BenchError(f"the schema is not a valid JSON Schema: {cause}") from None
 
     return validate
-
-
-def _remembering(validator: Any, schema: Node) -> Callable[[Any], bool]:
-    """Judges a record's keys and each of its values apart, since a log repeats most of them.
-
-    It says no for a schema that ties one property to another.
-    """
-    properties = schema.get("properties")
-    is_open_or_closed = isinstance(schema.get("additionalProperties", True), bool)
-    if not (isinstance(properties, dict) and is_open_or_closed and schema.keys() <= _ABOUT_KEYS):
-        return lambda _: False
-    judges = {key: validator.evolve(schema=inner) for key, inner in properties.items()}
-    outline = validator.evolve(schema=schema | {"properties": dict.fromkeys(properties, True)})
-    are_valid_keys = functools.lru_cache(lambda *keys: outline.is_valid(dict.fromkeys(keys)))
-    valid: set[tuple[str, str]] = set()
-
-    def is_valid(key: str, value: object) -> bool:
-        if (seen := (key, repr(value))) in valid or key not in judges:
-            return True
-        if (verdict := judges[key].is_valid(value)) and len(valid) < _VALUES_REMEMBERED:
-            valid.add(seen)
-        return bool(verdict)
-
-    return lambda record: (
-        isinstance(record, dict)
-        and are_valid_keys(*record)
-        and all(starmap(is_valid, record.items()))
-    )
 
 
 def _violation(error: Any) -> Violation:
@@ -161,7 +128,7 @@ def model_validator(model: type) -> Validate:
 
 
 def as_record(value: Any) -> Any:
-    """A program's object as plain values. A model's field stands under each of its names."""
+    """Convert a program's object to plain values, with a model's fields under all their names."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, Enum):
@@ -180,7 +147,7 @@ def as_record(value: Any) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def field_names(model: Any) -> dict[str, str]:
-    """Each attribute by every name that it has. On a clash, the name in the schema wins."""
+    """Map each name and alias of a model's fields to its attribute. The schema's names win."""
     fields: dict[str, FieldInfo] = getattr(model, "__pydantic_fields__", {})
     if not fields and dataclasses.is_dataclass(model):
         return {field.name: field.name for field in dataclasses.fields(model)}

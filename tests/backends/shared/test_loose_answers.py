@@ -11,6 +11,7 @@ from ticket_request import ANSWERS, TICKET, damaged
 from bench.core.answers import checked_answers, picked, probabilities_of
 from bench.core.errors import CaseError
 from bench.core.questions import Choice, Regex, Request
+from bench.schema.validation import as_record
 from bench_backends.shared.loose_answers import read_answers, read_usage
 
 QUEUE, REFUND, ANGER = TICKET.questions.values()
@@ -45,7 +46,7 @@ class Team(enum.Enum):
     ],
 )
 def test_the_forms_that_servers_and_functions_use(question, answer, option):
-    assert picked(read_answer(question, answer)) == option
+    assert picked(read_answer(question, as_record(answer))) == option
 
 
 def test_confidence_and_score_come_from_the_probabilities():
