@@ -9,9 +9,9 @@ from .options import DecisionOptions
 
 
 def _open(arm: Arm) -> Backend:
-    from .backend import Decision, RecordDecision
+    from .backend import DecisionBackend, RecordBackend
 
-    return RecordDecision(arm) if arm.method == "record" else Decision(arm)
+    return RecordBackend(arm) if arm.method == "record" else DecisionBackend(arm)
 
 
 PLUGIN = Plugin(

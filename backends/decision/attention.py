@@ -27,7 +27,7 @@ _FLASH_KEYS = 256
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     """What attention must know of a model."""
 
     layers: int
@@ -47,10 +47,10 @@ class Block:
 
 
 class TreeAttention:
-    """One pass's plan. In every layer, its keys are the cached nodes' and then the fresh ones'."""
+    """The attention of one pass. In each layer, cached keys come before the fresh ones."""
 
-    def __init__(self, tree: TokenTree, reads: Ints, keep: list[Ints], shape: Shape) -> None:
-        """Logits are wanted at the nodes `reads`. The keys and values of `keep` are saved."""
+    def __init__(self, tree: TokenTree, reads: Ints, keep: list[Ints], shape: ModelShape) -> None:
+        """Plan a pass that reads logits at `reads`, and saves the keys and values of `keep`."""
         self._tree = tree
         self._shape = shape
         self._reads = reads
@@ -65,7 +65,7 @@ class TreeAttention:
         self.read_rows = torch.as_tensor(np.searchsorted(tree.fresh, reads), device=shape.device)
 
     def is_last(self, layer: int) -> bool:
-        """Nothing attends to the last layer's output, so it matters only where logits are read."""
+        """Return whether it is the last layer, whose output matters only where logits are read."""
         return layer == self._shape.layers - 1
 
     def attend(
@@ -118,7 +118,7 @@ class TreeAttention:
         return self._plans[reads_only, window]
 
     def _cut(self, nodes: Ints, heads_per_key: int) -> list[Ints]:
-        """Never across cases, so that they don't pay for attention to each other."""
+        """Cut nodes into blocks, never across cases, so that cases pay nothing for each other."""
         blocks = []
         for run in np.split(nodes, np.flatnonzero(np.diff(self._tree.owners[nodes])) + 1):
             # A larger block runs more efficiently, but wastes more on keys that it masks.
@@ -143,7 +143,7 @@ class TreeAttention:
         return Block(self._index(rows), self._index(self._slots[keys]), mask)
 
     def _index(self, places: Ints) -> Index:
-        """A slice where one will do, since it copies nothing."""
+        """Return an index for these places: a slice if possible, since that copies nothing."""
         if len(places) and np.all(np.diff(places) == 1):
             return slice(int(places[0]), int(places[-1]) + 1)
         return torch.as_tensor(places, device=self._shape.device)
@@ -158,7 +158,7 @@ def _attend(
     softcap: float | None,
     sinks: torch.Tensor | None,
 ) -> torch.Tensor:
-    """The heads that share a key are folded into one head with more queries.
+    """Attend within a block, with the heads that share a key folded into one longer head.
 
     That makes larger products, and on CUDA a mask with `enable_gqa` would take the slow kernel.
     """

@@ -1,4 +1,4 @@
-"""A request's way through the readout: prompts, one job for the batcher, answers."""
+"""The `decision` backend: it renders a request, has the batcher read it, and scores it."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -47,7 +47,7 @@ _SLOW_PATH_WARNINGS = {
 }
 
 
-class Decision:
+class DecisionBackend:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
         self._options = options = arm.options_as(DecisionOptions)
@@ -153,7 +153,7 @@ class Decision:
         ]
 
     def _should_prune(self) -> bool:
-        """Forks are much of the work only on a CPU, and when the options' list is cached."""
+        """Return whether pruning pays: only on a CPU, and when the options' list is cached."""
         arm = self._arm
         return (
             self._options.prune
@@ -163,7 +163,7 @@ class Decision:
         )
 
     def _query(self, prompt: Prompt, rules: Collection[str]) -> Query:
-        """All that must be read to score the prompt's options by each of `rules`."""
+        """Return what must be read to score the prompt's options by each of `rules`."""
         whole = any(rule in WHOLE_OPTION_RULES for rule in rules)
         starts = self._other_starts(prompt) if "spellings" in rules else ()
         return Query(np.array(prompt.ids, np.int64), option_tree(prompt.option_ids, whole, starts))
@@ -175,12 +175,12 @@ class Decision:
         return other_starts(self._renderer.tokenizer, prompt.spellings, first_tokens)
 
     def _option_mass(self, query: Query, logprobs: ArrayLike, rule: str) -> float | None:
-        """A trained head has no vocabulary, and so nothing else that it might have said."""
+        """Return the option mass, or None for a trained head, which has no other tokens."""
         is_head = isinstance(self._renderer, TrainedHead)
         return None if is_head else query.options.option_mass(logprobs, rule)
 
 
-class RecordDecision(Decision):
+class RecordBackend(DecisionBackend):
     _renderer: Renderer
 
     def __init__(self, arm: Arm) -> None:

@@ -11,7 +11,7 @@ from ..shared.scoring import option_tree
 from .model_runner import ForwardOutput, Job, ModelRunner, Query
 from .plain_runner import PlainRunner
 from .snapshot_runner import SnapshotRunner
-from .tree_runner import TreeRunner, twin_of
+from .tree_runner import TreeRunner, copy_sharing_weights
 
 log = logging.getLogger("bench")
 
@@ -50,7 +50,7 @@ def choose_runner(model: Any, dtype: str | None, cache_bytes: int | None) -> Mod
 
 
 def _may_take_a_tree(config: Any) -> bool:
-    """Chunked and sparse attention act only on prompts longer than the probe's."""
+    """Rule out chunked and sparse attention, which the probe is too short to expose."""
     if layer_types := getattr(config, "layer_types", None):
         return set(layer_types) <= _TREE_LAYER_TYPES
     return not any(getattr(config, name, None) for name in ("attention_chunk_size", "window_size"))
@@ -58,7 +58,7 @@ def _may_take_a_tree(config: Any) -> bool:
 
 def _with_narrow_windows(model: Any) -> Any:
     """Return the model with windows that the probe crosses. A real one would take minutes."""
-    narrow = twin_of(model)
+    narrow = copy_sharing_weights(model)
     for owner in (narrow.config.get_text_config(), *narrow.modules()):
         if getattr(owner, "sliding_window", None):
             owner.sliding_window = _PROBE_WINDOW
@@ -66,7 +66,7 @@ def _with_narrow_windows(model: Any) -> Any:
 
 
 def _read_probe(runner: ModelRunner, times: int) -> Any:
-    """Two cases whose prompts part beyond the window's edge, and whose options fork."""
+    """Read two cases whose prompts part beyond the window's edge, and whose options fork."""
     options = option_tree(((0, 0), (0, 1), (1, 0), (1, 1)))  # a trained head has few tokens
     state = list(range(101, 103 + _PROBE_WINDOW))
     found = []
@@ -77,8 +77,7 @@ def _read_probe(runner: ModelRunner, times: int) -> Any:
 
 
 class ShortPromptsOnly:
-    """LongRoPE encodes a prefix differently once the whole sequence is long, so long ones can't
-    share it. They go through plain passes."""
+    """Sends long prompts through plain passes, since LongRoPE gives them other positions."""
 
     def __init__(self, runner: ModelRunner, model: Any, max_tokens: int) -> None:
         self._runner, self._plain, self._max_tokens = runner, PlainRunner(model), max_tokens

@@ -23,7 +23,7 @@ class Query:
     ids: Ints
     options: OptionTree
     only: tuple[int, ...] | None = None
-    """The places in `options.reads` of those that are wanted. None is all."""
+    """The indexes of the reads in `options.reads` that are wanted, or None for all."""
     past: Past = field(default_factory=Past)
     """What an earlier pass kept of this prompt, short of its last token."""
     keep: tuple[int, ...] = ()
@@ -48,9 +48,9 @@ class ForwardOutput:
     """Prompt tokens that another question or an earlier case paid for."""
     forward_passes: int
     least_reused_tokens: int = 0
-    """Of any one prompt: what the case did not compute at all."""
+    """The fewest reused tokens of any one prompt, which the case did not compute at all."""
     kept: dict[int, Past] = field(default_factory=dict)
-    """For each query that asked to keep some, by its place. A runner need keep none."""
+    """What was kept for each query that asked, by its index. A runner need keep nothing."""
 
 
 class ModelRunner(Protocol):
@@ -59,7 +59,7 @@ class ModelRunner(Protocol):
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]: ...
 
     def cost(self, job: Job) -> float:
-        """About how many tokens the job adds to a pass. Infinite, if it gains nothing by it."""
+        """Estimate the tokens that the job adds to a pass, or infinity if it can't share one."""
         ...
 
     def forget(self) -> None: ...
@@ -82,6 +82,6 @@ def common_length(first: Ints, second: Ints) -> int:
 
 
 def pick_logprobs(logits: torch.Tensor, rows: Ints, tokens: Ints) -> NDArray[np.float32]:
-    """The log-probability of each of `tokens`, in the row of `logits` that `rows` gives for it."""
+    """Return the log-probability of each of `tokens`, in its row of `logits` from `rows`."""
     index = torch.as_tensor(np.stack([rows, tokens]), device=logits.device)
     return logits.log_softmax(-1, dtype=torch.float32)[index[0], index[1]].cpu().numpy()

@@ -13,5 +13,8 @@ class DecisionOptions(ReadoutOptions):
         True, description="false computes every fork of a long list of options, however unlikely"
     )
     cache_mb: int = Field(
-        2048, ge=0, lt=10**9, description="memory for prefixes that cases share (2048)"
+        2048,
+        ge=0,
+        lt=10**9,
+        description="megabytes for the prefixes that cases share (default 2048)",
     )

@@ -16,18 +16,20 @@ _REMEMBERED_PROMPTS = 512
 
 
 class PrefixCache:
-    """A prefix is kept once a second case starts with it, so one-off states cost no memory."""
+    """A cache that keeps a prefix once a second case has it, so one-off states cost nothing."""
 
-    def __init__(self, max_bytes: int, state_bytes: int, token_bytes: int, *, cuts: bool) -> None:
-        """An entry takes `state_bytes`, and `token_bytes` for each of its tokens.
+    def __init__(
+        self, max_bytes: int, state_bytes: int, token_bytes: int, *, can_cut: bool
+    ) -> None:
+        """Make a cache whose entries take `state_bytes`, plus `token_bytes` for each token.
 
-        `cuts` says that a part of an entry is of use. With recurrent states, only all of it is.
+        `can_cut` says that a part of an entry is of use. With recurrent states, only all of it is.
         """
         self._max_bytes, self._state_bytes, self._token_bytes = max_bytes, state_bytes, token_bytes
         self.is_too_small = False
         """Whether cases have shared more than it can hold."""
-        self._match = _longest_match if cuts else _longest_whole_match
-        self._cuts = cuts
+        self._match = _longest_match if can_cut else _longest_whole_match
+        self._can_cut = can_cut
         self._entries: OrderedDict[bytes, tuple[Past, int]] = OrderedDict()
         self._recent: deque[bytes] = deque(maxlen=_REMEMBERED_PROMPTS)
 
@@ -51,7 +53,7 @@ class PrefixCache:
             for shared in self._shared_lengths(ids[:-1], cached):
                 length = min(shared, (room - self._state_bytes) // max(1, self._token_bytes))
                 self.is_too_small |= length < shared and shared - cached >= _SURE_GAIN_TOKENS
-                if _earns_an_entry(length, cached):
+                if _is_worth_an_entry(length, cached):
                     wanted.append((number, length))
                     planned.append(ids[:length].tobytes())
                     room -= self._state_bytes + length * self._token_bytes
@@ -84,24 +86,24 @@ class PrefixCache:
         return sum(self._entries[key][1] for key in used)
 
     def _shared_lengths(self, ids: Ints, cached: int) -> list[int]:
-        """Where recent prompts part from this one, in rising order.
+        """Return the lengths at which recent prompts part from this one, in rising order.
 
-        The last place is enough if entries can be cut. If not, it may lie a word into the state,
-        where few other cases can use it.
+        The last is enough if entries can be cut. If not, it may lie a word into the state, where
+        few other cases can use it.
         """
         _, longest = _longest_match(ids, self._recent)
-        if self._cuts or not _earns_an_entry(longest, cached):
+        if self._can_cut or not _is_worth_an_entry(longest, cached):
             return [longest]
         return sorted({_common_length(ids, key) for key in self._recent})
 
 
-def _earns_an_entry(length: int, cached: int) -> bool:
-    """Each entry is a whole copy, so a little more of a long prefix does not earn one."""
+def _is_worth_an_entry(length: int, cached: int) -> bool:
+    """Return whether a longer prefix gains enough, given that each entry is a whole copy."""
     return length - cached >= min(max(_MIN_GAIN_TOKENS, cached / 2), _SURE_GAIN_TOKENS)
 
 
 def _longest_match(ids: Ints, keys: Iterable[bytes]) -> tuple[bytes, int]:
-    """The key that shares the most with `ids` is one of its two neighbours in sorted order."""
+    """Return the key that shares most with `ids`, and how much. It is a sorted neighbour."""
     wanted = ids.tobytes()
     below = max((key for key in keys if key <= wanted), default=b"")
     above = min((key for key in keys if key > wanted), default=b"")

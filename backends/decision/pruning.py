@@ -41,7 +41,7 @@ class _Forks:
         self.recent: deque[Mask] = deque(maxlen=_REMEMBERED_CASES)
 
     def guess(self) -> Mask:
-        """The forks most often needed, as many as would have made the recent cases cheapest."""
+        """Return the forks most often needed, as many as would have made recent cases cheapest."""
         if not self.recent:
             return np.ones(len(self.widths), np.bool_)
         recent = np.array(self.recent)
@@ -77,7 +77,7 @@ class _Search:
         self._logprobs[np.repeat(self._asked, self._forks.widths)] = logprobs
 
     def ask_for_missed(self) -> bool:
-        """With all that lies below them, so that no third pass is ever needed."""
+        """Ask for the needed forks that were missed, and all below them, so two passes suffice."""
         self._asked = (self._needed() & ~self._asked) @ self._forks.reads_below
         return bool(self._asked.any())
 

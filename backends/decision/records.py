@@ -24,9 +24,9 @@ from .model_runner import ForwardOutput, Job, Query
 from .past import Past
 from .token_tree import branches_of
 
-_MOST_FIELDS_A_PASS = 64
+_MAX_FIELDS_PER_PASS = 64
 _REMEMBERED_FIELDS = 4096
-_MOST_STOPS = 4
+_MAX_STOPS = 4
 """A recurrent model saves a whole state for each place from which the next pass can go on."""
 
 Logprobs = NDArray[np.float32]
@@ -35,7 +35,7 @@ Logprobs = NDArray[np.float32]
 @dataclass(frozen=True, eq=False)
 class RecordField:
     lead: tuple[int, ...]
-    """Its key, and all else that stands before the first token that depends on the value."""
+    """The tokens before the first that depends on the value, such as those of its key."""
     options: OptionTree
     """Each value's tokens, up to the comma or brace after it."""
 
@@ -52,7 +52,7 @@ def fields_of(record: Record, tokenizer: Tokenizer, *, independent: bool) -> lis
 
 @lru_cache(maxsize=_REMEMBERED_FIELDS)
 def _field(tokenizer: Tokenizer, texts: tuple[str, ...]) -> RecordField:
-    """A field is tokenised whole, since a token may hold both a quote and a comma."""
+    """Tokenise a field whole, since one token may hold both a quote and a comma."""
     whole = [tuple(tokenizer.encode_continuation(text)) for text in texts]
     if len(set(whole)) < len(whole):
         raise RequestRefusedError("two options have the same tokens")
@@ -68,12 +68,12 @@ class Speculation:
         self._lock = Lock()
 
     def of(self, field: RecordField) -> tuple[int, float]:
-        """The option's place, and the chance that it is right."""
+        """Return the index of the field's commonest option, and the chance that it is right."""
         with self._lock:
             picks = self._picks.get(field, Counter())
             option, times = max(picks.items(), key=lambda pair: pair[1], default=(0, 0))
             cases = picks.total()
-        # The half case that is made up keeps a short run of one value from looking certain.
+        # A pseudo-count of a half keeps a short run of one value from looking certain.
         return option, (times + 0.5 / len(field.options.option_ids)) / (cases + 0.5)
 
     def note(self, fields: Sequence[RecordField], options: Sequence[int]) -> None:
@@ -103,7 +103,7 @@ def read_in_order(
     speculation: Speculation,
     pass_tokens: float,
 ) -> list[Logprobs]:
-    """`pass_tokens` is how many tokens cost as much as a further pass does."""
+    """Read each field after the picks before it. A further pass costs `pass_tokens` tokens."""
     guessed, chances = map(list, zip(*map(speculation.of, fields), strict=True))
     sizes = [_tokens(field) for field in fields]
     settled: list[Logprobs] = []
@@ -141,7 +141,7 @@ def _likely_stops(chances: Sequence[float], *, has_more: bool) -> list[int]:
     stopping = reached * (1 - np.array([*chances[:-1], 0]))
     stopping[0] = np.inf
     candidates = stopping if has_more else stopping[:-1]
-    return sorted(np.argsort(-candidates)[:_MOST_STOPS].tolist())
+    return sorted(np.argsort(-candidates)[:_MAX_STOPS].tolist())
 
 
 def _tokens(field: RecordField) -> int:
@@ -150,15 +150,15 @@ def _tokens(field: RecordField) -> int:
 
 
 def _fields_to_read(sizes: Sequence[int], chances: Sequence[float], pass_tokens: float) -> int:
-    """How far the next pass should look, for the least expected work over all that is left.
+    """Return how many fields the next pass should read, for the least expected work.
 
     Looking further saves passes while the guesses hold, and wastes tokens once one has failed.
     """
-    count = min(len(sizes), 2 * _MOST_FIELDS_A_PASS)
+    count = min(len(sizes), 2 * _MAX_FIELDS_PER_PASS)
     tokens, right = np.array(sizes[:count], float), np.array(chances[:count])
     work_from, best = np.zeros(count + 1), 0
     for start in reversed(range(count)):
-        span = slice(start, min(count, start + _MOST_FIELDS_A_PASS))
+        span = slice(start, min(count, start + _MAX_FIELDS_PER_PASS))
         reached = np.cumprod([1, *right[span][:-1]])
         rest = reached * work_from[span.start + 1 : span.stop + 1]
         after_a_miss = rest * (1 - right[span])

@@ -29,14 +29,15 @@ _MAX_BATCH_TOKENS = 8192
 
 
 class SnapshotRunner:
+    """Runs one case at a time from copied caches. With no `cache_bytes`, cases share nothing."""
+
     def __init__(self, model: Any, cache_bytes: int | None, *, batches: bool) -> None:
-        """With no `cache_bytes`, cases share nothing."""
         self._model, self._batches = model, batches
         self.cache = None
         if cache_bytes is not None:
             one, nine = (_snapshot_bytes(model, length) for length in (1, 9))
             token_bytes = (nine - one) // 8
-            self.cache = PrefixCache(cache_bytes, one - token_bytes, token_bytes, cuts=False)
+            self.cache = PrefixCache(cache_bytes, one - token_bytes, token_bytes, can_cut=False)
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         return [self._read(job) for job in jobs]
@@ -134,7 +135,7 @@ class _Case:
         )
 
     def _start_of(self, sequence: Tokens) -> Tokens:
-        """The longest snapshot that leaves a token to compute, since logits are not cached."""
+        """Return the longest snapshot that leaves a token to compute, as logits aren't cached."""
         earlier = sequence[:-1]
         return max((start for start in self.snapshots if _starts(earlier, start)), key=len)
 
@@ -156,7 +157,7 @@ class _Case:
                 yield start, rows[first : first + size]
 
     def _forward(self, start: Tokens, rows: list[Tokens]) -> Any:
-        """Run rows of one length from a snapshot, make the reads on the way, and give the cache."""
+        """Run rows of one length from a snapshot, make their reads, and return the cache."""
         device, length = self._model.device, len(rows[0])
         cache: Any = copy_cache(self.snapshots[start]) if start else None
         if start and len(rows) > 1:

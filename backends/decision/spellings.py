@@ -12,7 +12,7 @@ from ..shared.scoring import OtherStarts
 def other_starts(
     tokenizer: Tokenizer, spellings: tuple[str, ...], first_tokens: tuple[int, ...]
 ) -> OtherStarts:
-    """The tokens that start one option alone, or just the options that share a first token."""
+    """Return the tokens that start only one option, or only those with one first token."""
     vocabulary = _tokens_by_text(tokenizer)
     started: defaultdict[str, list[int]] = defaultdict(list)
     sharing: defaultdict[int, list[int]] = defaultdict(list)

@@ -68,7 +68,7 @@ class Placed:
 
 class TokenTree:
     def __init__(self, jobs: Sequence[Job], find_cached: FindCached | None) -> None:
-        """Without `find_cached`, jobs share nothing, not even with each other."""
+        """Build the tree. Without `find_cached`, jobs share nothing, even with each other."""
         self._size = 0
         self._runs: list[tuple[Ints, ...]] = []
         self.cached: list[Span] = []

@@ -17,10 +17,10 @@ from .token_tree import ROOT, TokenTree
 
 
 class TreeRecurrence:
-    """One pass's plan. A state is a list of tensors, in the order in which the model uses them."""
+    """The recurrence of one pass. A state is a list of tensors, in the model's order of use."""
 
     def __init__(self, tree: TokenTree, stops: Collection[int], device: torch.device) -> None:
-        """The states after the fresh nodes `stops` are saved."""
+        """Plan a pass that saves the states after the fresh nodes `stops`."""
         self._tree, self._device = tree, device
         self._rows = len(tree.fresh)
         parents = tree.parents[tree.fresh]
@@ -63,7 +63,7 @@ class TreeRecurrence:
         return [empty if state is None else state[self._calls - 1] for state in self._starts]
 
     def _lookup(self, width: int) -> Tensor:
-        """[width, token]: where each token's history lies among the inputs and then the starts'."""
+        """Return [width, token]: the rows of each token's history, in the inputs and starts."""
         if width not in self._lookups:
             before = np.arange(self._rows + len(self._starts) * (width - 1)) - 1
             last_of_start = self._rows - self._parents * (width - 1) - 1
@@ -88,7 +88,7 @@ class TreeRecurrence:
         return chunks
 
     def _first_rows(self) -> Iterator[int]:
-        """Where each chunk starts. A chunk holds tokens of one case."""
+        """Yield the first row of each chunk. A chunk holds tokens of only one case."""
         tree, size = self._tree, chunk_tokens(self._device)
         parents, owners = self._parents.tolist(), tree.owners[tree.fresh].tolist()
         ends = np.searchsorted(tree.fresh, tree.ends[tree.fresh]).tolist()

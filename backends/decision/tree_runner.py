@@ -12,7 +12,7 @@ import torch
 from ..local.caches import size_bytes
 from ..local.recurrence import replace_recurrence
 from ..shared.scoring import option_tree
-from .attention import IMPLEMENTATION, Shape, TreeAttention
+from .attention import IMPLEMENTATION, ModelShape, TreeAttention
 from .model_runner import ForwardOutput, Ints, Job, Query, common_length, pick_logprobs
 from .past import Past, Span
 from .prefix_cache import PrefixCache
@@ -32,12 +32,13 @@ class _Keep:
 
 
 class TreeRunner:
+    """Runs a batch of cases in one pass. With no `cache_bytes`, cases share nothing."""
+
     def __init__(self, model: Any, cache_bytes: int | None) -> None:
-        """With no `cache_bytes`, cases share nothing."""
-        self._model = twin_of(model)
+        self._model = copy_sharing_weights(model)
         self._model.config._attn_implementation = IMPLEMENTATION
         replace_recurrence(self._model)
-        self._shape = Shape.of(model)
+        self._shape = ModelShape.of(model)
         self.cache: PrefixCache | None = None
         # One token's pass shows what this model has to keep.
         self._is_recurrent = True
@@ -46,8 +47,8 @@ class TreeRunner:
         token_bytes, state_bytes = size_bytes(past.spans), size_bytes(past.states)
         self._is_recurrent = state_bytes > 0
         if cache_bytes is not None:
-            cuts = not self._is_recurrent
-            self.cache = PrefixCache(cache_bytes, state_bytes, token_bytes, cuts=cuts)
+            can_cut = not self._is_recurrent
+            self.cache = PrefixCache(cache_bytes, state_bytes, token_bytes, can_cut=can_cut)
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         tree = TokenTree(jobs, self.cache.find if self.cache else None)
@@ -130,7 +131,7 @@ class TreeRunner:
 
 
 def _past_of(wanted: _Keep, tail: Span, states_by_node: dict[int, Any] | None) -> Past:
-    """A stop gets no state if it lies inside a part that another case brought from its past."""
+    """Return a saved prefix. A stop inside another case's cached part gets no state."""
     states = None
     if states_by_node is not None:
         nodes = {stop: int(wanted.nodes[stop - 1]) for stop in wanted.stops}
@@ -139,7 +140,7 @@ def _past_of(wanted: _Keep, tail: Span, states_by_node: dict[int, Any] | None) -
     return Past(len(wanted.nodes), (*wanted.past.spans, tail), states)
 
 
-def twin_of(model: Any) -> Any:
+def copy_sharing_weights(model: Any) -> Any:
     """Return the same weights in modules of our own, which we are free to change."""
     tensors = chain(model.parameters(), model.buffers())
     return deepcopy(model, {id(tensor): tensor for tensor in tensors})

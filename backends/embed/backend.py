@@ -70,7 +70,7 @@ class Embed:
         )
 
     def forget(self) -> None:
-        """Only the options are kept, as a generator keeps its compiled grammar."""
+        """Keep the options' embeddings, as a generator keeps its compiled grammar."""
 
     def close(self) -> None:
         pass
@@ -80,7 +80,7 @@ class Embed:
         return list(map(float, cosines / (_TEMPERATURE * self._scale)))
 
     def _is_unreadable(self, text: str) -> bool:
-        """Of the default model alone is it known that it reads only English."""
+        """Return whether part of the text is unread, or is not English for the default model."""
         is_unread = is_partly_unread(text, self._encoder.unread(text))
         if text.isascii() or self._arm.model != DEFAULT_ENCODER:
             return is_unread

@@ -19,7 +19,7 @@ _GRADES = re.compile(
 
 
 def declined(questions: Mapping[str, Question]) -> dict[str, str]:
-    """Why, by id, for those of one request."""
+    """Return the reason, by id, for each question of a request that `embed` can't answer."""
     choices = {name: asked for name, asked in questions.items() if isinstance(asked, Choice)}
     option_sets = {name: str(sorted(choice.criteria.items())) for name, choice in choices.items()}
     askers = Counter(option_sets.values())
@@ -36,7 +36,7 @@ def declined(questions: Mapping[str, Question]) -> dict[str, str]:
 
 @lru_cache(64)
 def _names_no_topics(options: tuple[str, ...], are_described: tuple[bool, ...]) -> bool:
-    """Whether half of the options mean nothing without the question, as "high" or "B2" does."""
+    """Return whether half of the options mean nothing without the question, like "B2"."""
     names = [set(plain_words(option).lower().split()) for option in options]
     stems = [{word.removesuffix("s") for word in words} for words in names]
     shared = set.intersection(*stems) if len(options) > 1 else set()

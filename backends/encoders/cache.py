@@ -20,7 +20,7 @@ _RECIPE = 2
 
 
 def cached_export(name: str, revision: str | None, trust_remote_code: bool) -> Export:
-    """A model of the Hub keeps the revision of its first export, unless another is named."""
+    """Return an encoder's export. A Hub model keeps its first revision unless one is named."""
     source = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
     folders = [source, *sorted(source.glob("[0-9]*/"))] if os.path.isdir(source) else []  # noqa: PTH112
     key = hash_json([_RECIPE, name, revision, *map(hash_files, folders)])

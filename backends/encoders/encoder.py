@@ -54,14 +54,14 @@ class Encoded:
 
     @property
     def features(self) -> Vector:
-        """The mean of the pieces', weighted by their lengths."""
+        """The mean of the pieces' features, weighted by their lengths."""
         lengths = list(map(len, self.pieces))
         mean = np.average(self.rows, 0, lengths) if len(lengths) > 1 else self.rows[0]
         return np.asarray(mean, np.float32)
 
 
 class Encoder:
-    """Each state has its own pass: in a batch, int8's shared scale would let one change another."""
+    """An exported encoder. It never batches, since int8's shared scale would couple states."""
 
     def __init__(
         self, graph: Path, tokenizer: Path, threads: int | None = None, parallel: int = 1
@@ -94,7 +94,7 @@ class Encoder:
             raise RequestRefusedError(f"the state is longer than {MAX_ENCODED_CHARS:,} characters")
 
     def pieces(self, state: Content) -> list[list[int]]:
-        """The state's token ids, in as many windows as it takes."""
+        """Return the state's token ids, in as many windows as it takes."""
         first = self.tokenizer.encode(self._prompt + as_text(state))
         if not (later := first.overflowing):
             return [first.ids]
@@ -117,14 +117,14 @@ class Encoder:
 
     @cached_property
     def _knows_only_latin(self) -> bool:
-        """An English vocabulary spells Russian letter by letter, and gets no meaning from it."""
+        """Whether the vocabulary can only spell other scripts letter by letter, without meaning."""
         if not isinstance(self.tokenizer.model, tokenizers.models.WordPiece):
             return False
         tokens = self.tokenizer.get_vocab()
         return sum(map(bool, map(_NOT_LATIN.search, tokens))) < _TOKEN_SHARE_TO_READ * len(tokens)
 
     def tokens_per_word(self, state: Content) -> float:
-        """About 1.1 in the vocabulary's language."""
+        """Return the state's tokens per word, which is about 1.1 in the vocabulary's language."""
         words = regex.findall(r"[\p{L}\p{M}]+", as_text(state)[:_SAMPLED_CHARS])
         tokens = self.tokenizer.encode(" ".join(words), add_special_tokens=False).ids
         # A script without spaces has words of any length.
@@ -152,7 +152,7 @@ class Encoder:
         advance: Callable[[int], None] = lambda count: None,
         focus: Focus | None = None,
     ) -> Vector:
-        """[state, feature], with every core on a state of its own."""
+        """Return [state, feature], with each core working on a different state."""
         encoder = self._for_throughput if len(states) > _MANY_STATES else self
 
         def read(state: Content) -> Vector:

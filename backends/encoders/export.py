@@ -21,7 +21,7 @@ from .network import Network
 
 _ROUNDING = 1e-3
 _CHECKED = (*PROBES, "Dear team,\n\nmy order is late.\n\tThanks\n", "\n".join(PROBES * 12))
-"""Some tokenizers have new lines as added tokens. The last fills several windows."""
+"""The texts that are checked. New lines may be added tokens, and the last has many windows."""
 
 
 def export(network: Network, name: str, folder: Path) -> Export:
@@ -65,14 +65,16 @@ def export(network: Network, name: str, folder: Path) -> Export:
     # sentence-transformers reads only the first window.
     found = np.stack([encoder.read(text).rows[0, : network.width] for text in _CHECKED])
     if not np.abs(found - expected).max() < _ROUNDING:
-        raise BenchError(f"The encoder {name} gives other embeddings once exported. Use another.")
+        raise BenchError(
+            f"The encoder {name} gives different embeddings once exported. Use another."
+        )
     exported.save()
     return exported
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser print things that no user can act on, such as whole graphs."""
+    """Silence the exporter and the quantiser, which print things such as whole graphs."""
     root = logging.getLogger()
     handlers = root.handlers.copy()
     logging.disable(logging.CRITICAL)

@@ -12,7 +12,7 @@ _LARGE_TABLE = 1_000_000
 
 
 def with_heads(file: Path, heads: Linear) -> bytes:
-    """Add the output `logits`, whose highest is the pick, so that it answers without bench."""
+    """Return the graph with the heads as its output `logits`, so that it answers without bench."""
     model = onnx.load(file)
     graph, names = model.graph, ["heads.weight", "heads.bias"]
     graph.initializer.extend(map(numpy_helper.from_array, (heads.weight, heads.bias), names))

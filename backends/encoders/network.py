@@ -18,6 +18,8 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from bench.core.errors import BenchError
 
+from ..local.weights import load_error
+
 _MAX_WINDOW = 512
 """A longer state is read in pieces, which keeps attention's time and memory linear."""
 _MAX_GRAPH_BYTES = 2**31
@@ -25,7 +27,7 @@ _EMOJI = r"[\x{2600}-\x{27BF}\x{2B00}-\x{2BFF}\x{1F000}-\x{1FAFF}]"
 
 
 class Network(torch.nn.Module):
-    """Its features are the model's own embedding, then the first layer's mean and maximum.
+    """An encoder whose features are its embedding, and its first layer's mean and maximum.
 
     The first layer keeps single words, which the embedding blurs.
     """
@@ -41,7 +43,7 @@ class Network(torch.nn.Module):
             and len(module) == getattr(config, "num_hidden_layers", None)
         ]
         if not stacks or not hasattr(model.tokenizer, "backend_tokenizer"):
-            raise BenchError(f"The encoder {name} is no transformer with a fast tokenizer.")
+            raise BenchError(f"The encoder {name} is not a transformer with a fast tokenizer.")
         self._first_layer = stacks[0][0]
         self.revision: str | None = _commit(name, revision)
         self.prompt = _prompt(name, model)
@@ -55,7 +57,7 @@ class Network(torch.nn.Module):
         }
 
     def forward(self, input_ids: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        """[state, feature]. Only a padded batch needs a `mask`."""
+        """Return [state, feature]. Only a padded batch needs a `mask`."""
         found: list[torch.Tensor] = []
 
         def keep(layer: object, inputs: object, output: Any) -> None:
@@ -70,7 +72,7 @@ class Network(torch.nn.Module):
         return torch.cat([embedding, mean, (words + 2 * (real - 1)).amax(1)], dim=1)
 
     def _tokenizer(self) -> Tokenizer:
-        """It cuts the windows itself. Their overlap leaves room for the prompt in each."""
+        """Return a tokenizer that cuts windows. Their overlap leaves room for the prompt."""
         tokenizer: Tokenizer = deepcopy(self.model.tokenizer.backend_tokenizer)
         if isinstance(tokenizer.model, models.WordPiece):
             # Or an emoji would make the whole word that it touches unknown.
@@ -134,11 +136,7 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub, transformers and remote code each raise their own
-        if "trust_remote_code" in str(error):
-            fix = "Read it, then pass --trust-remote-code."
-            raise BenchError(f"The encoder {name} runs code of its own. {fix}") from None
-        cause = str(error).strip().partition("\n")[0]
-        raise BenchError(f"Can't load the encoder {name}: {cause}") from None
+        raise load_error(f"encoder {name}", error) from None
 
 
 def _prompt(name: str, model: SentenceTransformer) -> str:

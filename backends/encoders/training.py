@@ -37,7 +37,7 @@ def train(
     heads: Sequence[Linear],
     arm: Arm,
 ) -> None:
-    """The heads and the token embeddings stay fixed: few labels would only distort them."""
+    """Fine-tune the network. Heads and token embeddings stay fixed: few labels would harm them."""
     device = find_device(arm.device)
     torch.set_num_threads(arm.threads or default_threads())
     torch.manual_seed(0)
@@ -92,7 +92,7 @@ def train(
 
 
 def _batches(lengths: Sequence[int], epochs: int) -> Iterator[list[int]]:
-    """States of about one length go together, so that little is padding."""
+    """Yield shuffled batches of states of about one length, so that little is padding."""
     draw = random.Random(0)
     for _ in range(epochs):
         rows = sorted(range(len(lengths)), key=lambda row: lengths[row] * draw.uniform(0.85, 1.15))
@@ -102,7 +102,7 @@ def _batches(lengths: Sequence[int], epochs: int) -> Iterator[list[int]]:
 
 
 def _features(network: Network, states: Sequence[_Pieces], device: torch.device) -> torch.Tensor:
-    """As they will be served: the mean of a state's pieces, weighted by their lengths."""
+    """Return the states' features as they are served: their pieces' mean, weighted by length."""
     pieces = [torch.tensor(ids) for state in states for ids in state]
     mask = pad_sequence(list(map(torch.ones_like, pieces)), batch_first=True).to(device)
     features = network(pad_sequence(pieces, batch_first=True).to(device), mask)

@@ -8,6 +8,7 @@ from bench.core.errors import BenchError
 
 from ..local.lanes import open_lanes
 from ..local.options import GenerationOptions
+from ..shared.options import GENERATION_METHODS
 
 _TESTED_VERSION = "0.3.1"
 _INSTALL = f"pip install guidance=={_TESTED_VERSION} llguidance"
@@ -27,12 +28,7 @@ def _open(arm: Arm) -> Backend:
 
 PLUGIN = Plugin(
     summary="guidance on transformers, or on llama.cpp with gguf=",
-    methods={
-        "select": "generation",
-        "regex": "generation",
-        "json": "generation",
-        "schema": "generation",
-    },
+    methods=dict.fromkeys(GENERATION_METHODS, "generation"),
     open=_open,
     options=GenerationOptions,
     modules=("guidance", "llguidance"),

@@ -78,7 +78,7 @@ _run_loop = FunctionType(
 
 
 class ContextEngine(Engine):  # type: ignore[misc]
-    """guidance sees only the answer, so it can't heal or respell the prompt's tokens."""
+    """guidance's engine on our context. It sees only the answer, so it can't alter the prompt."""
 
     def __init__(self, context: Context, tokenizer: LLTokenizer) -> None:
         super().__init__(Tokenizer(tokenizer, chat_template=None), enable_monitoring=False)

@@ -74,7 +74,7 @@ class FittedHeads:
         )
 
     def forget(self) -> None:
-        """It keeps nothing from one case to the next."""
+        """Do nothing, since nothing is kept from one case to the next."""
 
     def close(self) -> None:
         pass

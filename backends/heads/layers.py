@@ -38,8 +38,10 @@ _Rows = NDArray[np.float32]
 
 
 class LayerFeatures:
-    """The first layer's mean and maximum, which say which words are there, and then the mean at
-    each depth, which says more of what they mean."""
+    """Features from a model's layers: the first's mean and maximum, and each depth's mean.
+
+    The first layer says which words are there, and the deeper ones say more of what they mean.
+    """
 
     def __init__(self, arm: Arm, depths: Sequence[int], width: int | None = None) -> None:
         self._arm, self._depths = arm, depths
@@ -54,7 +56,7 @@ class LayerFeatures:
 
     @cached_property
     def weights(self) -> Weights:
-        """Loaded when first needed, since a depth may be chosen and never used."""
+        """The model. It loads when first needed, since a depth may be chosen and never used."""
         return load_weights(self._arm, "AutoModel", max(self._depths))
 
     def describe(self) -> Description:
@@ -75,7 +77,7 @@ class LayerFeatures:
         return ""
 
     def encode(self, states: Sequence[Content], advance: Advance = lambda count: None) -> _Rows:
-        """Other work can have the model thread between two batches."""
+        """Return [state, feature]. Other work can have the model thread between two batches."""
         prompts = list(map(self.tokens, states))
         features = np.empty((len(prompts), (2 + len(self._depths)) * self._width), np.float32)
         for batch in batches(prompts):
@@ -94,7 +96,7 @@ class LayerFeatures:
         return Stored(layers=self._tokenizer.layers, depth=max(self._depths))
 
     def pooled(self, prompts: Sequence[Ints]) -> _Rows:
-        """[prompt, feature], from one pass. Only the model thread may call it."""
+        """Return [prompt, feature], from one pass. Only the model thread may call it."""
         model, start, lengths = self.weights.model, len(self._opening), list(map(len, prompts))
         # No token sees those after it, so padding on the right needs no mask.
         padded = np.stack([np.pad(ids, (0, max(lengths) - len(ids))) for ids in prompts])
@@ -124,7 +126,7 @@ def open_to_fit(arm: Arm, corpus: Corpus) -> LayerFeatures:
     return LayerFeatures(arm, sorted({max(1, layers * share // 16) for share in _SIXTEENTHS}))
 
 
-class _Runner:
+class _BatchRunner:
     def __init__(self, features: LayerFeatures) -> None:
         self._features = features
 
@@ -143,8 +145,8 @@ class StoredLayers:
 
     def __init__(self, arm: Arm, folder: Path, manifest: Manifest, heads: Heads) -> None:
         other_model = BenchError(
-            f"{arm.label}: {folder} was fitted on {manifest.model}, and the weights in {arm.model} "
-            "are not those. Name no model, or give this arm its own model=, or fit again."
+            f"{arm.label}: {folder} was fitted on {manifest.model}, but {arm.model} has different "
+            "weights. Name no model, or give this arm its own model=, or fit again."
         )
         if load_tokenizer(arm.model, arm.revision).layers != manifest.layers:
             raise other_model
@@ -159,7 +161,7 @@ class StoredLayers:
         ):
             raise other_model
         max_tokens = arm.options_as(HeadsOptions).max_batch_tokens(self.describe().device)
-        self._batcher = Batcher(_Runner(features), features.weights, max_tokens)
+        self._batcher = Batcher(_BatchRunner(features), features.weights, max_tokens)
 
     def describe(self) -> Description:
         return self._features.describe()
@@ -174,7 +176,7 @@ open_to_answer = StoredLayers
 
 
 def batches(prompts: Sequence[Ints]) -> Iterator[list[int]]:
-    """The places of prompts of about one length, whose padding costs less than a pass would."""
+    """Yield the indexes of prompts of about one length, whose padding costs less than a pass."""
     batch: list[int] = []
     padding = 0
     for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index])):

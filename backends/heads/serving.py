@@ -25,5 +25,5 @@ class ServedFeatures(Protocol):
     def unread(self, state: Content) -> str: ...
 
     def read(self, state: Content) -> StateFeatures:
-        """Safe to call from many threads."""
+        """Return a state's features. Many threads may call it at once."""
         ...

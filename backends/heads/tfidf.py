@@ -40,7 +40,7 @@ _MAY_BE_SECRET = regex.compile(
     r"|(?<![\w.+-])[\w.+-]++@[\w.-]+"  # an address
     r"|(?<![a-z\d_+/=-])(?=[a-z_+/=-]*+\d)[a-z\d_+/=-]{10,}|[a-z]{24,}"  # a key
 )
-"""A quoted thread repeats a secret in enough messages for its terms to be kept."""
+"""Text that gives no terms, since a quoted thread can repeat a secret in many messages."""
 _MOST_TERMS = 50_000
 _MOST_COUNTED_STATES = 20_000
 
@@ -48,11 +48,12 @@ _Hashes = NDArray[np.uint32]
 
 
 class Tfidf:
+    """TF-IDF features. `terms` are sorted hashes, and `idf` has one more entry for the unknown."""
+
     variants: Sequence[Variant] = (Variant(),)
     topic = slice(None)
 
     def __init__(self, terms: _Hashes, idf: Floats, scripts: _Hashes | None = None) -> None:
-        """`terms` are sorted. `idf` has one more entry, for all unknown terms."""
         self._terms, self._idf = terms, idf
         self._scripts = set() if scripts is None else set(scripts.tolist())
 
@@ -115,7 +116,7 @@ def _script(letter: str) -> int:
 
 
 def _hashed_terms(state: Content) -> tuple[_Hashes, _Hashes]:
-    """Words with their pairs, and runs of characters within words."""
+    """Return the hashes of words and word pairs, and those of character n-grams in words."""
     text = _folded(state)
     words = _WORD.findall(text)
     pairs = map(" ".join, pairwise(words))

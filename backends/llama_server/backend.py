@@ -8,12 +8,11 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import ClassVar
 
 from bench.arms.contract import Arm, Description, abandoned
 from bench.core.errors import CaseError
@@ -23,18 +22,16 @@ from bench.prompt import Message, Renderer
 
 from ..remote.endpoint import Endpoint, served_model
 from ..remote.jobs import (
+    COMMON_JOB_MAKERS,
     Job,
-    JobMaker,
-    Outcome,
+    JobResult,
     Part,
     Prefill,
     generation_jobs,
     readout_jobs,
-    record_jobs,
-    schema_jobs,
     shared_start,
 )
-from ..remote.token_server import TokenServerBackend, Work
+from ..remote.token_server import CaseWork, TokenServerBackend
 from . import wire
 
 ANY_SLOT = -1
@@ -44,7 +41,7 @@ ANY_SLOT = -1
 class Slot:
     number: int
     holds: list[int] = field(default_factory=list)
-    """Empty when the slot may hold what is not this arm's to reuse."""
+    """The prompt in its cache. Empty if the slot may hold another arm's work."""
 
 
 class Slots:
@@ -71,12 +68,10 @@ _REPLAYED = "the server reused work that was not this arm's. Start it with --cac
 
 
 class LlamaServerBackend(TokenServerBackend):
-    """Slots share no cache, so a case's jobs go in turn to one slot, which keeps its state."""
+    """An arm on llama-server. Slots share no cache, so all of a case's jobs go to one slot."""
 
-    job_makers: ClassVar[Mapping[str, JobMaker]] = {
+    job_makers = COMMON_JOB_MAKERS | {
         "select": generation_jobs,
-        "json": record_jobs,
-        "schema": schema_jobs,
         "readout": partial(readout_jobs, mass=False),
     }
     idle_path = "/health"
@@ -135,7 +130,7 @@ class LlamaServerBackend(TokenServerBackend):
         body = {"content": text, "add_special": False, "parse_special": True}
         return dig(self._post("/tokenize", _named_model(self._arm) | body), "tokens")
 
-    def _run(self, parts: Sequence[Part], work: Work) -> None:
+    def _run(self, parts: Sequence[Part], work: CaseWork) -> None:
         arrived = time.perf_counter()
         with self._slots.borrow() as slot:
             work.wait_ms = (time.perf_counter() - arrived) * 1000
@@ -152,14 +147,16 @@ class LlamaServerBackend(TokenServerBackend):
             self._warn_of_replay()
 
     def _warn_of_replay(self) -> None:
-        """A build may fill even a named slot from its cache in RAM."""
+        """Warn once that the server filled a named slot from its cache in RAM."""
         if _REPLAYED not in self._warnings:
             self._warnings.append(_REPLAYED)
             logging.getLogger("bench").warning("%s: %s", self._arm.label, _REPLAYED)
 
-    def _complete(self, job: Job, slot: int, reuse: bool, work: Work | None = None) -> Outcome:
+    def _complete(
+        self, job: Job, slot: int, reuse: bool, work: CaseWork | None = None
+    ) -> JobResult:
         body = wire.body(job, self._renderer.tokenizer, slot=slot, reuse=reuse)
-        return wire.outcome(job, self._post("/completion", _named_model(self._arm) | body, work))
+        return wire.result(job, self._post("/completion", _named_model(self._arm) | body, work))
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:

@@ -10,7 +10,7 @@ from bench.prompt import Tokenizer
 from ..remote.jobs import (
     Generate,
     Job,
-    Outcome,
+    JobResult,
     ReadNext,
     generated_text,
     numbers_for,
@@ -39,7 +39,7 @@ _REPLY_FIELDS = [
 
 
 def body(job: Job, tokenizer: Tokenizer, *, slot: int, reuse: bool) -> dict[str, object]:
-    """A `slot` of -1 leaves the choice to the server."""
+    """Return a job's request. A `slot` of -1 leaves the choice to the server."""
     fields: dict[str, object] = {
         "prompt": job.ids,
         "id_slot": slot,
@@ -67,8 +67,8 @@ def body(job: Job, tokenizer: Tokenizer, *, slot: int, reuse: bool) -> dict[str,
     return fields
 
 
-def outcome(job: Job, reply: object) -> Outcome:
-    """A read's log-probabilities are right only up to a constant."""
+def result(job: Job, reply: object) -> JobResult:
+    """Read a job's reply. Its log-probabilities are right only up to a constant."""
     if dig(reply, "truncated"):
         raise CaseError("the prompt and its answer are too long for the server's context")
     text, ids, logprobs = "", None, []
@@ -79,7 +79,7 @@ def outcome(job: Job, reply: object) -> Outcome:
         entries = items(reply, "completion_probabilities", 0, "top_probs")
         shares = numbers_for(job.tokens, [(dig(e, "id"), dig(e, "prob")) for e in entries])
         logprobs = [_TEMPERATURE * math.log(share) if share > 0 else -math.inf for share in shares]
-    return Outcome(
+    return JobResult(
         prompt_tokens=count(reply, "tokens_evaluated"),
         cached_tokens=count(reply, "timings", "cache_n"),
         generated_tokens=count(reply, "tokens_predicted"),

@@ -54,7 +54,7 @@ class LlamaCppGeneration(GenerationBackend):
 
 
 class _SchemaConverter(SchemaConverter):  # type: ignore[misc]
-    """llama-cpp-python's own fails on a value that holds a quote, a backslash or an emoji."""
+    """llama-cpp-python's converter, fixed for values with a quote, a backslash or an emoji."""
 
     def _format_literal(self, literal: str) -> str:
         return gbnf_literal(literal)
@@ -98,7 +98,7 @@ class _Grammar:
 
 
 def _widening(logits: Logits) -> Iterator[NDArray[np.intp]]:
-    """The likeliest tokens first, as in llama.cpp's server: a grammar is slow on all of them."""
+    """Yield ever larger sets of the likeliest tokens, since a grammar is slow on all of them."""
     yield np.array([logits.argmax()])
     if len(logits) > _SHORTLIST:
         yield logits.argpartition(-_SHORTLIST)[-_SHORTLIST:]

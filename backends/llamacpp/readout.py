@@ -72,7 +72,7 @@ class LlamaCppReadout(TurnTaking):
         return prompts
 
     def _read(self, prompts: dict[str, Prompt], whole: bool) -> tuple[dict[str, list[float]], int]:
-        """Each question's log-probabilities, and how many prompt tokens were reused."""
+        """Return each question's log-probabilities, and how many prompt tokens were reused."""
         if self.arm.order == "state-first" and self.context.rewinds:
             groups = [prompts]
         else:  # each question's own start is worth more than a shared pass

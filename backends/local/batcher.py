@@ -1,4 +1,4 @@
-"""Cases that are waiting at the same moment share a forward pass. None ever waits for company."""
+"""Batching: cases that are waiting at the same moment share a pass. None waits for others."""
 
 import time
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Batcher(Generic[Job, ForwardOutput]):
         """A running mean."""
 
     def read(self, job: Job) -> tuple[ForwardOutput, float]:
-        """The job's output, and the milliseconds that it waited for its pass to start."""
+        """Run a job. Return its output, and how many milliseconds it waited for its pass."""
         waiting = _Waiting[Job, ForwardOutput](job, abandoned.get())
         with self._lock:
             self._queue.append(waiting)
@@ -65,12 +65,12 @@ class Batcher(Generic[Job, ForwardOutput]):
             self.cases_a_pass += (len(batch) - self.cases_a_pass) / 4
         if len(batch) > 1 and self._run(batch) is None:
             return
-        for waiting in batch:  # alone, one case's failure is not its batch-mates'
+        for waiting in batch:  # one by one, so that a case that fails does so alone
             if cause := self._run([waiting]):
                 waiting.output.set_exception(CaseError(f"the forward pass failed: {cause}"))
 
     def _next_batch(self) -> list[_Waiting[Job, ForwardOutput]]:
-        """The oldest job, then the shortest others that fit. Nothing is padded."""
+        """Take the oldest job, and then the shortest others that fit. Nothing is padded."""
         with self._lock:
             batch, others = self._queue[:1], self._queue[1:]
             if others:
@@ -84,7 +84,7 @@ class Batcher(Generic[Job, ForwardOutput]):
         return batch
 
     def _run(self, batch: list[_Waiting[Job, ForwardOutput]]) -> str | None:
-        """The cause, if it fails: only its text, since an exception would hold the tensors."""
+        """Run a batch. Return any error as text, since an exception would hold the tensors."""
         try:
             outputs = self._runner.read([waiting.job for waiting in batch])
         except Exception as error:

@@ -36,7 +36,7 @@ _ATTENTION_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, _WholeWindowLayer,
 
 
 def can_rewind(config: Any) -> bool:
-    """Whether the model's cache can be cut back to an earlier token. A recurrent state can't."""
+    """Return whether the cache can be cut back to an earlier token. A recurrent state can't."""
     return all(type(layer) in _ATTENTION_LAYERS for layer in DynamicCache(config=config).layers)
 
 
@@ -52,7 +52,7 @@ def empty_cache(config: Any) -> Any:
 
 
 def copy_cache(cache: Any) -> Any:
-    """Attention layers replace their tensors and never write into them, so copies share those."""
+    """Copy a cache. Attention layers never write into their tensors, so copies share those."""
     if type(cache) is not DynamicCache:
         return deepcopy(cache)
     twin = copy(cache)
@@ -64,7 +64,7 @@ def copy_cache(cache: Any) -> Any:
 
 
 def cache_argument(model: Any) -> str:
-    """Models with code of their own may still use the cache's older name."""
+    """Return the name of the model's cache argument. Remote code may use the older one."""
     parameters = signature(model.forward).parameters
     return "past_key_values" if "past_key_values" in parameters else "cache"
 

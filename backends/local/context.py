@@ -25,7 +25,7 @@ class Snapshot:
 
 
 class Context(ABC):
-    """Its methods, `describe` and `check_length` apart, may be called only inside `run`."""
+    """A model and its cached sequence. Call all but `describe` and `check_length` in `run`."""
 
     rewinds: bool
     """False where layers are recurrent: their state can't be cut back to an earlier token."""
@@ -40,7 +40,7 @@ class Context(ABC):
         self.forward_passes = 0
 
     def logits(self, ids: list[int]) -> Logits:
-        """For the token after `ids`. What the cache holds of them is not computed again."""
+        """Return the logits after `ids`, computing only what the cache does not hold."""
         new = ids[self.rewind(ids) :]
         logits = self._extend(new)
         self.record(new)
@@ -48,7 +48,7 @@ class Context(ABC):
         return logits
 
     def rewind(self, ids: Sequence[int]) -> int:
-        """Drop what is of no use to `ids`, and say how many tokens are left."""
+        """Cut the cache back to what `ids` can reuse, and return how many tokens are left."""
         length = self.reusable(self.ids, ids)
         if length < len(self.ids):
             self._truncate(length)
@@ -104,12 +104,12 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def shared_length(prompts: list[list[int]]) -> int:
-    """How many tokens a case's prompts all start with, if there are several."""
+    """Return how many tokens a case's prompts all start with, if there are several."""
     return common_length(min(prompts), max(prompts)) if len(prompts) > 1 else 0
 
 
 def check_finite(largest_logit: float) -> None:
-    """Greedy decoding would take a NaN for the likeliest token."""
+    """Fail the case on a NaN, which greedy decoding would take for the likeliest token."""
     if not np.isfinite(largest_logit):
         raise CaseError("the model gave probabilities that are not finite")
 
@@ -146,7 +146,7 @@ class SavedPrefixes:
 
     @contextmanager
     def reusing(self, name: str, ids: list[int], shared_in_case: int = 0) -> Iterator[int]:
-        """Load what is cached of the prompt `ids`, and give its length."""
+        """Load what is cached of the prompt `ids`, and yield its length."""
         context = self._context
         for snapshot in filter(None, map(self._saved.get, (name, _WHOLE_CASE))):
             if context.reusable(snapshot.ids, ids) > context.reusable(context.ids, ids):

@@ -47,7 +47,7 @@ class ReadoutAttention(Protocol):
 
 
 def fuse_layers(model: Any, kernel: Kernel) -> None:
-    """Each layer's weights are freed as soon as its stand-in holds them."""
+    """Replace the model's layers with fused ones, and free each one's old weights at once."""
     decoder = model.get_decoder()
     layers = getattr(decoder, "layers", None)
     if not layers or not all(map(_can_fuse, layers)):
@@ -55,7 +55,7 @@ def fuse_layers(model: Any, kernel: Kernel) -> None:
     for number in range(len(layers)):
         layers[number] = FusedLayer(layers[number], kernel)
     if decoder.rotary_emb is not None:
-        decoder.rotary_emb.register_forward_hook(_as_turns)
+        decoder.rotary_emb.register_forward_hook(_as_rotations)
     layers[-1].is_last = True
     model.register_forward_pre_hook(_tell_layers_what_is_read, with_kwargs=True)
 
@@ -67,19 +67,21 @@ def _can_fuse(layer: Any) -> bool:
 
 
 def _tell_layers_what_is_read(model: nn.Module, inputs: Any, options: dict[str, Any]) -> Any:
-    """A generator reads only its last tokens, so the last layer need not finish the others."""
+    """Pass `logits_to_keep` on, so that the last layer finishes only the tokens that are read."""
     count = options.get("logits_to_keep")
     return (inputs, options | {"last_tokens": count}) if isinstance(count, int) else None
 
 
-def _as_turns(module: nn.Module, inputs: object, angles: tuple[Tensor, Tensor]) -> Tensor:
+def _as_rotations(module: nn.Module, inputs: object, angles: tuple[Tensor, Tensor]) -> Tensor:
     cos, sin = (angle[:, :, None, : angle.shape[-1] // 2] for angle in angles)
     return torch.complex(cos, sin)
 
 
 class FusedLayer(nn.Module):
-    """RoPE turns channels i and i + half together. Placed side by side, such a pair is a complex
-    number that one multiplication turns. Queries and keys are reordered alike, so their products
+    """A decoder layer in few operations.
+
+    RoPE rotates channels i and i + half together. Placed side by side, such a pair is a complex
+    number that one multiplication rotates. Queries and keys are reordered alike, so their products
     don't change.
     """
 
@@ -100,10 +102,10 @@ class FusedLayer(nn.Module):
 
         parts = [attention.q_proj, attention.k_proj, attention.v_proj]
         self._heads = [part.out_features // self._width for part in parts]
-        self._turned_heads = sum(self._heads[:2])
+        self._rotated_heads = sum(self._heads[:2])
         paired = torch.arange(self._width).view(2, -1).T.flatten()
         rows = torch.arange(sum(self._heads) * self._width).view(-1, self._width)
-        rows[: self._turned_heads] = rows[: self._turned_heads, paired]
+        rows[: self._rotated_heads] = rows[: self._rotated_heads, paired]
         weight = torch.cat([part.weight for part in parts])[rows.flatten()]
         bias = parts[0].bias
         if bias is not None:
@@ -162,14 +164,14 @@ class FusedLayer(nn.Module):
             return states.index_copy(1, rows, self._finish(states[:, rows], attended))
         return self._finish(states, attended)
 
-    def _project(self, states: Tensor, turns: Tensor | None) -> tuple[Tensor, ...]:
+    def _project(self, states: Tensor, rotations: Tensor | None) -> tuple[Tensor, ...]:
         heads = self._to_heads(self._first_norm(states)).float()
         heads = heads.view(*states.shape[:2], -1, self._width)
         if self._head_scales is not None:
-            normed = heads.narrow(2, 0, self._turned_heads)
+            normed = heads.narrow(2, 0, self._rotated_heads)
             normed.div_(_length(normed, self._head_epsilon)).mul_(self._head_scales)
-        if turns is not None:
-            heads.view(torch.complex64).narrow(2, 0, self._turned_heads).mul_(turns)
+        if rotations is not None:
+            heads.view(torch.complex64).narrow(2, 0, self._rotated_heads).mul_(rotations)
         return tuple(heads.transpose(1, 2).split_with_sizes(self._heads, dim=1))
 
     def _finish(self, states: Tensor, attended: Tensor) -> Tensor:
@@ -213,7 +215,7 @@ def _length(states: Tensor, epsilon: Tensor) -> Tensor:
 
 
 def _scale(norm: Any) -> Tensor:
-    """For vectors of length 1, where the norm's own are of mean square 1."""
+    """Return a norm's scale for vectors of length 1. Its own is for a mean square of 1."""
     offset = 1 if type(norm).__name__ == "Gemma3RMSNorm" else 0
     scale: Tensor = (norm.weight.float() + offset) * math.sqrt(len(norm.weight))
     return scale
@@ -225,7 +227,7 @@ def _epsilon(norm: Any) -> Tensor:
 
 
 def _mlp_of(layer: Any) -> tuple[tuple[Any, Any], tuple[Any, Any], nn.Linear, nn.Module]:
-    """The weight and bias of gate and of up, the way down, and the activation."""
+    """Return the weight and bias of gate and of up, the down projection, and the activation."""
     if mlp := getattr(layer, "shared_mlp", None):  # Granite 4 has gate and up in one matrix
         gate, up = mlp.input_linear.weight.chunk(2)
         return (gate, None), (up, None), mlp.output_linear, mlp.activation

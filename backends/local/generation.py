@@ -32,10 +32,10 @@ class Constraint:
     """Every text of the language, if the question is closed."""
     is_record: bool = False
     json_schema: str | None = None
-    """As JSON. It takes the place of `language`, for the engine's own support of schemas."""
+    """As JSON text. It replaces `language`, and goes to the engine's own schema support."""
 
     def is_complete(self, text: bytes) -> bool:
-        """Whether nothing can follow, which spares the forward pass for the end-of-turn token."""
+        """Return whether nothing can follow, which spares the pass for the end-of-turn token."""
         try:
             written = text.decode()
             if self.is_record:
@@ -92,7 +92,7 @@ class Output:
         self._picked_at[index] = perf_counter()
 
     def elapsed_ms(self, text: str) -> Callable[[int], float]:
-        """When `text`, a part of the output, had been generated up to an index.
+        """Return a function that gives when `text` had been generated up to an index.
 
         Forced tokens share the time of the forward pass that takes them in.
         """
@@ -120,18 +120,18 @@ class GenerationBackend(TurnTaking, ABC):
 
     @abstractmethod
     def compile(self, constraint: Constraint) -> Any:
-        """The engine's grammar. Raises `SchemaRefusedError` if the engine can't make one."""
+        """Return the engine's grammar, or raise `SchemaRefusedError` if it can't make one."""
 
     @abstractmethod
     def generate(self, prompt: list[int], constraint: Constraint) -> Output:
-        """Greedily, on `self.context`, which holds what is cached of `prompt`."""
+        """Generate greedily on `self.context`, which holds what is cached of `prompt`."""
 
     def answer_in(self, text: str, constraint: Constraint) -> str:
-        """The part of a generated text that is the answer."""
+        """Return the part of a generated text that is the answer."""
         return text
 
     def grammar(self, constraint: Constraint) -> Any:
-        """`compile`, once for each constraint."""
+        """Return the constraint's grammar, which is compiled only once."""
         return self._compiled(replace(constraint, max_tokens=0))
 
     def _compile_timed(self, constraint: Constraint) -> Any:
@@ -142,7 +142,7 @@ class GenerationBackend(TurnTaking, ABC):
         return grammar
 
     def _find_refused_field(self, schema: str) -> str:
-        """Engines don't say where a schema is at fault, so its fields are compiled one by one."""
+        """Find the field that an engine refuses, by compiling the fields one by one."""
 
         def is_refused(part: dict[str, Any]) -> bool:
             try:
@@ -200,13 +200,16 @@ class GenerationBackend(TurnTaking, ABC):
         return replace(costs, answers=answers, generated_ids=ids)
 
     def invalid_output(self, error: CaseError, costs: Reply) -> Reply:
-        """Under a grammar it is a fault, and not a result whose costs are worth keeping."""
+        """Handle an output that is no answer. Under a grammar, that is a fault of the engine."""
         raise error
 
     def _write_schema(self, whole: WholeSchema, called_at: float) -> Reply:
         prompt = self.renderer.record(whole.request)
         self.context.check_length(len(prompt.ids) + 1)
-        limit, schema = self._fitted(prompt, whole.max_tokens), json.dumps(whole.json_schema)
+        limit, schema = (
+            self._within_model_length(prompt, whole.max_tokens),
+            json.dumps(whole.json_schema),
+        )
         prompts = {WHOLE_RECORD: prompt}
         constraints = {WHOLE_RECORD: Constraint("", limit, is_record=True, json_schema=schema)}
 
@@ -227,7 +230,7 @@ class GenerationBackend(TurnTaking, ABC):
     def _generate_all(
         self, prompts: dict[str, Prompt], constraints: dict[str, Constraint], called_at: float
     ) -> tuple[dict[str, Output], Reply]:
-        """Each prompt's output, and what they cost as a reply with no answers."""
+        """Return each prompt's output, and what they cost as a reply with no answers."""
         shared = shared_length([prompt.ids for prompt in prompts.values()])
         outputs, seen, cached = {}, [], 0
         self._compile_ms = {}
@@ -261,15 +264,17 @@ class GenerationBackend(TurnTaking, ABC):
             return Constraint(language, question.max_tokens)
         self.context.check_length(len(prompt.ids) + max(map(len, prompt.option_ids)))
         longest = max(len(spelling.encode()) for spelling in prompt.spellings)
-        return Constraint(language, self._fitted(prompt, longest + 1), prompt.spellings)
+        return Constraint(
+            language, self._within_model_length(prompt, longest + 1), prompt.spellings
+        )
 
     def _record_constraint(self, request: Request, prompt: Prompt) -> Constraint:
         self.context.check_length(len(prompt.ids) + 1)
         record = self.renderer.wording.record(request)
-        max_tokens = self._fitted(prompt, record.max_tokens())
+        max_tokens = self._within_model_length(prompt, record.max_tokens())
         return Constraint(record_language(record), max_tokens, is_record=True)
 
-    def _fitted(self, prompt: Prompt, max_tokens: int) -> int:
+    def _within_model_length(self, prompt: Prompt, max_tokens: int) -> int:
         limit = self.renderer.tokenizer.max_length
         return min(max_tokens, limit - len(prompt.ids)) if limit else max_tokens
 
@@ -277,7 +282,7 @@ class GenerationBackend(TurnTaking, ABC):
 def decode_greedily(
     context: Context, prompt: list[int], output: Output, pick: Callable[[Logits], int | None]
 ) -> Output:
-    """`pick` gives the likeliest token that is allowed, or None if that ends the answer."""
+    """Generate into `output`. `pick` gives the likeliest allowed token, or None at the end."""
     while not output.finished and (token := pick(context.logits(prompt + output.ids))) is not None:
         output.add(token)
     return output

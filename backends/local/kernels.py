@@ -58,7 +58,7 @@ class Kernel:
     dtype: torch.dtype
 
     def product(self, weight: Tensor, bias: Tensor | None = None) -> Product:
-        """It takes and gives `dtype`, and holds the weight only in the kernel's own layout."""
+        """Return a function that multiplies by the weight, packed in the kernel's layout."""
         bias = None if bias is None else bias.to(self.dtype)
         return KERNELS[self.name](weight.to(self.dtype), bias)
 
@@ -77,7 +77,7 @@ class KernelLinear(nn.Module):
 
 
 def _shape_of(weight: Tensor) -> Tensor:
-    """It takes no memory. NaN shows up any code that reads more of it than its shape."""
+    """Return a stand-in with the weight's shape and no memory. Its NaNs expose any other use."""
     return torch.tensor(math.nan).expand_as(weight)
 
 
@@ -103,7 +103,7 @@ def _works(kernel: str, dtype: torch.dtype) -> bool:
 
 @cache
 def fastest_kernel(dtype: torch.dtype) -> str:
-    """Measured once on a machine and then remembered, so that noise can't change it later."""
+    """Return the fastest kernel. It is measured once on a machine, so noise can't change it."""
     kernels = usable_kernels(dtype)
     machine = [sorted(torch.cpu.get_capabilities().items()), torch.__version__, str(dtype), kernels]
     file: Path = pooch.os_cache("readout-bench") / "kernels" / hash_json(machine)
@@ -117,7 +117,7 @@ def fastest_kernel(dtype: torch.dtype) -> str:
 
 
 def _race(kernels: list[str], dtype: torch.dtype) -> str:
-    """The kernels take turns. A later one must win clearly, so that a tie always ends alike."""
+    """Time the kernels in turns. A later one must win clearly, so that ties always end alike."""
     if len(kernels) == 1:
         return kernels[0]
     weights = torch.ones(4, 2560, 1024, dtype=dtype)  # too many to stay in a core's own cache

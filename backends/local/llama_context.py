@@ -69,7 +69,7 @@ class Gguf:
         )
 
     def shares_shape(self, tokenizer: Tokenizer) -> bool:
-        """Whether it could hold that model's weights: a family's sizes share one vocabulary."""
+        """Return whether its width and depth are the model's. A family shares one vocabulary."""
         shape = {
             "hidden_size": llama_cpp.llama_model_n_embd(self.model),
             "num_hidden_layers": llama_cpp.llama_model_n_layer(self.model),
@@ -82,7 +82,7 @@ def load_gguf(arm: Arm) -> Gguf:
     gguf = _loaded.get(key) or _loaded.setdefault(key, Gguf(*key))
     if not gguf.shares_vocabulary(load_tokenizer(arm.model, arm.revision)):
         raise BenchError(
-            f"{arm.label}: {gguf.path.name} has another vocabulary than {arm.model}. "
+            f"{arm.label}: {gguf.path.name} has a different vocabulary from {arm.model}. "
             "Give --model the model that it was made from."
         )
     return gguf
@@ -112,7 +112,7 @@ Tokens = tuple[int, ...]
 
 class LlamaContext(Context):
     def __init__(self, arm: Arm, thread: Executor, branches: int = 1) -> None:
-        """`branches` is how many sequences one forward pass may hold."""
+        """Open a context in which one forward pass may hold `branches` sequences."""
         super().__init__(thread)
         self._arm = arm
         self.gguf = load_gguf(arm)
@@ -139,7 +139,7 @@ class LlamaContext(Context):
         self._free = weakref.finalize(self, _free, self._context, self._batch, self.gguf)
 
     def logits_after(self, sequences: Sequence[Tokens]) -> Iterator[tuple[Tokens, Logits]]:
-        """For the token after each sequence. What they share is computed once."""
+        """Yield the logits after each sequence. What the sequences share is computed once."""
         for group in self._groups(sorted(set(sequences))):
             start = min(self.rewind(group[0]), self.rewind(group[-1]))
             rows = self._decode_tree(start, group)
@@ -177,7 +177,7 @@ class LlamaContext(Context):
             device="gpu" if self.gguf.on_gpu else "cpu",
             threads=self._threads,
             versions={library: version(library) for library in ("llama-cpp-python", *libraries)},
-            warnings=[] if same else [f"{name} holds another model than {self._arm.model}."],
+            warnings=[] if same else [f"{name} is not the model {self._arm.model}."],
         )
 
     def close(self) -> None:
@@ -204,7 +204,7 @@ class LlamaContext(Context):
         yield group
 
     def _decode_tree(self, start: int, sequences: list[Tokens]) -> list[int]:
-        """Run sorted sequences whose first `start` tokens are cached; give each one's last row.
+        """Run sorted sequences whose first `start` tokens are cached. Return each one's last row.
 
         Only the first stays in the cache.
         """
@@ -235,12 +235,12 @@ class LlamaContext(Context):
         return ends
 
     def _logits(self, row: int) -> Logits:
-        """Valid until the next forward pass."""
+        """Return a row's logits, which are valid until the next forward pass."""
         pointer = llama_cpp.llama_get_logits_ith(self._context, row)
         return np.ctypeslib.as_array(pointer, (self.gguf.vocabulary_size,))
 
 
 def _free(context: object, batch: object, gguf: object) -> None:
-    """`gguf` is passed so that the weights outlive the context."""
+    """Free a context. `gguf` is passed so that the weights outlive it."""
     llama_cpp.llama_batch_free(batch)
     llama_cpp.llama_free(context)

@@ -7,10 +7,12 @@ from llguidance import LLMatcher, LLTokenizer
 from bench.core.errors import BenchError, SchemaRefusedError
 from bench.prompt import Tokenizer
 
+from ..shared.whole_schema import refusal_cause
+
 
 @cache
 def mask_tokenizer(tokenizer: Tokenizer) -> LLTokenizer:
-    """It takes about a second to build, and outlines would build one for each grammar."""
+    """Return llguidance's tokenizer. It takes a second to build, so it is built only once."""
     try:
         return LLTokenizer(tokenizer.raw.to_str(), eos_token=tokenizer.end_of_turn)
     except ValueError as error:
@@ -19,9 +21,8 @@ def mask_tokenizer(tokenizer: Tokenizer) -> LLTokenizer:
 
 
 def checked(grammar: str, tokenizer: LLTokenizer) -> str:
-    """outlines would only warn of a bad grammar, and go on."""
+    """Return the grammar, or refuse it if it is bad. outlines would only warn, and go on."""
     failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, tokenizer)
     if failed:
-        cause = messages[0].partition("\n")[0]
-        raise SchemaRefusedError(f"llguidance can't compile the grammar: {cause}")
+        raise SchemaRefusedError(f"llguidance can't compile it: {refusal_cause(messages[0])}")
     return grammar

@@ -18,13 +18,13 @@ class TorchOptions(Options):
     )
     stock: bool = Field(
         False,
-        description="true runs transformers as it comes, with its own kernel and layers",
+        description="true runs transformers unchanged, with its own kernel and layers",
     )
 
     @model_validator(mode="after")
     def _no_kernel_for_stock(self) -> Self:
         if self.kernel and self.stock:
-            raise ValueError("a stock model has transformers' own kernel. Drop kernel=.")
+            raise ValueError("stock=true uses transformers' own kernel. Drop kernel=.")
         return self
 
 
@@ -50,7 +50,7 @@ class ContextOptions(SchemaOptions):
     )
     lanes: Count | None = Field(
         None,
-        description="cases that generate at once (default: one a thread, if --parallel allows)",
+        description="cases that generate at once (default: one per thread, if --parallel allows)",
     )
 
 
@@ -63,5 +63,5 @@ class GenerationOptions(TorchOptions, ContextOptions):
     def _no_tuning_for_gguf(self) -> Self:
         unfit = sorted(self.model_fields_set & TorchOptions.model_fields.keys())
         if self.gguf and unfit:
-            raise ValueError(f"{unfit[0]}= is for transformers. Drop it, or gguf=.")
+            raise ValueError(f"{unfit[0]}= is for transformers. Drop either it or gguf=.")
         return self

@@ -20,7 +20,7 @@ _LEAST_LOG_DECAY = -40
 
 
 def chunk_tokens(device: torch.device) -> int:
-    """A chunk's arithmetic grows as the square of its size, but a GPU pays more for each step."""
+    """Return the chunk size. Its cost grows as its square, but a GPU pays more for each step."""
     return 64 if device.type == "cpu" else 256
 
 
@@ -59,7 +59,7 @@ class Scan:
         return torch.cat([self._run_chunk(chunk, states) for chunk in chunks], dim=2)
 
     def _run_chunk(self, chunk: Chunk, states: dict[int, Tensor]) -> Tensor:
-        """The usual chunkwise form, with the mask of ancestors in place of the causal mask."""
+        """Run the usual chunkwise form, with the mask of ancestors in place of the causal mask."""
         query, key, value, log_decay = (
             part[:, :, chunk.rows] for part in (self.query, self.key, self.value, self.log_decay)
         )
@@ -122,7 +122,7 @@ def _sequence_chunks(tokens: int, device: torch.device) -> list[Chunk]:
 
 
 def _by_group(states: Tensor, groups: int) -> Tensor:
-    """From [batch, token, head, channel] to a `Scan`'s layout, with each row's groups in turn."""
+    """Reshape [batch, token, head, channel] to a `Scan`'s layout, one row's groups at a time."""
     return torch.unflatten(states.float().transpose(1, 2), 1, (groups, -1)).flatten(0, 1)
 
 
@@ -140,7 +140,7 @@ def _convolve(
     tree_recurrence: ReadoutRecurrence | None = None,
     **options: Any,
 ) -> Tensor:
-    """A causal convolution of each channel. It takes and gives [batch, channel, token]."""
+    """Convolve each channel causally. It takes and returns [batch, channel, token]."""
     tokens, width = hidden_states.shape[2], conv1d.kernel_size[0]
     if tree_recurrence:
         history = tree_recurrence.history(hidden_states[0].T, width)
@@ -270,7 +270,7 @@ def _functions_called_by(kind: Any) -> dict[str, Any]:
 
 @cache
 def _subclass_calling(kind: Any, **functions: Callable[..., Any]) -> type[nn.Module]:
-    """Patching transformers' own modules would also reach stock models, and users' own arms."""
+    """Return a subclass that calls `functions`. A patch would also reach stock models."""
     forward = inspect.unwrap(kind.forward)
     names = forward.__globals__ | functions
     ours = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)

@@ -21,7 +21,7 @@ _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}
 
 
 def can_tune(model: nn.Module, dtype: torch.dtype) -> bool:
-    """In bfloat16, weights outside `nn.Linear`, such as experts', would have to grow to float32."""
+    """Return whether tuning keeps the size. In bfloat16, experts' weights would double."""
     owners = (
         module for module in model.modules() if not isinstance(module, nn.Linear | nn.Embedding)
     )
@@ -32,7 +32,7 @@ def can_tune(model: nn.Module, dtype: torch.dtype) -> bool:
 def tune(model: Any, kernel: Kernel) -> bool:
     """Do the products with `kernel`, and all else in float32. The old weights are freed.
 
-    False if that has spoilt the model, as it does when a model's own code reads its weights.
+    Return False if that has broken the model, as it does when a model's own code reads its weights.
     """
     try:
         before = _probe(model)

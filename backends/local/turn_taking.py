@@ -29,7 +29,7 @@ def open_context(arm: Arm, thread: Executor) -> Context:
 
 
 class TurnTaking:
-    """A turn is a whole case, so that its questions find the state still in the cache."""
+    """A backend that runs one whole case at a time, so that its questions share the cache."""
 
     def __init__(self, arm: Arm, context: Context) -> None:
         self.arm = arm
@@ -51,7 +51,7 @@ class TurnTaking:
         self.context.run(release)
 
     def answer_in_turn(self, names: Collection[str], work: Callable[[], Reply]) -> Reply:
-        """`work`'s reply, with the wait for the turn and what went through the model."""
+        """Run `work` in turn, and add its wait and the model's counts to its reply."""
         context, queued_at = self.context, perf_counter()
 
         def metered() -> Reply:

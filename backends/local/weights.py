@@ -28,7 +28,7 @@ from bench.prompt import load_tokenizer
 from bench.prompt.tokenizer import refuse_adapter
 
 from ..shared.threads import default_threads, model_thread
-from .kernels import KERNELS, Kernel, fastest_kernel, has_bfloat16_instructions, usable_kernels
+from .kernels import Kernel, fastest_kernel, has_bfloat16_instructions, usable_kernels
 from .options import TorchOptions
 from .recurrence import repair_mamba1
 from .tuning import can_tune, tune
@@ -46,7 +46,7 @@ _loaded: WeakValueDictionary["_Recipe", Any] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class _Recipe:
-    """Arms with one recipe share one model."""
+    """How a model is loaded. Arms with the same recipe share one model."""
 
     name: str
     revision: str | None
@@ -61,7 +61,7 @@ class _Recipe:
 
 @dataclass(frozen=True)
 class Weights:
-    """`model` is shared between arms, so nobody may change it."""
+    """A loaded model. It is shared between arms, so nobody may change it."""
 
     model: Any
     threads: int
@@ -72,13 +72,13 @@ class Weights:
         return model_thread.submit(self.run_here, work).result()
 
     def run_here(self, work: Callable[[], T]) -> T:
-        """For callers that are on the model thread already."""
+        """Do torch work on the calling thread, which must be the model's or a lane's."""
         if torch.get_num_threads() != self.threads:
             torch.set_num_threads(self.threads)
         with torch.inference_mode():
             if self.description.device == "cpu":
                 return work()
-            with _on_equal_terms():
+            with _fair_gpu_defaults():
                 return work()
 
     def describe(self, *libraries: str) -> Description:
@@ -87,7 +87,7 @@ class Weights:
 
 
 @contextmanager
-def _on_equal_terms() -> Iterator[None]:
+def _fair_gpu_defaults() -> Iterator[None]:
     """Turn off two defaults of a GPU, each of which slows some arms and not others.
 
     cuDNN's attention builds a plan for each new shape, and every case has one. On MPS, `generate`
@@ -105,7 +105,7 @@ def _never(*arguments: object, **options: object) -> bool:
 def load_weights(
     arm: Arm, auto_class: str = "AutoModelForCausalLM", layers: int | None = None
 ) -> Weights:
-    """With `layers`, only so many of the model's first layers are loaded."""
+    """Load an arm's model, or only its first `layers` layers, unless that is already loaded."""
     return model_thread.submit(_shared_weights, arm, auto_class, layers).result()
 
 
@@ -147,7 +147,7 @@ def _shared_weights(arm: Arm, auto_class: str, layers: int | None) -> Weights:
 
 
 def _check_quantisation(name: str, config: dict[str, Any]) -> None:
-    """transformers passes over a method that it doesn't know, and reads its weights as plain."""
+    """Refuse an unknown quantisation, whose weights transformers would read as plain ones."""
     settings = config.get("quantization_config") or config.get("quantization")
     if not settings:
         return
@@ -181,11 +181,7 @@ def _warnings(arm: Arm, engine: Description) -> Iterator[str]:
 
 
 def _tips(engine: Description) -> Iterator[str]:
-    if engine.dtype != "float32" or engine.kernel == _STOCK:
-        return
-    if missing := [name for name in KERNELS if name not in usable_kernels(torch.float32)]:
-        yield f"This torch has no {' or '.join(missing)} kernel, so {engine.kernel} is used."
-    if has_bfloat16_instructions():
+    if engine.dtype == "float32" and engine.kernel != _STOCK and has_bfloat16_instructions():
         yield (
             "This CPU has bfloat16 instructions: --dtype bfloat16 is faster, "
             "and changes a few close answers."
@@ -242,9 +238,7 @@ def _load(recipe: _Recipe) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(name, **source)
         changed: dict[str, Any] = {}
-        if (
-            config.model_type == "gemma3n"
-        ):  # its vision tower needs timm, and text has no use for it
+        if config.model_type == "gemma3n":  # its vision tower needs timm, and is not used
             config = config.get_text_config()
             changed = {"config": config, "key_mapping": _text_weights(recipe.auto_class)}
         is_cut = recipe.layers and _keep_first_layers(config.get_text_config(), recipe.layers)
@@ -263,11 +257,7 @@ def _load(recipe: _Recipe) -> Any:
     except (MemoryError, torch.OutOfMemoryError):
         raise BenchError(f"Too little memory on {device} for {recipe.name}. {smaller}") from None
     except Exception as error:  # transformers, safetensors and remote code each raise their own
-        if "trust_remote_code" in str(error):
-            fix = "Read it, then pass --trust-remote-code."
-            raise BenchError(f"The model {recipe.name} runs code of its own. {fix}") from None
-        cause = str(error).strip().partition("\n")[0]
-        raise BenchError(f"Can't load the model {recipe.name}: {cause}") from None
+        raise load_error(f"model {recipe.name}", error) from None
     # transformers fills missing weights with random numbers, and says so only in its log:
     # `output_loading_info` crashes on decision models.
     if missing := re.search(_MISSING, report.getvalue()):
@@ -276,8 +266,16 @@ def _load(recipe: _Recipe) -> Any:
     return model
 
 
+def load_error(subject: str, error: Exception) -> BenchError:
+    if "trust_remote_code" in str(error):
+        fix = "Read it, then pass --trust-remote-code."
+        return BenchError(f"The {subject} runs code of its own. {fix}")
+    cause = str(error).strip().partition("\n")[0]
+    return BenchError(f"Can't load the {subject}: {cause}")
+
+
 def _loader(auto_class: str, config: Any) -> Any:
-    """Some multimodal checkpoints have no class for text alone. Theirs takes text as well."""
+    """Return the class that loads the model. Some multimodal ones have none for text alone."""
     is_multimodal_only = (
         type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
@@ -292,7 +290,7 @@ def _text_weights(auto_class: str) -> dict[str, str]:
 
 
 def _keep_first_layers(config: Any, layers: int) -> bool:
-    """False where the layers' count shapes other weights, so that all must be loaded first."""
+    """Cut the config to its first layers. Return False if their count shapes other weights."""
     if any(getattr(config, name, 0) for name in _SHAPED_BY_DEPTH):
         return False
     for name, value in list(vars(config).items()):
@@ -303,7 +301,7 @@ def _keep_first_layers(config: Any, layers: int) -> bool:
 
 
 def _unmapped(file: str, **options: Any) -> Any:
-    """A mapped checkpoint would stay in memory beside the weights that are made from it."""
+    """Open a checkpoint without mapping it, which would keep it in memory beside the weights."""
     return safe_open(file, **options | {"backend": "pread"})
 
 
@@ -320,7 +318,7 @@ def _caught_log() -> Iterator[StringIO]:
 
 
 def _parameters(config: Any, recipe: _Recipe) -> int:
-    """Counted before loading, since Linux kills a process that takes too much memory."""
+    """Count a model's parameters without loading it. Linux kills a process that is too large."""
     with torch.device("meta"):
         empty = _loader("AutoModelForCausalLM", config).from_config(
             deepcopy(config), trust_remote_code=recipe.trust_remote_code

@@ -30,15 +30,16 @@ from ..remote.opening import (
     choose_model,
     ignored_constraint,
 )
+from ..remote.refusals import refused_by_server
 from ..shared.scoring import closed_questions
-from ..shared.whole_schema import refused_by_server, with_costs
+from ..shared.whole_schema import with_costs
 from . import quirks
 from .formats import Body
-from .wire import LIMIT_NAMES, TOP_LOGPROBS, RequestWriter, is_lost_in_white_space, read_letters
+from .wire import LIMIT_NAMES, TOP_LOGPROBS, RequestWriter, ran_on_in_white_space, read_letters
 
 _ROUTE = "/chat/completions"
 _TAKE_SALTS = ("sglang", "vllm")
-"""By `owned_by` in their model lists. Other APIs refuse a field that they do not know."""
+"""The `owned_by` of the servers that take `cache_salt`. Others refuse unknown fields."""
 
 _PROBE_TOKENS = 256
 _LONG_ANSWER = Message(user="Count from one to twenty, in words.")
@@ -196,7 +197,7 @@ class ChatBackend:
         return Exchange(prompt, self._client.without_keys(text))
 
     def _probe(self) -> object:
-        """Settle the fields that this server needs, and see that it can do the method."""
+        """Find the fields that this server needs, and check that it supports the method."""
         if self._writer.is_router:
             return self._probe_router()
         reply = self._first_accepted()
@@ -209,7 +210,7 @@ class ChatBackend:
             except CaseError:
                 if not message_text(dig(choice, "message", "content")) or quirks.thinks(reply):
                     raise
-                if not is_lost_in_white_space(choice):
+                if not ran_on_in_white_space(choice):
                     raise ignored_constraint(self._client.endpoint) from None
         elif not dig(choice, "logprobs", "content", 0, "top_logprobs"):
             raise CaseError("it gave no top_logprobs, so use the method json")
@@ -220,7 +221,7 @@ class ChatBackend:
         return reply
 
     def _probe_router(self) -> object:
-        """With the user's schema and not their prompt, so that only a constraint gives a record."""
+        """Send the user's schema without their prompt, so that only a constraint gives a record."""
         response_format = self._writer.router_fields.get("response_format")
         schema = find_schema(response_format)
         if not schema and not self._writer.router_fields.get("tools"):
@@ -280,10 +281,10 @@ class ChatBackend:
                     return
         self._writer.limit_name = accepted
         if self._arm.method == "readout":
-            self._warn("the server obeys no limit of tokens, so this readout generates.")
+            self._warn("the server ignores token limits, so this readout generates text too.")
 
     def _ollama_contexts(self) -> list[int] | None:
-        """Those of its loaded models. None for other servers: its `owned_by` is any namespace."""
+        """Return the context sizes of Ollama's loaded models, or None for another server."""
         if self._model.owner in quirks.PLAIN_DECODING.keys() - {"ollama", "me"}:
             return None
         loaded = dig(self._client.look_up(f"{self._client.endpoint.root}/api/ps"), "models")
@@ -292,7 +293,7 @@ class ChatBackend:
         return [size for model in loaded if (size := count(model, "context_length"))]
 
     def _check_penalty(self) -> None:
-        """Ollama's chat route can't switch a model's repetition penalty off."""
+        """Warn if the model has a repetition penalty, which Ollama's chat route can't turn off."""
         fields = {self._writer.limit_name: _PENALTY_TOKENS, "logprobs": True, "top_logprobs": 1}
         with suppress(CaseError):
             [response] = self._post([self._writer.first_token(_REPETITIVE) | fields], PROBE)

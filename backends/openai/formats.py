@@ -10,7 +10,7 @@ Body = dict[str, Any]
 
 
 def constraint_fields(given: Body) -> Body:
-    """Users keep a bare schema, a `json_schema` object, a whole `response_format` or a tool."""
+    """Return the request fields for a schema, `json_schema`, `response_format` or tool."""
     if isinstance(given.get("response_format"), dict):
         return {"response_format": given["response_format"]}
     if given.get("type") in ("json_schema", "json_object") and "schema" not in given:

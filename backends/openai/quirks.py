@@ -1,4 +1,4 @@
-"""What chat servers do unasked, which would make a figure wrong in silence, and how it shows."""
+"""Detecting what chat servers do unasked, which would silently make a figure wrong."""
 
 import re
 from collections.abc import Callable, Collection
@@ -25,7 +25,7 @@ PLAIN_DECODING: dict[str | None, Body] = {
     "organization_owner": {"repeat_penalty": 1},  # LM Studio
     "ollama": {**_NO_PENALTIES, **_NO_REASONING},
 }
-"""By `owned_by` in a server's list of models. Other APIs refuse a field that they do not know."""
+"""The fields that turn off penalties and thinking, by `owned_by` in a server's models."""
 
 
 def thinks(reply: object) -> bool:
@@ -41,7 +41,7 @@ def thinks(reply: object) -> bool:
 
 
 def ignores_schema(reply: object, schema: Body) -> bool:
-    """A reply that is refused or cut off shows nothing, unless it began as prose."""
+    """Return whether a reply is prose or lacks a required key. One that is cut off is not."""
     choice = dig(reply, "choices", 0)
     output = parse_output(message_text(dig(choice, "message", "content")) or "", in_prose=False)
     if isinstance(output, dict):
@@ -67,7 +67,7 @@ PENALTY = (
 
 
 def passed_over_the_likeliest(reply: object) -> bool:
-    """It shows only where log-probabilities were asked for. A constraint does it too."""
+    """Return whether a reply's log-probabilities show a token that was not the likeliest."""
     pairs = (
         (finite(dig(token, "logprob")), finite(dig(token, "top_logprobs", 0, "logprob")))
         for token in items(reply, "choices", 0, "logprobs", "content")
@@ -86,7 +86,7 @@ _NEAR_TOKENS = 4
 
 
 class CutDetector:
-    """A server that cuts a prompt to its context shows that only in its count of tokens.
+    """Detects, from its count of tokens, that a server has cut a prompt to fit its context.
 
     A low count alone proves nothing, since some servers leave cached tokens out of it. So a
     doubtful prompt is sent again, with new words at its start. The count of a whole prompt grows,
@@ -94,7 +94,7 @@ class CutDetector:
     """
 
     def __init__(self, least_tokens: int, contexts: Collection[int]) -> None:
-        """`least_tokens` is the count for a very short prompt. `contexts` are any known sizes."""
+        """Take the token count of a very short prompt, and any known context sizes."""
         self._least_tokens = least_tokens
         self._contexts = contexts
         self._whole_pieces = 0
@@ -123,7 +123,7 @@ class CutDetector:
 
 
 def _padded(messages: list[Body], mark: int) -> list[Body]:
-    """In the first turn after the system's, since Ollama drops whole turns from there."""
+    """Add words to the first turn after the system's, since Ollama drops turns from there."""
     first = int(messages[0]["role"] == "system")
     words = f"{mark} " + "and so " * (_PADDING_WORDS // 2)
     padded = messages[first] | {"content": words + messages[first]["content"]}

@@ -1,4 +1,4 @@
-"""A case as chat-completions requests, in our words or the user's, and their replies as answers."""
+"""Writing a case as chat-completions requests, and reading the replies as answers."""
 
 import json
 import math
@@ -17,7 +17,6 @@ from bench.prompt import Message, Renderer, Wording
 from bench.schema import Schema, find_schema
 
 from ..shared.loose_answers import read_own_answers
-from ..shared.options import file_text
 from ..shared.scoring import closed_questions
 from ..shared.whole_schema import SPARE_TOKENS, WholeSchema, portable_schema
 from .formats import Body, constraint_fields
@@ -45,7 +44,7 @@ class RequestWriter:
         if arm.method != "json" and given is not None:
             raise BenchError(f"{arm.label}: schema= is for the method json.")
         if self._extra.get("stream") or "messages" in self._extra:
-            raise BenchError(f"{arm.label}: body= may set neither stream nor messages.")
+            raise BenchError(f"{arm.label}: body= may set neither 'stream' nor 'messages'.")
         letters = replace(arm, answers="letters")
         if options.tokenizer:
             named = replace(letters, model=options.tokenizer, revision=None)
@@ -114,7 +113,7 @@ class RequestWriter:
         return read_own_answers(request, record, schema)
 
     def judge(self, request: Request, reply: object) -> Reply:
-        """For the method `schema`."""
+        """Judge a reply of the method `schema`."""
         choice = dig(reply, "choices", 0)
         try:
             _check_not_refused(choice)
@@ -136,7 +135,7 @@ class RequestWriter:
         return self._body(message, 1, fields)
 
     def letters(self, request: Request) -> list[tuple[Body, tuple[str, ...]]]:
-        """For each question, a request and the letters of its options."""
+        """Return for each question its request, and the letters of its options."""
         written = []
         for name, question in closed_questions(request).items():
             if len(question.options) > len(ascii_uppercase) and not self._options.tokenizer:
@@ -171,9 +170,11 @@ def _without_prefix(message: Message) -> Message:
 def _json_object(arm: Arm, key: str, path: Path | None) -> Body | None:
     if path is None:
         return None
-    text = file_text(arm, key, path)
     try:
-        value = json.loads(text)
+        value = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
+        raise BenchError(f"{arm.label}: cannot read {key}={path}: {cause}.") from None
     except (ValueError, RecursionError) as error:
         raise BenchError(f"{arm.label}: {key}={path} is not JSON: {error}.") from None
     if not isinstance(value, dict):
@@ -185,8 +186,8 @@ _IMPOSSIBLE = -9999
 """What OpenAI and vLLM write for a token whose log-probability they do not give."""
 
 
-def is_lost_in_white_space(choice: object) -> bool:
-    """A schema's grammar may allow any amount of it, and a model may then never stop."""
+def ran_on_in_white_space(choice: object) -> bool:
+    """Return whether a record was cut off in white space, which a grammar may not bound."""
     text = message_text(dig(choice, "message", "content")) or ""
     is_cut_record = dig(choice, "finish_reason") == "length" and text.lstrip().startswith("{")
     return is_cut_record and text[-32:].isspace()
@@ -194,7 +195,7 @@ def is_lost_in_white_space(choice: object) -> bool:
 
 def output_of(reply: object, schema: Schema, tools: object = None) -> object:
     choice = dig(reply, "choices", 0)
-    if is_lost_in_white_space(choice):
+    if ran_on_in_white_space(choice):
         raise CaseError("the record ran on in white space; have the server's grammar forbid that")
     if dig(choice, "finish_reason") == "length":
         raise InvalidOutputError("the reply was cut off; raise its limit of tokens with body=")
@@ -206,7 +207,7 @@ def output_of(reply: object, schema: Schema, tools: object = None) -> object:
 
 
 def read_letters(question: Closed, letters: tuple[str, ...], reply: object) -> Answer:
-    """Probabilities if every letter is listed. If not, only the likeliest letter is known."""
+    """Read a readout's reply: with probabilities if all letters are listed, or else the pick."""
     choice = dig(reply, "choices", 0)
     _check_not_refused(choice)
     listed = {

@@ -17,7 +17,7 @@ from outlines.types import Choice, Regex
 from outlines.types.dsl import to_regex as term_to_regex
 
 from bench.arms.contract import Arm
-from bench.core.errors import CaseError, SchemaRefusedError
+from bench.core.errors import CaseError
 
 from ..local.context import Logits, check_finite
 from ..local.generation import Constraint, GenerationBackend, Output, decode_greedily
@@ -25,7 +25,6 @@ from ..local.masks import checked, mask_tokenizer
 from ..local.options import ContextOptions
 from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
-from ..shared.whole_schema import refusal_cause
 
 # As guidance writes it. Free white space costs tokens, and a small model may never leave it.
 _ON_ONE_LINE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -49,19 +48,17 @@ class OutlinesBackend(GenerationBackend):
     def compile(self, constraint: Constraint) -> Any:
         if constraint.json_schema:
             grammar = LLMatcher.grammar_from_json_schema(constraint.json_schema, _ON_ONE_LINE)
-            failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, self._tokenizer)
-            if failed:
-                cause = refusal_cause(messages[0])
-                raise SchemaRefusedError(f"llguidance can't compile it: {cause}")
         elif self.arm.method == "select" and constraint.options:
-            grammar = self._of_terms(Choice(list(constraint.options)))
+            grammar = _grammar_of(Choice(list(constraint.options)))
         else:
-            grammar = self._of_terms(Regex(to_regex(constraint.language)))
+            grammar = _grammar_of(Regex(to_regex(constraint.language)))
+        grammar = checked(grammar, self._tokenizer)
         processor = _Processor(grammar, self._tokenizer, self._model.tensor_library_name)
         return outlines.Generator(self._model, processor=processor)
 
-    def _of_terms(self, term: Any) -> str:
-        return checked(LLMatcher.grammar_from_regex(term_to_regex(term)), self._tokenizer)
+
+def _grammar_of(term: Any) -> str:
+    return LLMatcher.grammar_from_regex(term_to_regex(term))
 
 
 class _Processor(LLGuidanceLogitsProcessor):  # type: ignore[misc]
@@ -74,7 +71,7 @@ class _Processor(LLGuidanceLogitsProcessor):  # type: ignore[misc]
             super()._setup(batch_size)
 
     def _bias_logits_torch(self, input_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        """llguidance's kernel needs a C++ compiler, and 20 s at its first call."""
+        """Mask the logits in plain torch. llguidance's kernel needs a compiler, and 20 s."""
         bias = torch.frombuffer(
             bytearray(self.ll_matchers[0].compute_logit_bias()), dtype=torch.uint8
         )

@@ -58,7 +58,7 @@ class FunctionBackend:
         warnings = []
         if self._turn and self._arm.parallel > 1:
             warnings.append(
-                "It is called one case at a time, so its latency includes a queue of ours. "
+                "It is called for one case at a time, so its latency includes our queue. "
                 "Give it threadsafe=true if it may be called from several threads."
             )
         return Description(model=self._arm.common.model, warnings=warnings)
@@ -86,13 +86,13 @@ class FunctionBackend:
         )
 
     def forget(self) -> None:
-        self._notify("forget")
+        self._call_if_defined("forget")
 
     def close(self) -> None:
         if self._loop.is_closed():
             return
         try:
-            self._notify("close")
+            self._call_if_defined("close")
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._loop_thread.join()
@@ -100,7 +100,7 @@ class FunctionBackend:
 
     def _call(self, wire: dict[str, Any], request: Request) -> object:
         try:
-            return self._finished(self._evaluate(wire))
+            return self._awaited(self._evaluate(wire))
         except BenchError as error:  # the target has said what kind of failure this is
             raise type(error)(redact(str(error), state=request.state)) from None
         except (Exception, SystemExit) as error:
@@ -115,26 +115,26 @@ class FunctionBackend:
             raise CaseError("invalid reply: it holds itself") from None
 
     def _completed(self, answers: object) -> object:
-        """With the model's defaults and aliases. A function may also answer the questions alone."""
+        """Apply the model's defaults and aliases, unless the function gave only the answers."""
         if self._schema and self._schema.model and isinstance(answers, dict):
             with suppress(CaseError):
                 return self._schema.validated(answers)
         return answers
 
-    def _notify(self, method: str) -> None:
+    def _call_if_defined(self, method: str) -> None:
         try:
-            self._finished(getattr(self._target, method, lambda: None)())
+            self._awaited(getattr(self._target, method, lambda: None)())
         except Exception as error:
             raise BenchError(f"The target's {method}() raised {describe_error(error)}") from error
 
-    def _finished(self, returned: object) -> object:
+    def _awaited(self, returned: object) -> object:
         if inspect.iscoroutine(returned):
             return asyncio.run_coroutine_threadsafe(returned, self._loop).result()
         return returned
 
 
 def _answers_in(returned: object, request: Request) -> object:
-    """A whole reply holds its answers under `answers`, which may also be a question's id."""
+    """Return a whole reply's `answers`, unless that key is the id of a question."""
     inner = returned.get("answers") if isinstance(returned, Mapping) else None
     if isinstance(inner, Mapping) and ("answers" in inner or "answers" not in request.questions):
         return inner

@@ -7,7 +7,7 @@ from bench.core.errors import BenchError, CaseError
 from bench.core.questions import Case, Request
 
 
-class Recorded:
+class RecordedBackend:
     def __init__(self, arm: Arm) -> None:
         self._model = arm.common.model
 
@@ -42,6 +42,6 @@ class Recorded:
 PLUGIN = Plugin(
     summary="The replies in the log that is the task; nothing is called",
     methods={"replay": "unknown"},
-    open=Recorded,
+    open=RecordedBackend,
     replays=True,
 )

@@ -24,7 +24,7 @@ from .connections import Connections, Received
 from .endpoint import Endpoint
 
 MAX_IN_FLIGHT = 256
-"""Of the requests that an arm's cases send together. Each takes a thread and a connection."""
+"""The most requests that an arm sends side by side. Each takes a thread and a connection."""
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 8
@@ -40,15 +40,27 @@ class NoSuchRouteError(BenchError):
     """The server is there, but does not serve this path."""
 
 
+class StatusError(CaseError):
+    """A server answered with an error status. `detail` is its own message."""
+
+    def __init__(self, status: str, detail: str = "") -> None:
+        super().__init__(f"{status}: {detail}" if detail else status)
+        self.status, self.detail = status, detail
+
+
+class BadRequestError(StatusError, RequestRefusedError):
+    """The status says that the request itself is at fault."""
+
+
 @dataclass(frozen=True)
 class Response:
     body: object
     requests: int
-    """Retries included."""
+    """How many requests it took, retries included."""
     cpu_ms: float
-    """What this process spent on it."""
+    """The CPU time that this process spent on it."""
     wait_ms: float | None = None
-    """For a free thread, if it was one of several."""
+    """How long it waited for a free thread, if it was one of several."""
 
 
 def longest_wait_ms(responses: Sequence[Response]) -> float | None:
@@ -58,7 +70,7 @@ def longest_wait_ms(responses: Sequence[Response]) -> float | None:
 
 
 class Client:
-    """Safe to share between threads."""
+    """An arm's HTTP client, with its retries and its errors. Threads may share it."""
 
     _open_by_server: Counter[object] = Counter()  # noqa: RUF012
 
@@ -76,7 +88,7 @@ class Client:
         return self._open_by_server[self.endpoint.server] > 1
 
     def post(self, path: str, body: object, state: object = "") -> Response:
-        """`state` is kept out of error messages, should the server repeat it."""
+        """Post JSON and return the reply. `state` is hidden if an error's message repeats it."""
         started_cpu_s = thread_time()
         received, status, reply, tries = self._send(path, body)
         if status != 200:
@@ -119,12 +131,12 @@ class Client:
                 asked_s = retry_after_s(received.headers)
                 wait_s = wait_s if asked_s is None else asked_s
                 worth_waiting = (asked_s or 0) <= self.endpoint.timeout_s
-                if not (may_retry and worth_waiting and _is_passing(status)):
+                if not (may_retry and worth_waiting and _is_transient(status)):
                     return received, status, reply, tries
             sleep(wait_s)
 
     def post_together(self, path: str, bodies: Sequence[object], state: object) -> list[Response]:
-        """After a failure, what is not yet sent stays unsent."""
+        """Post several bodies side by side. After a failure, the unsent ones are dropped."""
         if len(bodies) == 1:
             return [self.post(path, bodies[0], state)]
         queued_s = perf_counter()
@@ -140,7 +152,7 @@ class Client:
             wait([future for future in sent if not future.cancel()])
 
     def look_up(self, path: str) -> object:
-        """What the server says of itself at `path`, or None if it does not say."""
+        """Return the JSON at `path`, or None if the server has none there."""
         try:
             received = self._connections.send("GET", path)
             return _parsed(received.content) if received.status == 200 else None
@@ -150,7 +162,7 @@ class Client:
             return None
 
     def round_trip_ms(self, path: str) -> float:
-        """The quickest of three idle requests; the first also has to connect."""
+        """Return the time of the quickest of three idle requests. The first has to connect."""
         samples = []
         for _ in range(3):
             started = perf_counter()
@@ -159,7 +171,7 @@ class Client:
         return min(samples)
 
     def replay_warnings(self, cold: bool) -> list[str]:
-        """For an arm that has no say over its server's cache."""
+        """Return the warnings for an arm that can't control its server's cache."""
         if self.shares_server:
             return [
                 "another arm uses this server, whose cache may hand one arm's work to the other. "
@@ -177,7 +189,7 @@ class Client:
 
     @contextmanager
     def starting(self) -> Iterator[None]:
-        """Around the first checks: what fails there would fail every case, so it ends the run."""
+        """Wrap an arm's first requests. A failure there would recur, so it ends the run."""
         try:
             yield
         except BaseException as error:
@@ -200,7 +212,7 @@ class Client:
             return CaseError(f"timed out: no reply within timeout={self.endpoint.timeout_s:g} s")
         if isinstance(error, httpx.DecodingError):
             return CaseError("invalid reply: it could not be decompressed")
-        return CaseError("connection lost: the server sent no whole reply")
+        return CaseError("connection lost: the server's reply was incomplete")
 
     def _unreachable(self, error: httpx.HTTPError) -> str:
         cause = "timed out" if isinstance(error, httpx.TimeoutException) else str(error)
@@ -216,8 +228,9 @@ class Client:
     ) -> BenchError:
         endpoint = self.endpoint
         what = f"HTTP {status}" if status == received.status else "an error inside HTTP 200"
-        said = f"{what}: {self.redact(error_message(received.content), state)}"
-        said = said.removesuffix(": ")
+        detail = self.redact(error_message(received.content), state)
+        error = (BadRequestError if status in _REFUSALS else StatusError)(what, detail)
+        said = str(error)
         where = f"{endpoint.label}: {endpoint.shown(path)}"
         # Once a path has worked, these statuses are about the one request and not the set-up.
         unproven = path not in self._served_paths
@@ -233,7 +246,7 @@ class Client:
             return BenchError(f"{where} redirects (HTTP {status}). Give the final address as url=.")
         if status == 429:
             return RateLimitedError(said, retry_after_s(received.headers))
-        return RequestRefusedError(said) if status in _REFUSALS else CaseError(said)
+        return error
 
 
 _STATUS_BY_WORD = {
@@ -248,7 +261,7 @@ _STATUS_BY_WORD = {
 
 
 def _status_within(reply: object) -> int:
-    """A gateway that has sent 200 before its model fails can only say so in the body."""
+    """Return the status of an error in a 200's body, as gateways that fail late send it."""
     error = dig(reply, "choices", 0, "error")
     if not any(dig(reply, key) for key in ("choices", "answers", "result")):
         error = reply if dig(reply, "object") == "error" else dig(reply, "error")
@@ -261,7 +274,7 @@ def _status_within(reply: object) -> int:
     return next((status for word, status in _STATUS_BY_WORD.items() if word in words), 500)
 
 
-def _is_passing(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
@@ -293,7 +306,7 @@ def error_message(body: bytes) -> str:
 
 
 def message_in(reply: object) -> str:
-    """Only the message, since the rest of an error reply often repeats the request."""
+    """Return only an error reply's message, since the rest often repeats the request."""
     found = (dig(reply, *place) for place in [(), *_MESSAGE_PLACES])
     return next((message for message in found if isinstance(message, str)), "")
 

@@ -44,14 +44,14 @@ class _Connection:
             self._socket = details["return_value"].get_extra_info("socket")
 
     def cut(self) -> None:
-        """Wakes the thread that waits on it. A TLS socket's own method would unwrap it too."""
+        """Shut the raw socket, which wakes the thread that waits on it and leaves TLS alone."""
         if self._socket:
             with suppress(OSError):
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
 class Connections:
-    """Safe to share between threads. It follows no redirect, so requests go only where named."""
+    """Connections to one server, which threads may share. Redirects are not followed."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -109,7 +109,7 @@ class Connections:
             raise httpx.ReadTimeout("")
 
     def _cut_the_overdue(self) -> None:
-        """httpx limits each read, which does not stop a server that sends a byte at a time."""
+        """Cut requests at their deadline. httpx's time-out holds only for each single read."""
         while not self.closed.wait(_WATCH_EVERY_S):
             with self._lock:
                 for connection, deadline in self._deadlines.items():
@@ -129,7 +129,7 @@ class Connections:
             )
         except (ValueError, httpx.InvalidURL):  # its message would show the proxy's password
             raise BenchError(
-                f"{endpoint.label}: the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY is no "
+                f"{endpoint.label}: the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY is not an "
                 "http://, https://, socks5:// or socks5h:// address. Correct it, or unset it."
             ) from None
         return _Connection(http)

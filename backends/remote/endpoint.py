@@ -32,7 +32,7 @@ class HttpOptions(Options):
         0,
         ge=0,
         lt=10**9,
-        description="further tries after a 429, a 5xx or a lost connection (default 0)",
+        description="how often to retry after a 429, a 5xx or a lost connection (default 0)",
     )
 
     @field_validator("url")
@@ -81,7 +81,7 @@ class Endpoint:
         return self.url.path.rstrip("/").removesuffix("/v1")
 
     def base_of(self, route: str) -> str:
-        """`url=` is a bare host, a base URL as OpenAI's clients take it, or `route` itself."""
+        """Return the path before `route`. `url=` may be a host, a base URL, or the route itself."""
         path = self.url.path.rstrip("/")
         return path.removesuffix(route) if path else "/v1"
 
@@ -94,11 +94,11 @@ class Endpoint:
 
     @property
     def server(self) -> tuple[str, int | None, str]:
-        """Equal for two arms on one server."""
+        """A key that is equal for two arms on one server."""
         return ("localhost" if self.is_loopback else self.url.host, self.url.port, self.root)
 
     def shown(self, path: str | None = None) -> str:
-        """The URL, or another path on its host, without a password or query."""
+        """Return the URL, or another path on its host, without a password or query."""
         url = self.url.copy_with(username=None, password=None, query=None, fragment=None)
         return str(url.copy_with(path=path) if path else url)
 

@@ -23,14 +23,14 @@ from ..shared.whole_schema import WholeSchema
 
 @dataclass(frozen=True)
 class Prefill:
-    """Only put `ids` in the cache."""
+    """A job that only puts `ids` in the cache."""
 
     ids: list[int]
 
 
 @dataclass(frozen=True)
 class ReadNext:
-    """The log-probability of each of `tokens` as the next after `ids`."""
+    """A job that reads the log-probability of each of `tokens` as the next after `ids`."""
 
     ids: list[int]
     tokens: tuple[int, ...]
@@ -38,7 +38,7 @@ class ReadNext:
 
 @dataclass(frozen=True)
 class ReadTail:
-    """The log-probability of each of the last `length` of `ids`."""
+    """A job that reads the log-probability of each of the last `length` of `ids`."""
 
     ids: list[int]
     length: int
@@ -46,7 +46,7 @@ class ReadTail:
 
 @dataclass(frozen=True)
 class Generate:
-    """Greedy text in `language`."""
+    """A job that greedily generates a text in `language`."""
 
     ids: list[int]
     language: Language
@@ -54,14 +54,14 @@ class Generate:
     choices: tuple[str, ...] = ()
     """The language as a plain list, where the engine's own select should be used."""
     json_schema: dict[str, Any] | None = None
-    """It takes the place of `language`, for the engine's own support of schemas."""
+    """If given, it replaces `language`, and goes to the engine's own support for schemas."""
 
 
 Job = Prefill | ReadNext | ReadTail | Generate
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class JobResult:
     """A server's reply to one job. Unknown is None."""
 
     prompt_tokens: int | None
@@ -90,7 +90,7 @@ def token_ids(value: object) -> list[int] | None:
 
 
 def numbers_for(tokens: tuple[int, ...], reported: Iterable[tuple[object, object]]) -> list[float]:
-    """Each token's number among `reported` pairs. A missing one is never made up."""
+    """Return each token's number from the `reported` pairs. A missing one is an error."""
     by_token = {token: finite(number) for token, number in reported if type(token) is int}
     numbers = [number for token in tokens if (number := by_token.get(token)) is not None]
     if len(numbers) < len(tokens):
@@ -107,9 +107,9 @@ class Part:
 
     prompt: Prompt
     jobs: list[Job]
-    finish: Callable[[Sequence[Outcome]], dict[str, Answer]]
+    finish: Callable[[Sequence[JobResult]], dict[str, Answer]]
     question: str | None = None
-    """Its id, unless the prompt asks them all."""
+    """The question's id, unless the prompt asks all of them."""
     whole: WholeSchema | None = None
     """What judges the output in place of `finish`, for the method `schema`."""
 
@@ -120,16 +120,15 @@ JobMaker = Callable[[Arm, Renderer, Request], list[Part]]
 def readout_jobs(
     arm: Arm, renderer: Renderer, request: Request, *, mass: bool = True
 ) -> list[Part]:
-    """The `branch` rule: a read at each fork. `mass` is whether reads are over all tokens."""
-
+    """Return a read at each fork, for `branch`. `mass` says that reads give the option mass."""
     questions = closed_questions(request)
 
     def part(name: str, prompt: Prompt) -> Part:
         question = questions[name]
         tree = option_tree(prompt.option_ids)
 
-        def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
-            logprobs = [logprob for outcome in outcomes for logprob in outcome.logprobs]
+        def finish(results: Sequence[JobResult]) -> dict[str, Answer]:
+            logprobs = [logprob for result in results for logprob in result.logprobs]
             probabilities = tree.probabilities("branch", logprobs)
             option_mass = tree.option_mass(logprobs) if mass else None
             return {name: from_probabilities(question, probabilities, option_mass)}
@@ -143,16 +142,15 @@ def readout_jobs(
 
 
 def mean_select_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
-    """SGLang's select: the mean log-probability of the prompt's last token and the option's."""
-
+    """Return SGLang's select: the mean log-probability of the prompt's last token and an option."""
     questions = closed_questions(request)
 
     def part(name: str, prompt: Prompt) -> Part:
         question = questions[name]
 
-        def finish(outcomes: Sequence[Outcome]) -> dict[str, Answer]:
+        def finish(results: Sequence[JobResult]) -> dict[str, Answer]:
             # SGLang leaves log-probabilities of exactly 0 out of the mean.
-            means = np.array([fmean([x for x in o.logprobs if x] or [0]) for o in outcomes[1:]])
+            means = np.array([fmean([x for x in r.logprobs if x] or [0]) for r in results[1:]])
             return {name: from_probabilities(question, np.exp(means - means.max()).tolist())}
 
         tails = [ReadTail([*prompt.ids, *ids[:-1]], len(ids)) for ids in prompt.option_ids]
@@ -179,7 +177,7 @@ def generation_jobs(
 def record_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     prompt, record = renderer.record(request), renderer.wording.record(request)
     job = Generate(prompt.ids, record_language(record), record.max_tokens())
-    return [Part(prompt, [job], lambda outcomes: record.parse(outcomes[0].text))]
+    return [Part(prompt, [job], lambda results: record.parse(results[0].text))]
 
 
 def schema_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
@@ -190,12 +188,19 @@ def schema_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     return [Part(prompt, [job], lambda _: {}, whole=whole)]
 
 
+COMMON_JOB_MAKERS: dict[str, JobMaker] = {
+    "json": record_jobs,
+    "schema": schema_jobs,
+    "readout": readout_jobs,
+}
+
+
 def _read_generated(
-    name: str, question: Question, prompt: Prompt, outcomes: Sequence[Outcome]
+    name: str, question: Question, prompt: Prompt, results: Sequence[JobResult]
 ) -> dict[str, Answer]:
-    [outcome] = outcomes
+    [result] = results
     # Reaching its own limit is a proper end for a free field.
-    at_limit = isinstance(question, Regex) and outcome.generated_tokens == question.max_tokens
-    if outcome.cut_off and not at_limit:
+    at_limit = isinstance(question, Regex) and result.generated_tokens == question.max_tokens
+    if result.cut_off and not at_limit:
         raise InvalidOutputError("invalid output: it was cut off before its end")
-    return {name: read_generated(question, prompt.spellings, outcome.text)}
+    return {name: read_generated(question, prompt.spellings, result.text)}

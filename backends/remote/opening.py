@@ -1,4 +1,4 @@
-"""What an arm finds out of its server first: the model, and that constraints are enforced."""
+"""An arm's first questions to its server: which model it runs, and if it obeys constraints."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from .endpoint import Endpoint, served_model
 
 
 class UnnamedModelError(BenchError):
-    """A served fallback has no model but our default, whose name means nothing to a provider."""
+    """A served fallback names no model, and our default means nothing to a provider."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ServedModel:
 
 
 def choose_model(client: Client, models_path: str, arm: Arm) -> ServedModel:
-    """`served_model=`, else the server's only model, else the arm's own."""
+    """Return the model of `served_model=`, or the server's only one, or else the arm's own."""
     listed = [
         ServedModel(name, _text(dig(card, "root")), _text(dig(card, "owned_by")))
         for card in items(client.look_up(models_path), "data")
@@ -34,7 +34,9 @@ def choose_model(client: Client, models_path: str, arm: Arm) -> ServedModel:
         return listed[0]
     name = served_model(arm) or arm.model
     if arm.may_be_down and name == DEFAULT_MODEL and name not in (model.name for model in listed):
-        raise UnnamedModelError(f"{arm.label} names no model of its provider. Give served_model=.")
+        raise UnnamedModelError(
+            f"{arm.label} does not name its provider's model. Give served_model=."
+        )
     cards = (model for model in listed if model.name in (name, f"{name}:latest"))  # as Ollama lists
     return replace(next(cards, ServedModel(name)), name=name)
 

@@ -16,11 +16,12 @@ from bench.prompt import Message, Renderer
 
 from ..shared.language import one_of
 from ..shared.options import SchemaOptions
-from ..shared.whole_schema import WholeSchema, refused_by_server, with_costs
+from ..shared.whole_schema import WholeSchema, with_costs
 from .client import Client, NoSuchRouteError, Response
 from .endpoint import Endpoint, HttpOptions
-from .jobs import Generate, Job, JobMaker, Outcome, Part, Prefill, ReadNext, token_ids
+from .jobs import Generate, Job, JobMaker, JobResult, Part, Prefill, ReadNext, token_ids
 from .opening import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
+from .refusals import refused_by_server
 
 # No white space before a digit, which tokenizers of one vocabulary may split differently.
 _TOKENIZER_SAMPLE = "Hello, naïve world: the refund of €42 reached 東京 🙂"
@@ -32,11 +33,11 @@ class TokenServerOptions(HttpOptions, SchemaOptions):
 
 
 @dataclass
-class Work:
-    """What one case has had from the server so far."""
+class CaseWork:
+    """The results and the costs of one case's requests so far."""
 
     state: object = ""
-    done: list[tuple[Job, Outcome]] = field(default_factory=list)
+    done: list[tuple[Job, JobResult]] = field(default_factory=list)
     requests: int = 0
     cpu_ms: float = 0
     wait_ms: float | None = None
@@ -73,8 +74,8 @@ class TokenServerBackend(ABC):
     def _tokenize(self, text: str) -> object: ...
 
     @abstractmethod
-    def _run(self, parts: Sequence[Part], work: Work) -> None:
-        """Add an outcome for each of the parts' jobs to `work`."""
+    def _run(self, parts: Sequence[Part], work: CaseWork) -> None:
+        """Add a result for each of the parts' jobs to `work`."""
 
     @abstractmethod
     def forget(self) -> None: ...
@@ -90,61 +91,61 @@ class TokenServerBackend(ABC):
 
     def answer(self, request: Request) -> Reply:
         parts = self.job_makers[self._arm.method](self._arm, self._renderer, request)
-        work = Work(request.state)
+        work = CaseWork(request.state)
         whole = parts[0].whole
         try:
-            outcomes = self._outcomes(parts, work)
+            results = self._results(parts, work)
         except CaseError as error:
             if whole:
                 return refused_by_server(error)
             raise
-        every = [outcome for _, outcome in work.done]
+        every = [result for _, result in work.done]
         answers = {
             name: answer
-            for part, outcome in zip(parts, outcomes, strict=True)
-            for name, answer in part.finish(outcome).items()
+            for part, result in zip(parts, results, strict=True)
+            for name, answer in part.finish(result).items()
         }
-        cached = [outcome.cached_tokens for outcome in every]
+        cached = [result.cached_tokens for result in every]
         reply = Reply(
             answers=answers,
             prompt_hash=hash_token_ids(part.prompt.ids for part in parts),
-            prompt_tokens=total([outcome.prompt_tokens for outcome in every]),
+            prompt_tokens=total([result.prompt_tokens for result in every]),
             cached_tokens=total(cached),
-            computed_tokens=total([_computed_tokens(outcome) for outcome in every]),
-            generated_tokens=total([_generated_tokens(outcome) for outcome in every]),
-            generated_ids=self._generated_ids(parts, outcomes),
+            computed_tokens=total([_computed_tokens(result) for result in every]),
+            generated_tokens=total([_generated_tokens(result) for result in every]),
+            generated_ids=self._generated_ids(parts, results),
             requests=work.requests,
             client_cpu_ms=work.cpu_ms,
             wait_ms=work.wait_ms,
             cold=started_cold(cached) if self._arm.cache == "cold" else None,
-            exchanges=list(self._exchanges(parts, outcomes)) if self._arm.transcript else [],
+            exchanges=list(self._exchanges(parts, results)) if self._arm.transcript else [],
         )
-        return with_costs(_judged(whole, outcomes[0][0]), reply) if whole else reply
+        return with_costs(_judged(whole, results[0][0]), reply) if whole else reply
 
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, path: str, body: object, work: Work | None = None) -> object:
-        work = work or Work()
+    def _post(self, path: str, body: object, work: CaseWork | None = None) -> object:
+        work = work or CaseWork()
         return work.count(self._client.post(self._root + path, body, work.state))
 
     def _text(self, value: object) -> str | None:
-        """Something that the server says of itself, fit for a row."""
+        """Return a server's description of itself with any key hidden, or None if it is no text."""
         return self._client.redact(value) if isinstance(value, str) and value else None
 
-    def _outcomes(self, parts: Sequence[Part], work: Work) -> list[list[Outcome]]:
+    def _results(self, parts: Sequence[Part], work: CaseWork) -> list[list[JobResult]]:
         self._run(parts, work)
-        for job, outcome in work.done:
-            if outcome.prompt_tokens not in (None, len(job.ids)):
+        for job, result in work.done:
+            if result.prompt_tokens not in (None, len(job.ids)):
                 raise CaseError(
                     f"the server changed the prompt: it was sent {len(job.ids):,} tokens "
-                    f"and used {outcome.prompt_tokens:,}"
+                    f"and used {result.prompt_tokens:,}"
                 )
-        by_job = {id(job): outcome for job, outcome in work.done}
+        by_job = {id(job): result for job, result in work.done}
         return [[by_job[id(job)] for job in part.jobs] for part in parts]
 
     def _generated_ids(
-        self, parts: Sequence[Part], outcomes: Sequence[Sequence[Outcome]]
+        self, parts: Sequence[Part], results: Sequence[Sequence[JobResult]]
     ) -> dict[str, list[int]] | None:
         tokenizer = self._renderer.tokenizer
         by_question = {
@@ -152,16 +153,16 @@ class TokenServerBackend(ABC):
             part.question or WHOLE_RECORD: ids[:-1]
             if tokenizer.has_control(tokenizer.decode(ids[-1:]))
             else ids
-            for part, outcome in zip(parts, outcomes, strict=True)
-            if part.whole is None and (ids := outcome[0].generated_ids)
+            for part, result in zip(parts, results, strict=True)
+            if part.whole is None and (ids := result[0].generated_ids)
         }
         return by_question or None
 
     def _exchanges(
-        self, parts: Sequence[Part], outcomes: Sequence[Sequence[Outcome]]
+        self, parts: Sequence[Part], results: Sequence[Sequence[JobResult]]
     ) -> Iterable[Exchange]:
-        for part, own in zip(parts, outcomes, strict=True):
-            logprobs = [outcome.logprobs for outcome in own if outcome.logprobs]
+        for part, own in zip(parts, results, strict=True):
+            logprobs = [result.logprobs for result in own if result.logprobs]
             output = f"logprobs {logprobs}" if logprobs else own[0].text
             yield Exchange(part.prompt.text, self._client.without_keys(output))
 
@@ -181,7 +182,7 @@ class TokenServerBackend(ABC):
             )
 
     def _check_method(self) -> None:
-        """Some servers answer 200 and free text to a constraint that they do not know."""
+        """Probe the method. Some servers answer an unknown constraint with 200 and free text."""
         [part] = self.job_makers[self._arm.method](self._arm, self._renderer, PROBE)
         prompt = self._renderer.chat(Message(user=PROBE_MESSAGE, spellings=PROBE_OPTIONS))
         job = part.jobs[0]
@@ -195,21 +196,21 @@ class TokenServerBackend(ABC):
             job = Generate(prompt.ids, one_of(PROBE_OPTIONS), _PROBE_TOKENS, choices)
         else:
             job = ReadNext(prompt.ids, tuple(ids[0] for ids in prompt.option_ids))
-        [[outcome]] = self._outcomes([replace(part, prompt=prompt, jobs=[job])], Work())
-        if isinstance(job, Generate) and outcome.text.strip() not in allowed:
+        [[result]] = self._results([replace(part, prompt=prompt, jobs=[job])], CaseWork())
+        if isinstance(job, Generate) and result.text.strip() not in allowed:
             raise ignored_constraint(self._client.endpoint)
 
 
-def _judged(whole: WholeSchema, outcome: Outcome) -> Reply:
-    """A server gives no token's time, so what it spent generating is spread evenly on the text."""
-    judged = whole.judge(outcome.text, outcome.cut_off)
-    if judged.free_share is None or outcome.decode_ms is None:
+def _judged(whole: WholeSchema, result: JobResult) -> Reply:
+    """Judge an output. A server times no single token, so its time is spread over the text."""
+    judged = whole.judge(result.text, result.cut_off)
+    if judged.free_share is None or result.decode_ms is None:
         return judged
-    return replace(judged, free_ms=judged.free_share * outcome.decode_ms)
+    return replace(judged, free_ms=judged.free_share * result.decode_ms)
 
 
 def _model_name(ours: str, served: str | None) -> str | None:
-    """Our name for the model if the server's name or path spells it, so that arms compare equal."""
+    """Return our name for the model if the server's name contains it, so that arms match."""
 
     def letters(name: str) -> str:
         return re.sub(r"[\W_]", "", name).lower()
@@ -219,14 +220,14 @@ def _model_name(ours: str, served: str | None) -> str | None:
     return ours
 
 
-def _generated_tokens(outcome: Outcome) -> int | None:
-    """As in-process arms count: without the end of the turn, or the token that a read discards."""
-    new = outcome.generated_tokens
-    return new - 1 if new and not outcome.cut_off else new
+def _generated_tokens(result: JobResult) -> int | None:
+    """Count generated tokens as local arms do: without the end of turn, or a read's token."""
+    new = result.generated_tokens
+    return new - 1 if new and not result.cut_off else new
 
 
-def _computed_tokens(outcome: Outcome) -> int | None:
-    prompt, cached, new = outcome.prompt_tokens, outcome.cached_tokens, outcome.generated_tokens
+def _computed_tokens(result: JobResult) -> int | None:
+    prompt, cached, new = result.prompt_tokens, result.cached_tokens, result.generated_tokens
     if prompt is None or cached is None or new is None:
         return None
     return prompt - cached + max(new - 1, 0)  # the last token is never fed back
@@ -241,7 +242,7 @@ def new_salt() -> str:
 
 
 class SaltedBackend(TokenServerBackend):
-    """The server's cache is never flushed, as it may be serving others."""
+    """An arm that isolates its cache with a salt. Flushing would affect the server's users."""
 
     def __init__(self, arm: Arm) -> None:
         self._salt = new_salt()
@@ -250,20 +251,20 @@ class SaltedBackend(TokenServerBackend):
             self._check_salts()
 
     @abstractmethod
-    def _run_salted(self, parts: Sequence[Part], salt: str, work: Work) -> None: ...
+    def _run_salted(self, parts: Sequence[Part], salt: str, work: CaseWork) -> None: ...
 
     def forget(self) -> None:
         self._salt = new_salt()
 
-    def _run(self, parts: Sequence[Part], work: Work) -> None:
+    def _run(self, parts: Sequence[Part], work: CaseWork) -> None:
         self._run_salted(parts, new_salt() if self._arm.cache == "cold" else self._salt, work)
 
     def _check_salts(self) -> None:
         prompt = self._renderer.chat(Message(user="salt " * _SALT_PROBE_TOKENS))
-        work = Work()
+        work = CaseWork()
         for _ in range(2):
             self._run_salted([Part(prompt, [Prefill(prompt.ids)], lambda _: {})], new_salt(), work)
-        if not any(outcome.cached_tokens for _, outcome in work.done):
+        if not any(result.cached_tokens for _, result in work.done):
             return
         fix = "Upgrade it, or start it with its prefix cache off."
         if self._arm.cache == "cold":

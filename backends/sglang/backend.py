@@ -1,7 +1,6 @@
 """An arm on an SGLang server."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from bench.arms.contract import Arm, Description
 from bench.core.json_fields import dig
@@ -9,27 +8,13 @@ from bench.core.questions import Request
 from bench.prompt import Renderer
 
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.jobs import (
-    JobMaker,
-    Part,
-    generation_jobs,
-    mean_select_jobs,
-    readout_jobs,
-    record_jobs,
-    schema_jobs,
-)
-from ..remote.token_server import SaltedBackend, Work, new_salt
+from ..remote.jobs import COMMON_JOB_MAKERS, Part, generation_jobs, mean_select_jobs
+from ..remote.token_server import CaseWork, SaltedBackend, new_salt
 from . import wire
 
 
 class SglangBackend(SaltedBackend):
-    job_makers: ClassVar[Mapping[str, JobMaker]] = {
-        "regex": generation_jobs,
-        "json": record_jobs,
-        "schema": schema_jobs,
-        "select": mean_select_jobs,
-        "readout": readout_jobs,
-    }
+    job_makers = COMMON_JOB_MAKERS | {"regex": generation_jobs, "select": mean_select_jobs}
     idle_path = "/model_info"  # `/health` would generate a token
 
     def _connect(self) -> Description:
@@ -48,11 +33,11 @@ class SglangBackend(SaltedBackend):
     def _tokenize(self, text: str) -> object:
         return dig(self._post("/tokenize", {"prompt": text, "add_special_tokens": False}), "tokens")
 
-    def _run_salted(self, parts: Sequence[Part], salt: str, work: Work) -> None:
+    def _run_salted(self, parts: Sequence[Part], salt: str, work: CaseWork) -> None:
         last_salt, last_ids = self._last_prompt
         for batch in wire.batches(parts, cached=last_ids if last_salt == salt else ()):
             reply = self._post("/generate", wire.body(batch, salt), work)
-            work.done += zip(batch, wire.outcomes(batch, reply), strict=True)
+            work.done += zip(batch, wire.results(batch, reply), strict=True)
         self._last_prompt = (salt, parts[0].prompt.ids)
 
 

@@ -10,7 +10,7 @@ from bench.core.json_fields import count, dig, items
 from ..remote.jobs import (
     Generate,
     Job,
-    Outcome,
+    JobResult,
     Part,
     Prefill,
     ReadNext,
@@ -26,7 +26,7 @@ _WORTH_A_PASS_TOKENS = 32
 
 
 def batches(parts: Sequence[Part], cached: Sequence[int] = ()) -> list[list[Job]]:
-    """Sequences in one batch share nothing, so what they have in common goes in an earlier one.
+    """Split jobs into batches. One batch shares nothing, so a common prefix goes before it.
 
     `cached` is a prompt that the server is known to hold already.
     """
@@ -42,7 +42,7 @@ def batches(parts: Sequence[Part], cached: Sequence[int] = ()) -> list[list[Job]
 
 
 def body(batch: Sequence[Job], salt: str) -> dict[str, object]:
-    """The jobs of a batch are of one kind."""
+    """Return the request for a batch of jobs, which are all of one kind."""
     fields: dict[str, object] = {
         "input_ids": [job.ids for job in batch],
         "sampling_params": [_sampling(job) for job in batch],
@@ -56,10 +56,10 @@ def body(batch: Sequence[Job], salt: str) -> dict[str, object]:
     return fields
 
 
-def outcomes(batch: Sequence[Job], reply: object) -> list[Outcome]:
+def results(batch: Sequence[Job], reply: object) -> list[JobResult]:
     if not isinstance(reply, list) or len(reply) != len(batch):
         raise CaseError("invalid reply: it does not hold one result for each prompt")
-    return [_outcome(job, result) for job, result in zip(batch, reply, strict=True)]
+    return [_result(job, output) for job, output in zip(batch, reply, strict=True)]
 
 
 def _sampling(job: Job) -> dict[str, object]:
@@ -74,15 +74,15 @@ def _sampling(job: Job) -> dict[str, object]:
     }
 
 
-def _outcome(job: Job, result: object) -> Outcome:
-    meta = dig(result, "meta_info")
+def _result(job: Job, output: object) -> JobResult:
+    meta = dig(output, "meta_info")
     reason = dig(meta, "finish_reason", "type")
     if reason == "abort":
         raise CaseError("the server aborted the request")
     text, ids, logprobs = "", None, []
     if isinstance(job, Generate):
-        text = generated_text(dig(result, "text"))
-        ids = token_ids(dig(result, "output_ids"))
+        text = generated_text(dig(output, "text"))
+        ids = token_ids(dig(output, "output_ids"))
     elif isinstance(job, ReadNext):
         entries = items(meta, "output_token_ids_logprobs", 0)
         logprobs = numbers_for(job.tokens, [(dig(entry, 1), dig(entry, 0)) for entry in entries])
@@ -92,7 +92,7 @@ def _outcome(job: Job, result: object) -> Outcome:
         tokens = [dig(entry, 1) for entry in entries]
         if len(logprobs) < job.length or tokens != job.ids[-job.length :]:
             raise CaseError("invalid reply: it lacks the probabilities of an option's tokens")
-    return Outcome(
+    return JobResult(
         prompt_tokens=count(meta, "prompt_tokens"),
         cached_tokens=count(meta, "cached_tokens"),
         generated_tokens=count(meta, "completion_tokens"),

@@ -1,4 +1,4 @@
-"""What an answer or a record may be, and that as a regular expression or as llama.cpp's GBNF."""
+"""The language of an answer or a record, and its form as a regular expression or as GBNF."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -29,7 +29,7 @@ def answer_language(question: Question, spellings: tuple[str, ...]) -> Language:
 
 
 def read_generated(question: Question, spellings: tuple[str, ...], text: str) -> Answer:
-    """The way back from a text of `answer_language`. No engine is trusted to have kept to it."""
+    """Return the answer that a generated text spells. No engine is trusted to keep to it."""
     if isinstance(question, Regex):
         return from_option(question, text)
     if text not in spellings:
@@ -38,7 +38,7 @@ def read_generated(question: Question, spellings: tuple[str, ...], text: str) ->
 
 
 def record_language(record: Record) -> Language:
-    """A record on one line, as `json.dumps` writes it, so that all but the values is forced."""
+    """Return the language of a one-line record, in which all but the values is forced."""
     parts: list[Language] = []
     for name, question in record.questions.items():
         parts.append(f"{', ' if parts else '{'}{to_json(name)}: ")
@@ -51,7 +51,7 @@ def record_language(record: Record) -> Language:
 
 @lru_cache(maxsize=1024)
 def to_regex(language: Language) -> str:
-    """With no anchors, in the syntax that Python, Rust and xgrammar share."""
+    """Write a language with no anchors, in the syntax that Python, Rust and XGrammar share."""
     return _write(language, lambda text: "".join(map(_regex_char, text)), "")
 
 
@@ -115,6 +115,6 @@ def _gbnf_char(char: str) -> str:
 
 
 def _escape(char: str) -> str:
-    r"""Never `\x`, which xgrammar lets run on. Beyond U+FFFF no escape is shared, or needed."""
+    r"""Escape as `\u`, since XGrammar lets `\x` run on. Characters past U+FFFF need no escape."""
     code = ord(char)
     return f"\\u{code:04X}" if code <= 0xFFFF else char

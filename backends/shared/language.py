@@ -57,7 +57,7 @@ Language = str | Chars | Concatenation | Either | Repeat
 
 
 def one_of(texts: Iterable[str]) -> Language:
-    """Common starts are written once: llama.cpp tries every open alternative on every token."""
+    """Return the language of these texts, as a trie. llama.cpp is slow on open alternatives."""
     unique = sorted(set(texts))
     if len(unique) == 1:
         return unique[0]
@@ -69,7 +69,7 @@ def one_of(texts: Iterable[str]) -> Language:
 
 
 def inside_json_string(language: Language) -> Language:
-    """The same texts as they stand between a JSON string's quotes, rare control codes apart."""
+    """Return the same texts as escaped in a JSON string, without rare control codes."""
     match language:
         case str():
             return json.dumps(language, ensure_ascii=False)[1:-1]
@@ -129,14 +129,14 @@ def _item(code: Any, value: Any, flags: int) -> Language:
         case "AT" if "BOUNDARY" not in value.name:  # ^ and $: a pattern always matches in full
             return ""
     raise RequestRefusedError(
-        "a pattern can't be generated with look-around, a back-reference, \\b or a possessive "
-        "repeat; rewrite it without"
+        "a pattern with look-around, a back-reference, \\b or a possessive repeat can't be "
+        "generated; rewrite it without those"
     )
 
 
 @lru_cache(maxsize=1024)
 def _chars(code: Any, value: Any, flags: int) -> Chars:
-    """Those that match both as ASCII and as Unicode, which keeps `\\d` and `\\w` small."""
+    """Return the characters that match both as ASCII and as Unicode, so `\\w` stays small."""
     state = _parser.State()
     one = _parser.SubPattern(state, [(code, value)])
     run = _parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))])

@@ -24,14 +24,14 @@ OtherStarts = tuple[tuple[int, tuple[int, ...]], ...]
 
 @dataclass(frozen=True)
 class Read:
-    """After the prompt and `path`, the log-probabilities of `children` are needed."""
+    """A place to read: the log-probabilities of `children`, after the prompt and `path`."""
 
     path: tuple[int, ...]
     children: tuple[int, ...]
 
 
 class OptionTree:
-    """Its methods take `logprobs`: one for each child of each of `reads`, in that order."""
+    """A trie of the options' tokens. `logprobs` has one for each child of each of `reads`."""
 
     def __init__(
         self, option_ids: Sequence[tuple[int, ...]], whole: bool, other_starts: OtherStarts
@@ -66,12 +66,16 @@ class OptionTree:
         self._starts = np.cumsum(self._widths) - self._widths
 
     def probabilities(self, rule: str, logprobs: ArrayLike, temperature: float = 1) -> list[float]:
-        """By option, summing to 1."""
+        """Return the options' probabilities under a rule. They sum to 1."""
         edges = np.asarray(logprobs, dtype=np.float64)
         if not np.all(edges < np.inf):  # also catches NaN
             raise CaseError("the model gave probabilities that are not finite")
         others, edges = np.split(edges, [len(self._started)])
-        scores = self._spelt(others, edges) if rule == "spellings" else self._scores(rule, edges)
+        scores = (
+            self._spellings_scores(others, edges)
+            if rule == "spellings"
+            else self._scores(rule, edges)
+        )
         scores = scores / temperature
         if not np.isfinite(scores.max()):
             raise CaseError("the model gave every option a probability of zero")
@@ -79,7 +83,7 @@ class OptionTree:
         return list((weights / weights.sum()).tolist())
 
     def option_mass(self, logprobs: ArrayLike, rule: str = "branch") -> float:
-        """The share of all probability that falls on the first tokens that `rule` counts."""
+        """Return the share of all probability that falls on the first tokens that `rule` counts."""
         first = np.asarray(logprobs, dtype=np.float64)[: len(self.reads[0].children)]
         counted = first if rule == "spellings" else first[len(self._started) :]
         return min(1.0, float(np.exp(counted).sum()))
@@ -115,8 +119,8 @@ class OptionTree:
         sums = np.bincount(self._step_option, edges[self._step_edge]).astype(np.float64)
         return sums / self._lengths if rule == "mean" else sums
 
-    def _spelt(self, others: Floats, edges: Floats) -> Floats:
-        """Options that share a first token divide its probability as `branch` would."""
+    def _spellings_scores(self, others: Floats, edges: Floats) -> Floats:
+        """Score by `spellings`. Options that share a first token divide it as `branch` would."""
         past_root = np.concatenate([np.zeros(self._widths[0]), edges[self._widths[0] :]])
         shares = np.exp(self._scores("branch", past_root)) * self._widths[0]
         shared = self._started.sum(axis=1, keepdims=True) > 1
@@ -130,7 +134,7 @@ class OptionTree:
 def option_tree(
     option_ids: tuple[tuple[int, ...], ...], whole: bool = False, other_starts: OtherStarts = ()
 ) -> OptionTree:
-    """`whole` reads after every token, as `WHOLE_OPTION_RULES` need."""
+    """Return the options' tree. `whole` reads after every token, for `WHOLE_OPTION_RULES`."""
     return OptionTree(option_ids, whole, other_starts)
 
 
@@ -146,7 +150,7 @@ def closed_questions(request: Request) -> dict[str, Closed]:
 def evidence(
     question: Closed, prompt: Prompt, logprobs: ArrayLike, other_starts: OtherStarts | None = None
 ) -> Evidence:
-    """`logprobs` were read after every token of every option."""
+    """Score a prompt's options by every rule, from reads after each of their tokens."""
     tree = option_tree(prompt.option_ids, True, other_starts or ())
     rules = [rule for rule in RULES if rule != "spellings" or other_starts is not None]
     return tree.evidence(question, [ids[:-1] for ids in prompt.option_ids], rules, logprobs)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Self
 
 from bench.arms.contract import Arm, Reply
 from bench.core.answers import Answer, from_option
-from bench.core.errors import CaseError, RequestRefusedError
+from bench.core.errors import CaseError
 from bench.core.hashing import hash_value
 from bench.core.json_fields import items
 from bench.core.questions import Regex, Request
@@ -30,16 +30,14 @@ SPARE_TOKENS = 256
 """For white space, which a schema leaves free."""
 
 _BETWEEN_TOKENS = re.compile(r"[\s,:]*")
-_ABOUT_OUTPUT = re.compile(r"generated|failed_generation|validate_failed|model.s output", re.I)
-_ABOUT_LENGTH = re.compile(r"too long|context (size|length|window)|maximum (context|model)", re.I)
 
 
 @dataclass(frozen=True)
 class WholeSchema:
     request: Request
-    """With the user's schema, if there is one."""
+    """The request, with the user's schema if there is one."""
     json_schema: Node
-    """For the engine: the user's, settled, or else a record with a key for each question."""
+    """What the engine gets: the user's schema, settled, or else that of a plain record."""
     max_tokens: int
 
     @classmethod
@@ -65,7 +63,7 @@ class WholeSchema:
             if cut_off:
                 fix = "Raise max_tokens=, or bound the schema with maxLength and maxItems"
                 return Reply(answers={}, validity="truncated", error=f"out of tokens. {fix}")
-            return _invalid("it is not JSON")
+            return invalid_reply("it is not JSON")
         source, questions = self.request.json_schema, self.request.questions
         schema = cached_schema(source or self.json_schema)
         as_given = cached_schema(self.json_schema)
@@ -76,8 +74,8 @@ class WholeSchema:
             # A path may hold a key of the model's own making, so only the schema's are named.
             broken = violations[0].path
             names = [name for name, path in schema.paths.items() if broken[: len(path)] == path]
-            subject = f"its field {names[0]}" if names and broken else "it"
-            return _invalid(f"{subject} breaks the schema")
+            subject = f"its field {names[0]!r}" if names and broken else "it"
+            return invalid_reply(f"{subject} breaks the schema")
         if source is None:
             return Reply(answers=Record(questions).answers_in(record), validity="valid")
         answers: dict[str, Answer] = {}
@@ -96,7 +94,7 @@ class WholeSchema:
 
 
 def refused(error: CaseError, field: str = "") -> Reply:
-    place = f" at its field {field}" if field else ""
+    place = f" at its field {field!r}" if field else ""
     return Reply(answers={}, validity="refused", error=f"schema refused{place}: {error}")
 
 
@@ -127,22 +125,8 @@ def _fields(node: object) -> Iterator[tuple[str, object]]:
             yield from _fields(part)
 
 
-def refused_by_server(error: CaseError) -> Reply:
-    """The reply for a server's error if that refuses the schema. Any other is raised."""
-    if _ABOUT_LENGTH.search(str(error)):  # its status is that of a refused schema
-        raise error
-    if isinstance(error, RequestRefusedError):
-        if _ABOUT_OUTPUT.search(str(error)):
-            return _invalid("the server rejected what its model wrote")
-        return refused(error)
-    status, _, words = str(error).partition(": ")
-    if words and "HTTP" in status:
-        raise CaseError(f"{status}, with a message that is withheld as it may quote the output")
-    raise error
-
-
 def portable_schema(record: Record) -> Node:
-    """A record's schema with patterns spelt out, since llama-server drops a schema over a `\\d`."""
+    """Return a record's schema with its patterns spelt out. llama-server can't read `\\d`."""
     schema = record.json_schema()
     for name, question in record.questions.items():
         if isinstance(question, Regex):
@@ -152,12 +136,12 @@ def portable_schema(record: Record) -> Node:
 
 
 def with_costs(judged: Reply, costs: Reply) -> Reply:
-    """`costs` holds what an engine counted, and `judged` what became of its output."""
+    """Return a reply with the engine's counts from `costs`, and the result from `judged`."""
     names = ("answers", "validity", "error", "free_fields", "free_share", "free_ms")
     return replace(costs, **{name: getattr(judged, name) for name in names})
 
 
-def _invalid(reason: str) -> Reply:
+def invalid_reply(reason: str) -> Reply:
     return Reply(answers={}, validity="invalid", error=f"invalid output: {reason}")
 
 
@@ -171,7 +155,7 @@ def _skip(text: str, index: int) -> int:
 
 
 def _spans(text: str, start: int, paths: set[tuple[Any, ...]]) -> Iterator[tuple[int, int]]:
-    """Where the fields at `paths`, with their keys, stand in the valid JSON value at `start`."""
+    """Yield where the fields at `paths`, with their keys, lie in the JSON value at `start`."""
     decode = json.JSONDecoder().raw_decode
     if () in paths:
         yield start, decode(text, start)[1]

@@ -25,7 +25,7 @@ class UnconstrainedBackend(GenerationBackend):
         self._tokenizer = mask_tokenizer(self.renderer.tokenizer)
 
     def compile(self, constraint: Constraint) -> None:
-        """There is no grammar."""
+        """Do nothing, since there is no grammar."""
 
     def generate(self, prompt: list[int], constraint: Constraint) -> Output:
         if constraint.options or (constraint.is_record and not constraint.json_schema):
@@ -52,12 +52,12 @@ class UnconstrainedBackend(GenerationBackend):
 
 
 def _holds_answer(text: str, constraint: Constraint) -> bool:
-    """As a stop sequence would, this spares the model's remarks after its answer."""
+    """Return whether the answer is complete, so that no remarks are generated after it."""
     return bool(first_json(text)) if constraint.is_record else "\n" in text.lstrip()
 
 
 def first_json(text: str) -> str | None:
-    """The object or list that starts at the first bracket, if it is whole."""
+    """Return the object or list that starts at the first bracket, if it is complete."""
     if not (start := re.search(r"[{\[]", text)):
         return None
     try:
@@ -67,7 +67,7 @@ def first_json(text: str) -> str | None:
 
 
 def nearest_option(text: str, options: tuple[str, ...]) -> str:
-    """The option that the first line is, but for letter case and punctuation. Else that line."""
+    """Return the option that the first line spells, ignoring case and punctuation, or the line."""
 
     def bare(spelling: str) -> str:
         return spelling.strip(_AROUND_AN_OPTION).casefold()

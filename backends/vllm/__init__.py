@@ -3,17 +3,12 @@
 from bench.arms.plugin import Plugin
 
 from ..remote.token_server import TokenServerOptions
+from ..shared.options import GENERATION_METHODS
 from .backend import VllmBackend, preview
 
 PLUGIN = Plugin(
     summary="A vLLM server",
-    methods={
-        "select": "generation",
-        "regex": "generation",
-        "json": "generation",
-        "schema": "generation",
-        "readout": "readout",
-    },
+    methods={**dict.fromkeys(GENERATION_METHODS, "generation"), "readout": "readout"},
     open=VllmBackend,
     options=TokenServerOptions,
     preview=preview,

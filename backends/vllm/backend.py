@@ -1,8 +1,7 @@
 """An arm on a vLLM server."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
 
 from bench.arms.contract import Arm, Description
 from bench.core.json_fields import dig
@@ -11,21 +10,18 @@ from bench.prompt import Renderer
 
 from ..remote.client import longest_wait_ms
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.jobs import JobMaker, Part, generation_jobs, readout_jobs, record_jobs, schema_jobs
+from ..remote.jobs import COMMON_JOB_MAKERS, Part, generation_jobs
 from ..remote.opening import choose_model
-from ..remote.token_server import SaltedBackend, Work, new_salt
+from ..remote.token_server import CaseWork, SaltedBackend, new_salt
 from . import wire
 
 _PATH = "/v1/completions"
 
 
 class VllmBackend(SaltedBackend):
-    job_makers: ClassVar[Mapping[str, JobMaker]] = {
+    job_makers = COMMON_JOB_MAKERS | {
         "select": partial(generation_jobs, as_choices=True),
         "regex": generation_jobs,
-        "json": record_jobs,
-        "schema": schema_jobs,
-        "readout": readout_jobs,
     }
     idle_path = "/version"
 
@@ -42,14 +38,14 @@ class VllmBackend(SaltedBackend):
         body = {"model": self._model, "prompt": text, "add_special_tokens": False}
         return dig(self._post("/tokenize", body), "tokens")
 
-    def _run_salted(self, parts: Sequence[Part], salt: str, work: Work) -> None:
+    def _run_salted(self, parts: Sequence[Part], salt: str, work: CaseWork) -> None:
         # vLLM caches a block when it schedules it, so requests sent together share their prefix.
         jobs = [job for part in parts for job in part.jobs]
         bodies = [wire.body(job, self._model, salt) for job in jobs]
         responses = self._client.post_together(self._root + _PATH, bodies, work.state)
         work.wait_ms = longest_wait_ms(responses)
         for job, response in zip(jobs, responses, strict=True):
-            work.done.append((job, wire.outcome(job, work.count(response))))
+            work.done.append((job, wire.result(job, work.count(response))))
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:

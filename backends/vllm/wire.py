@@ -5,7 +5,7 @@ from bench.core.json_fields import count, dig
 from ..remote.jobs import (
     Generate,
     Job,
-    Outcome,
+    JobResult,
     ReadNext,
     generated_text,
     numbers_for,
@@ -15,7 +15,7 @@ from ..shared.grammars import to_regex
 
 
 def body(job: Job, model: str | None, salt: str) -> dict[str, object]:
-    """One prompt a request: constraints are per request, and so is the cached-token count."""
+    """Return one job's request. Constraints and the count of cached tokens are per request."""
     fields: dict[str, object] = {
         "model": model,
         "prompt": job.ids,
@@ -45,7 +45,7 @@ def _constraint(job: Generate) -> dict[str, object]:
     return {"choice": list(job.choices)} if job.choices else {"regex": to_regex(job.language)}
 
 
-def outcome(job: Job, reply: object) -> Outcome:
+def result(job: Job, reply: object) -> JobResult:
     choice = dig(reply, "choices", 0)
     text, ids, logprobs = "", None, []
     if isinstance(job, Generate):
@@ -55,7 +55,7 @@ def outcome(job: Job, reply: object) -> Outcome:
         top = dig(choice, "logprobs", "top_logprobs", 0)
         pairs = [(token, dig(top, f"token_id:{token}")) for token in job.tokens]
         logprobs = numbers_for(job.tokens, pairs)
-    return Outcome(
+    return JobResult(
         prompt_tokens=count(reply, "usage", "prompt_tokens"),
         cached_tokens=count(reply, "usage", "prompt_tokens_details", "cached_tokens"),
         generated_tokens=count(reply, "usage", "completion_tokens"),

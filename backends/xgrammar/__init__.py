@@ -5,6 +5,7 @@ from bench.arms.plugin import Plugin
 
 from ..local.lanes import open_lanes
 from ..local.options import GenerationOptions
+from ..shared.options import GENERATION_METHODS
 
 
 def _open(arm: Arm) -> Backend:
@@ -15,7 +16,7 @@ def _open(arm: Arm) -> Backend:
 
 PLUGIN = Plugin(
     summary="XGrammar on transformers, or on llama.cpp with gguf=",
-    methods=dict.fromkeys(("select", "regex", "json", "schema"), "generation"),
+    methods=dict.fromkeys(GENERATION_METHODS, "generation"),
     open=_open,
     options=GenerationOptions,
     modules=("xgrammar",),

@@ -64,7 +64,7 @@ class XGrammarBackend(GenerationBackend):
         return output
 
     def _jump_forward(self, matcher: xgrammar.GrammarMatcher, output: Output) -> NDArray[np.bool_]:
-        """Add the forced text in its usual tokens, and give the tokens that may follow.
+        """Add the forced text in its usual tokens, and return the tokens that may follow.
 
         It stops where a token could reach past the forced text, since that is the model's choice.
         """

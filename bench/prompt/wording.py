@@ -197,7 +197,7 @@ class Wording:
             labels = ascii_uppercase if len(named) <= len(ascii_uppercase) else self._long_codes
         if len(labels) < len(named):
             raise RequestRefusedError(
-                f"there are not enough single-token letters for {len(named)} options; use answers=names"
+                f"{len(named)} options need more single-token letters than exist; use answers=names"
             )
         return [
             Option(label, name, as_text(description))

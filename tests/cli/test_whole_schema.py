@@ -175,8 +175,8 @@ def test_sglang_and_vllm_are_sent_the_schema_and_the_same_tokens(bench, tmp_path
 
 
 def test_a_server_that_rejects_its_own_output_is_not_quoted():
-    from bench.core.errors import RequestRefusedError
-    from bench_backends.shared.whole_schema import refused_by_server
+    from bench_backends.remote.client import BadRequestError
+    from bench_backends.remote.refusals import refused_by_server
 
-    reply = refused_by_server(RequestRefusedError("HTTP 400: Generated JSON is wrong: Dana"))
+    reply = refused_by_server(BadRequestError("HTTP 400", "Generated JSON is wrong: Dana"))
     assert (reply.validity, "Dana" in reply.error) == ("invalid", False)

@@ -111,7 +111,7 @@ def test_another_vocabulary_stops_the_run(tmp_path, backend):
     vocabulary = tokenizer["model"]["vocab"]
     vocabulary["yes"], vocabulary["no"] = vocabulary["no"], vocabulary["yes"]
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
-    with pytest.raises(BenchError, match="has another vocabulary than"):
+    with pytest.raises(BenchError, match="has a different vocabulary from"):
         opened(backend, str(tmp_path), keys={"gguf": gguf_path()})
 
 
@@ -122,7 +122,7 @@ def test_other_weights_with_the_same_vocabulary_are_named(tiny_model):
         other = backend.describe()
     assert (same.model, same.dtype, same.threads, same.warnings) == (SMALL_MODEL, "float16", 1, [])
     assert gguf_path().endswith(other.model)
-    assert "holds another model" in other.warnings[0]
+    assert "is not the model" in other.warnings[0]
 
 
 def test_a_missing_or_broken_file_is_named(tmp_path):

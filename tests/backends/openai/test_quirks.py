@@ -80,7 +80,7 @@ def test_the_limit_that_the_server_obeys_is_found(method, quirks):
 
 def test_a_readout_that_must_generate_says_so():
     with chatting("readout", obeys=None) as (_, backend):
-        assert "obeys no limit" in backend.describe().warnings[0]
+        assert "ignores token limits" in backend.describe().warnings[0]
 
 
 @pytest.mark.parametrize("method", ["json", "readout"])

@@ -18,7 +18,13 @@ from bench.arms.parsing import parse_arms
 from bench.core.errors import BenchError, CaseError, RateLimitedError, RequestRefusedError
 from bench_backends.remote import client as http_client
 from bench_backends.remote import connections
-from bench_backends.remote.client import Client, error_message, retry_after_s
+from bench_backends.remote.client import (
+    BadRequestError,
+    Client,
+    StatusError,
+    error_message,
+    retry_after_s,
+)
 from bench_backends.remote.endpoint import Endpoint
 
 KEY = "sk-Zq81xW5vPn03LmTr"
@@ -57,13 +63,13 @@ def error_of(client):
         (HANG, CaseError, "timed out: no reply within timeout=0.2 s"),
         (TRICKLE, CaseError, "timed out"),
         (SLOW_HEAD, CaseError, "timed out"),
-        (Raw(500, {"fault": {"why": "no GPU"}}), CaseError, "no GPU"),
-        ({"error": {"message": "long", "code": 400}}, RequestRefusedError, "HTTP 200: long"),
-        ({"choices": [{"error": {"message": "gone", "code": 502}}]}, CaseError, "gone"),
+        (Raw(500, {"fault": {"why": "no GPU"}}), StatusError, "no GPU"),
+        ({"error": {"message": "long", "code": 400}}, BadRequestError, "HTTP 200: long"),
+        ({"choices": [{"error": {"message": "gone", "code": 502}}]}, StatusError, "gone"),
         (DROP, CaseError, "connection lost"),
         (Raw(429, {"error": "slow down"}), RateLimitedError, "HTTP 429: slow down"),
-        (Raw(529, b"overloaded"), CaseError, "HTTP 529: overloaded"),
-        (Raw(413), RequestRefusedError, "HTTP 413"),
+        (Raw(529, b"overloaded"), StatusError, "HTTP 529: overloaded"),
+        (Raw(413), BadRequestError, "HTTP 413"),
         (Raw(200, b"<html>"), CaseError, "not JSON"),
         (Raw(200, b"[" * 100_000), CaseError, "not JSON"),
         (Raw(200, b"{}", {"Content-Encoding": "gzip"}), CaseError, "decompressed"),
@@ -75,6 +81,8 @@ def test_a_fault_fails_one_case_and_is_not_retried(reply, kind, cause):
         error = error_of(client)
         assert len(server.posts) <= 1
     assert type(error) is kind
+    assert isinstance(error, RequestRefusedError) == (kind is BadRequestError)
+    assert isinstance(error, CaseError)
     assert cause in str(error)
 
 

@@ -191,9 +191,9 @@ VLLM_CHOICE = {
 )
 def test_any_reply_gives_a_whole_outcome_or_a_clear_error(from_llama, from_sglang, from_vllm):
     readers = [
-        (lambda job: llama_server.outcome(job, from_llama), (READ, GENERATE)),
-        (lambda job: sglang.outcomes([job], from_sglang)[0], (READ, GENERATE, TAIL)),
-        (lambda job: vllm.outcome(job, from_vllm), (READ, GENERATE)),
+        (lambda job: llama_server.result(job, from_llama), (READ, GENERATE)),
+        (lambda job: sglang.results([job], from_sglang)[0], (READ, GENERATE, TAIL)),
+        (lambda job: vllm.result(job, from_vllm), (READ, GENERATE)),
     ]
     for read, jobs in readers:
         for job in jobs:

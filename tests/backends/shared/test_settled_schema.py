@@ -102,5 +102,5 @@ def test_a_refusal_names_the_field_and_the_cause(engine, tiny_model):
     with opened(engine, method="schema", model=str(tiny_model)) as backend:
         reply = backend.answer(Request(state="Hello", questions={}, json_schema=schema))
     assert reply.validity == "refused"
-    assert "at its field lines.amount" in reply.error
+    assert "at its field 'lines.amount'" in reply.error
     assert "look-ahead" in reply.error

@@ -9,7 +9,9 @@ from bench.core.errors import CaseError, RequestRefusedError
 from bench.core.hashing import hash_value
 from bench.core.questions import Request
 from bench.schema import Schema
-from bench_backends.shared.whole_schema import WholeSchema, refused_by_server
+from bench_backends.remote.client import BadRequestError, StatusError
+from bench_backends.remote.refusals import refused_by_server
+from bench_backends.shared.whole_schema import WholeSchema
 from bench_backends.unconstrained.backend import first_json, nearest_option
 
 SCHEMA = {
@@ -51,14 +53,14 @@ def test_closed_fields_are_answers_and_the_rest_are_hashes():
         ('{"reason": "SECRET', True, "truncated", "out of tokens. Raise max_tokens="),
         ('{"reason": "SECRET', False, "invalid", "it is not JSON"),
         ('{"reason": "", "queue": "sales", "order": {"total": NaN}}', False, "invalid", "not JSON"),
-        ('{"reason": "", "queue": "SECRET"}', True, "invalid", "its field queue breaks"),
+        ('{"reason": "", "queue": "SECRET"}', True, "invalid", "its field 'queue' breaks"),
         (
             '{"reason": "", "queue": "sales", "order": {"SECRET": ""}}',
             False,
             "invalid",
             "it breaks",
         ),
-        ('{"queue": "sales"}', False, "invalid", "its field reason breaks"),
+        ('{"queue": "sales"}', False, "invalid", "its field 'reason' breaks"),
     ],
 )
 def test_failures_are_told_apart_and_never_quoted(text, cut_off, validity, error):
@@ -81,11 +83,11 @@ def test_a_list_is_one_field():
 
 
 def test_only_a_servers_refusal_of_the_schema_counts_as_one():
-    assert refused_by_server(RequestRefusedError("HTTP 400: bad grammar")).validity == "refused"
+    assert refused_by_server(BadRequestError("HTTP 400", "bad grammar")).validity == "refused"
     with pytest.raises(RequestRefusedError):
-        refused_by_server(RequestRefusedError("HTTP 400: it exceeds the available context size"))
+        refused_by_server(BadRequestError("HTTP 400", "it exceeds the available context size"))
     with pytest.raises(CaseError, match=r"^HTTP 500, with a message that is withheld"):
-        refused_by_server(CaseError("HTTP 500: Failed to parse SECRET"))
+        refused_by_server(StatusError("HTTP 500", "Failed to parse SECRET"))
 
 
 def test_unconstrained_output_is_parsed_forgivingly():
