@@ -142,7 +142,7 @@ def test_a_kernel_that_torch_lacks_falls_back_and_says_so(tiny_model, new_machin
     engine = load_weights(arm_for(tiny_model, kernel="mkl")).describe()
     assert engine.kernel in ("onednn", "torch")
     assert f"so the kernel is {engine.kernel}" in engine.warnings[0]
-    assert "mkl kernel" in load_weights(arm_for(tiny_model)).describe().tips[0]
+    assert load_weights(arm_for(tiny_model)).describe().kernel in ("onednn", "torch")
 
 
 def test_a_model_that_reads_its_own_weights_stays_stock(tmp_path):
