@@ -119,7 +119,7 @@ class LlamaServerBackend(TokenServerBackend):
                 "the server chooses its own slots, so it may replay a state from another arm, "
                 f"repeat or run. Start it with -np {self._arm.parallel}."
             )
-        return [ANY_SLOT] if wanted or self._arm.parallel else []
+        return [ANY_SLOT]
 
     def _keeps_idle_slots(self) -> bool:
         job = Prefill(self._renderer.chat(Message(user="Hello")).ids)
