@@ -103,8 +103,8 @@ def _is_worth_an_entry(length: int, cached: int) -> bool:
 
 
 def _longest_match(ids: Ints, keys: Iterable[bytes]) -> tuple[bytes, int]:
-    """Return the key that shares most with `ids`, and how much. It is a sorted neighbour."""
-    wanted = ids.tobytes()
+    """Return the key that shares the longest start with `ids`, and that length."""
+    wanted = ids.tobytes()  # the best key is one of its two neighbours in sorted order
     below = max((key for key in keys if key <= wanted), default=b"")
     above = min((key for key in keys if key > wanted), default=b"")
     length, key = max((_common_length(ids, key), key) for key in (below, above))

@@ -78,7 +78,6 @@ class TreeRunner:
             self.cache.clear()
 
     def _worth_keeping(self, jobs: Sequence[Job], tree: TokenTree) -> list[_Keep]:
-        """Return the prefixes that the cache should get."""
         if not self.cache:
             return []
         # A case's second pass starts as its first did, which says nothing of other cases.

@@ -70,7 +70,6 @@ def cache_argument(model: Any) -> str:
 
 
 def tensors_in(held: object) -> list[Tensor]:
-    """Return every tensor in a cache of any class."""
     if isinstance(held, Tensor):
         return [held]
     if isinstance(held, list | tuple):

@@ -106,7 +106,6 @@ class Output:
 
 
 MAX_GRAMMARS = 1024
-"""How many compiled grammars an arm keeps."""
 
 
 class GenerationBackend(TurnTaking, ABC):

@@ -21,7 +21,7 @@ _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}
 
 
 def can_tune(model: nn.Module, dtype: torch.dtype) -> bool:
-    """Return whether tuning keeps the size. In bfloat16, experts' weights would double."""
+    """Return whether tuning is worth it. In bfloat16, it would double the size of experts."""
     owners = (
         module for module in model.modules() if not isinstance(module, nn.Linear | nn.Embedding)
     )

@@ -285,6 +285,7 @@ class ChatBackend:
 
     def _ollama_contexts(self) -> list[int] | None:
         """Return the context sizes of Ollama's loaded models, or None for another server."""
+        # Ollama's `owned_by` is the model's namespace, so it can only rule other servers out.
         if self._model.owner in quirks.PLAIN_DECODING.keys() - {"ollama", "me"}:
             return None
         loaded = dig(self._client.look_up(f"{self._client.endpoint.root}/api/ps"), "models")

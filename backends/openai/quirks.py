@@ -41,7 +41,7 @@ def thinks(reply: object) -> bool:
 
 
 def ignores_schema(reply: object, schema: Body) -> bool:
-    """Return whether a reply is prose or lacks a required key. One that is cut off is not."""
+    """Return whether a reply is prose or lacks a required key. Cut-off JSON doesn't count."""
     choice = dig(reply, "choices", 0)
     output = parse_output(message_text(dig(choice, "message", "content")) or "", in_prose=False)
     if isinstance(output, dict):

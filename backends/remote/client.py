@@ -58,7 +58,6 @@ class Response:
     requests: int
     """How many requests it took, retries included."""
     cpu_ms: float
-    """The CPU time that this process spent on it."""
     wait_ms: float | None = None
     """How long it waited for a free thread, if it was one of several."""
 

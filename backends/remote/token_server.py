@@ -34,8 +34,6 @@ class TokenServerOptions(HttpOptions, SchemaOptions):
 
 @dataclass
 class CaseWork:
-    """The results and the costs of one case's requests so far."""
-
     state: object = ""
     done: list[tuple[Job, JobResult]] = field(default_factory=list)
     requests: int = 0
@@ -221,7 +219,7 @@ def _model_name(ours: str, served: str | None) -> str | None:
 
 
 def _generated_tokens(result: JobResult) -> int | None:
-    """Count generated tokens as local arms do: without the end of turn, or a read's token."""
+    """Count generated tokens as local arms do, without the last one, which only ends the turn."""
     new = result.generated_tokens
     return new - 1 if new and not result.cut_off else new
 

@@ -148,7 +148,7 @@ def is_null(node: Node) -> bool:
 
 
 def _either(branches: list[object]) -> list[Node]:
-    """Return the alternatives of a union. Of several, a description is about its own value."""
+    """Return a union's alternatives. One of several describes its own value, not the field."""
     groups = list(map(alternatives, branches))
     is_sole = sum(not all(map(is_null, group)) for group in groups) == 1
     found = [option for group in groups for option in group]

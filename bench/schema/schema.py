@@ -170,7 +170,6 @@ class Schema:
 
 
 def cached_schema(source: Node) -> Schema:
-    """Read a schema, only once for all the cases that share it."""
     return _read(json.dumps(source))
 
 

@@ -38,7 +38,6 @@ class Routed:
     call: Call
     decision: Decision
     response: Response | None = None
-    """The first arm's response, if the first arm answers."""
     policy: Policy | None = None
 
 

@@ -23,7 +23,6 @@ class Call:
     chat: dict[str, Any] | None = None
     """The client's own body, if it is a chat call."""
     schema: Schema | None = None
-    """The schema that a chat call asks for."""
     path: str = ""
     secrets: Sequence[str] = field(default=(), repr=False)
     """The client's credentials, for the log to hide."""

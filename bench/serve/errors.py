@@ -46,7 +46,6 @@ def error_response(error: Exception) -> Response:
 
 
 def openai_error_response(error: Exception) -> Response:
-    """Return an error in the shape that OpenAI's clients read."""
     location = error.errors[0].location if isinstance(error, InvalidInputError) else ()
     if isinstance(error, InvalidInputError | RequestRefusedError):
         error = HttpError(400, "invalid_request_error", str(error))

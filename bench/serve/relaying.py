@@ -38,8 +38,6 @@ class BrokenReplyError(Exception):
 
 @dataclass(frozen=True)
 class FallbackResult:
-    """The result of one call to the fallback."""
-
     response: object = None
     """In the shape of a chat API's reply."""
     error: str | None = None

@@ -46,7 +46,7 @@ class FolderWatcher:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def poll(self, *, retry: bool) -> None:
-        """Load what has changed. `retry` also loads what failed, as a half-copied folder does."""
+        """Load what has changed. `retry` also tries failed folders, which may be half copied."""
         for folder in self._folders:
             if folder in self.heads and not folder.exists():
                 log.info("%s is gone, so its calls are forwarded.", folder)

@@ -77,6 +77,7 @@ def _chosen(pool: list[Example], arm: Arm) -> tuple[Example, ...]:
 
 def _varied(pool: list[Example], count: int) -> Collection[int]:
     """Pick examples one by one, each with the answers that have been shown least so far."""
+    # Shuffled, since a file is often sorted by its label.
     left, taken = shuffled(range(len(pool)), "examples")[: 20 * MAX_EXAMPLES], []
     shown = Counter[tuple[str, str]]()
 

@@ -45,7 +45,6 @@ class RawCase:
     logged_times: Mapping[str, object] = field(default_factory=dict)
     time: float | None = None
     schema: object = None
-    """The case's own JSON Schema, in place of questions."""
     is_sampled: bool = True
 
 

@@ -330,7 +330,7 @@ class LogReader:
         return output
 
     def _has_failed(self, holder: object) -> bool:
-        """Return whether it reports a failure. An answer's own `error` or `status` is none."""
+        """Return whether `error` or `status` shows a failure, unless the schema has that field."""
         if not isinstance(holder, dict) or _FAILURE_KEYS.isdisjoint(holder):
             return False
         error_key, error = shapes.FAILURE.locate(holder)

@@ -224,7 +224,6 @@ def _as_table_if_lists(rows: Rows, known: set[str] | None, name: str) -> Table |
 
 
 def _of_split(body: Table | Rows, split: str, name: str) -> Table | Rows:
-    """Keep the rows whose `split` column has this value."""
 
     def kept(rows: Iterable[Item], split_of: Callable[[Item], object]) -> Iterator[Item]:
         found: dict[str, bool] = {}

@@ -32,7 +32,6 @@ def is_missing(value: object) -> bool:
 
 
 def number_in(text: str) -> float | None:
-    """Return the number that `text` is, such as 2, 2.0 or 2,0."""
     return float(normalize(text).replace(",", ".")) if _NUMBER.fullmatch(normalize(text)) else None
 
 
