@@ -78,7 +78,7 @@ def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterato
     yield from (*_learning(ours, theirs), *_learning(theirs, ours))
     if ours.replayed or theirs.replayed or ours.declined_questions != theirs.declined_questions:
         return  # there is no ratio to qualify
-    is_prompted = all(row.engine.has_prompt and not row.engine.fitted_labels for row in rows)
+    is_prompted = all(map(_is_prompted, rows))
     for name in _CONDITIONS if is_prompted else ("device", "threads", "load", "machine"):
         values = {row.label: _CONDITIONS[name](row) for row in rows}
         is_implied = name == "revision" and ours.model != theirs.model
@@ -87,6 +87,10 @@ def _unequal(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterato
             yield Caveat("condition", name=name, values=values, is_meant=is_meant)
     if is_prompted and same_prompt(cases) is False:
         yield Caveat("prompts")
+
+
+def _is_prompted(row: RunRow) -> bool:
+    return row.engine.has_prompt and not (row.engine.fitted_labels or row.replayed)
 
 
 def _was_chosen(row: RunRow, name: str) -> bool:
@@ -178,12 +182,13 @@ def _left_out(run: Run, against: Run, cases: Sequence[CasePair]) -> Iterator[Cav
 
 def _unknowns(ours: RunRow, theirs: RunRow, cases: Sequence[CasePair]) -> Iterator[Caveat]:
     """Report the conditions that an engine does not tell, and that may therefore differ."""
-    if ours.replayed or theirs.replayed:
+    # Heads, logs and the user's own code are not meant to share a model with the other arm.
+    is_users_code = ours.method_kind == theirs.method_kind == "unknown" and not ours.engine.url
+    if is_users_code or not (_is_prompted(ours) and _is_prompted(theirs)):
         return
     facts = {row.label: _unreported(row) for row in (ours, theirs)}
     unknown = dict.fromkeys(fact for missing in facts.values() for fact in missing)
-    learned = ours.engine.fitted_labels or theirs.engine.fitted_labels
-    if same_prompt(cases) is None and both_answered(cases) and not learned:
+    if same_prompt(cases) is None and both_answered(cases):
         unknown["prompts"] = None
     if unknown:
         silent = [label for label, missing in facts.items() if missing]

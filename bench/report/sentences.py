@@ -46,11 +46,10 @@ def headline(pair: PairMetrics) -> str:
     if pair.accuracy_difference:
         sentences.append(f"The accuracy of {pair.label} is {_between(pair.accuracy_difference)}.")
         if unlabelled := pair.accuracy_difference.unlabelled_changes:
-            how = "assumes the worst of them"
+            how = "allows for either arm to be right on"
             if pair.accuracy_difference.projected:
-                how = "takes the sheet's labels as a random sample of them"
-            changes = counted(unlabelled, "unlabelled change")
-            sentences.append(f"That includes {changes}, and {how}.")
+                how = "projects the sheet's labels, as a random sample, on"
+            sentences.append(f"That range {how} {counted(unlabelled, 'unlabelled change')}.")
     return " ".join(sentences)
 
 

@@ -62,6 +62,7 @@ def test_the_baselines_failures_never_help():
     assert evidence((400, 0.9, True), (20, 0.9, None)).certify(0.01) is None
 
 
+@pytest.mark.engines
 def test_the_budget_holds_in_repeated_trials():
     chance, broken = np.random.default_rng(0), 0
     for _ in range(1000):

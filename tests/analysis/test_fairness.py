@@ -69,3 +69,8 @@ def test_what_an_arm_learned_is_said_once_and_only_a_generator_is_offered_exampl
     )
     assert said[0].startswith("a learned from 300 labels.")
     assert ["--examples" in line for line in said[1:]] == [True] * (kind == "generation")
+
+
+def test_nobody_is_asked_to_check_that_heads_share_a_model():
+    heads = answering("b", "xx", engine={"fitted_labels": 9, "dtype": None, "threads": None})
+    assert not any("did not report" in caveat for caveat in caveats_against(heads))

@@ -118,6 +118,7 @@ def test_a_full_disk_ends_the_run_with_one_message_and_keeps_its_rows(probe, tmp
     assert 0 < len(probe.results.select(["python"])[0].cases) < 60
 
 
+@pytest.mark.engines
 def test_a_killed_run_loses_nothing():
     command = [sys.executable, SCRIPTS / "kill_and_resume.py", "--kills=2"]
     assert subprocess.check_output(command, text=True).startswith("2 kills in")

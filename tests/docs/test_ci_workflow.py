@@ -44,6 +44,7 @@ def commit(folder, files):
     return git(folder, "rev-parse", "HEAD")
 
 
+@pytest.mark.engines
 def test_the_job_fails_a_branch_with_a_planted_slowdown(tmp_path):
     origin, checkout, temp = tmp_path / "origin", tmp_path / "checkout", tmp_path / "temp"
     git(tmp_path, "init", "--quiet", "--initial-branch", "main", origin)

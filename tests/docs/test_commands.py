@@ -224,6 +224,7 @@ def test_the_llama_cpp_commands_run():
             assert "They agree on" in run_bench(words_of(command, stand_ins)[1:])
 
 
+@pytest.mark.engines
 def test_the_python_examples_run(stand_ins, capsys):
     code = "".join(blocks(ROOT / "docs/python-api.md", "python"))
     names = {}

@@ -112,6 +112,7 @@ def test_batches_and_the_order_of_options_change_nothing(folder):
         assert len(layers) == store.read_manifest(folder).depth
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("keys", ["dtype=bfloat16", "stock=true", "cwd=."])
 def test_other_ways_to_run_the_model_give_the_same_answers(folder, keys):
     done = invoke(
@@ -233,7 +234,7 @@ def test_a_teachers_labels_give_agreement_and_never_accuracy(folder, model):
     bench.run([teacher], task="tickets", limit=30)
     printed = " ".join(invoke("fit", "--labels", "teacher", "--model", model).stdout.split())
     assert "Fitted 1 head on 30 cases" in printed
-    assert "agreement with the teacher" in printed
+    assert "agreement with teacher is" in printed
     assert "accuracy" not in printed
 
 
@@ -263,6 +264,7 @@ def test_cases_past_the_sample_are_read_too(folder, model, monkeypatch):
     assert (found.figures["cases"], found.figures["overall"]["accuracy"] > 0.95) == (60, True)
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(
     ("kind", "shape"),
     [

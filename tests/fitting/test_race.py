@@ -143,6 +143,7 @@ def test_a_machine_that_computes_otherwise_says_so(heads, monkeypatch):
     assert "computes the encoder" in found.arms["fitted"].engine.warnings[0]
 
 
+@pytest.mark.engines
 def test_an_option_with_no_labels_is_picked_by_its_text():
     cases = load_task(TaskSettings(task="tickets-train")).cases
     question = {"queue": cases[0].request.questions["queue"]}
@@ -261,6 +262,7 @@ def test_a_state_far_longer_than_the_labelled_ones_is_novel_to_an_encoder():
     assert [answer.get("x_novel") for answer in answers] == [None, True]
 
 
+@pytest.mark.engines
 def test_symbols_that_decide_the_labels_make_a_state_novel():
     cases = invented(60, lambda index, _: ("😍😡"[index % 2], index % 2 == 0, {}))
     found = bench.fit(cases, questions={"q": bench.Noul()}, encoder=MINILM)
@@ -270,6 +272,7 @@ def test_symbols_that_decide_the_labels_make_a_state_novel():
         assert loaded.ask(cases[0]["state"])["answers"]["q"]["x_novel"]
 
 
+@pytest.mark.engines
 def test_one_sentence_of_a_long_state_decides():
     draw = random.Random(0)
     people = ["My great-aunt from the north", "A friend of my grandfather", "Our youngest cousin"]
@@ -344,6 +347,7 @@ def test_heads_of_format_2_still_answer_as_they_did():
         assert "x_novel" not in loaded.ask("stolen card here crèmé")["answers"]["fraud"]
 
 
+@pytest.mark.engines
 def test_tf_idf_is_fitted_and_served_without_heavy_libraries():
     code = """
 import sys

@@ -195,6 +195,7 @@ def test_the_chosen_cases_are_unsure_and_varied():
     assert 21 not in choose(views, 2, 0)
 
 
+@pytest.mark.engines
 def test_answers_are_written_for_every_case_and_stay_text():
     arm = bench.fit("tickets-train", encoder=MINILM).backend
     learned = next(iter(GOLD))

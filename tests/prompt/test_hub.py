@@ -57,6 +57,7 @@ def fail_to_load(model, port, home):
     return line
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(
     ("model", "fix"),
     [("org/gated", "HF_TOKEN"), ("org/missing", "Check --model"), ("org/moved", "--revision")],

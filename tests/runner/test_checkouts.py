@@ -74,11 +74,13 @@ def test_a_crash_is_no_flake():
     assert bench.check(baseline="old", tolerance="9900%").verdict == "regressed"
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("name", SET_UPS)
 def test_no_set_up_runs_one_checkout_twice(name, tmp_path):
     assert outcome(SET_UPS[name], tmp_path) == SET_UPS[name].right_outcome
 
 
+@pytest.mark.engines
 def test_a_run_that_shared_a_file_late_never_passes_and_is_not_resumed(tmp_path, monkeypatch):
     write("lib/late.py", "")
     write("cases.jsonl", "".join(f'{{"state": "case {n}"}}\n' for n in range(9)))
@@ -97,6 +99,7 @@ def test_a_run_that_shared_a_file_late_never_passes_and_is_not_resumed(tmp_path,
         bench.run(resume="last")
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("is_own", [False, True])
 def test_an_installed_package_is_shared_unless_it_was_built_from_a_checkout(
     is_own, tmp_path, monkeypatch

@@ -21,6 +21,7 @@ def answer(request):
 STEP = Step("trial", "tickets", 5, {"ours": "python,target=arm.py:answer"})
 
 
+@pytest.mark.engines
 def test_a_killed_step_goes_on_and_is_published_without_states_or_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("arm.py").write_text(ARM)

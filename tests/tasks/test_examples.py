@@ -26,6 +26,7 @@ def test_examples_are_earlier_turns_after_the_system_prompt(tiny_model, system):
     assert prompt["ids"].count(2) == 6  # the end of a turn, which the user's own text is not
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(
     "methods", [("decision", "guidance"), ("decision:record", "outlines:json")]
 )

@@ -66,6 +66,7 @@ def test_recurrent_states_count_against_the_caches_memory(tmp_path):
     assert ask(backend, "red " * 50).cached_tokens < 50
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text", "bloom"])
 def test_a_cache_that_is_too_small_keeps_what_fits_and_says_so(tmp_path, family):
     (system := tmp_path / "system.txt").write_text("word " * 4400)

@@ -295,6 +295,7 @@ requests = st.builds(
 )
 
 
+@pytest.mark.engines
 @settings(max_examples=12)
 @given(which=st.integers(0, 2 * len(RULES) - 1), batch=st.lists(requests, min_size=1, max_size=4))
 def test_random_options_in_batches_over_a_warm_cache(opened, which, batch):

@@ -133,6 +133,7 @@ def test_saved_starts_stay_within_their_memory(tiny_model, monkeypatch):
     assert cached_tokens() < unbounded
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("order", ["state-first", "options-first"])
 @pytest.mark.parametrize(
     ("model_type", "settings"),

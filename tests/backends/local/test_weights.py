@@ -91,6 +91,7 @@ def test_a_lone_adapter_is_refused(tmp_path, tiny_model, backend, has_tokenizer)
         pass
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("backend", ["decision", "guidance", "outlines"])
 def test_a_multimodal_checkpoint_answers_as_its_text_model(tmp_path, backend):
     torch.manual_seed(0)
