@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from bench.core.errors import BenchError
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 
 NOT_IN_SLIM = {
     *("accelerate", "guidance", "llguidance", "matplotlib", "onnx", "onnxscript", "outlines"),
