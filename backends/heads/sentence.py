@@ -110,6 +110,9 @@ def _focus(encoder: Encoder, questions: Mapping[str, Closed], embedding: slice) 
 
 
 def open_to_fit(arm: Arm, corpus: Corpus) -> SentenceFeatures:
+    """Open an encoder to fit on. Fail now if onnx is missing, since storing the heads needs it."""
+    import onnx  # noqa: F401 (an encoder that is already in the cache would open without it)
+
     from ..encoders.cache import cached_export
 
     return SentenceFeatures(arm, cached_export(arm.model, None, arm.trust_remote_code), "int8")

@@ -73,6 +73,19 @@ def test_tf_idf_wins_where_it_is_as_good_and_no_language_model_is_tried(monkeypa
     assert "Can't load the encoder no/such-encoder" in str(found)
 
 
+def test_without_onnx_a_cached_encoder_drops_out_and_tf_idf_is_kept(heads, monkeypatch):
+    monkeypatch.setattr(race, "ENCODERS", (MINILM,))  # `heads` has left it in the cache
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    cases = invented(90, lambda index, _: (["kitten", "tractor"][index % 2], index % 2 == 0, {}))
+    found = bench.fit(cases, questions={"q": bench.Noul()})
+    assert len(found.figures["race"]) == 1
+    assert "with TF-IDF" in str(found)
+    assert "Sentence encoders dropped out of the race" in str(found)
+    arm = Arm(backend="decision", method="fitted", label="", model=MINILM)
+    with pytest.raises(BenchError, match="needs onnx, which the slim install lacks"):
+        open_features("embed", arm, Corpus())
+
+
 def test_the_fastest_is_kept_unless_the_labels_show_it_to_be_worse(monkeypatch):
     monkeypatch.setattr(race, "advantage", lambda *_: SimpleNamespace(is_clear=True))
 
