@@ -107,7 +107,7 @@ SCRIPTS = {
 
 def compare(arm: Arm, requests: list[Request]) -> str:
     backend, script = open_backend(arm), SCRIPTS[arm.label](arm)
-    weights, renderer = load_weights(arm), Renderer.for_arm(arm)
+    weights, renderer = load_weights(arm), Renderer(arm)
     seconds, same = {"arm": 0.0, "script": 0.0}, []
     for number, request in enumerate(requests):
         prompts = renderer.render(request)

@@ -102,7 +102,7 @@ def _speed_and_agreement(ours: Run, other: Run) -> str:
 
 def necessary_flops(task: Task, arm: Arm) -> float:
     """The layers' and attention's arithmetic for the tokens that no earlier case could supply."""
-    renderer = Renderer.for_arm(arm)
+    renderer = Renderer(arm)
     jobs = [
         [Query(np.array(p.ids), option_tree(p.option_ids)) for p in renderer.render(r).values()]
         for r in (case.request for case in task.cases)

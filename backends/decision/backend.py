@@ -64,7 +64,7 @@ class DecisionBackend:
             self._renderer = head = TrainedHead(arm)
             weights, model, self._warnings = head.weights, head.model, head.warnings
         else:
-            self._renderer = Renderer.for_arm(arm)
+            self._renderer = Renderer(arm)
             weights = load_weights(arm)
             model, self._warnings = weights.model, []
         self._weights = weights

@@ -30,7 +30,7 @@ class DecisionsBackend(QuestionServerBackend):
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint = Endpoint.for_arm(arm)
+    endpoint = Endpoint(arm)
     body = _body(served_model(arm) or arm.model, request)
     return [endpoint.preview(endpoint.base_of(_ROUTE) + _ROUTE, body)]
 

@@ -160,7 +160,7 @@ class LlamaServerBackend(TokenServerBackend):
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint, renderer = Endpoint.for_arm(arm), Renderer.for_arm(arm)
+    endpoint, renderer = Endpoint(arm), Renderer(arm)
     parts = LlamaServerBackend.job_makers[arm.method](arm, renderer, request)
     bodies = (
         wire.body(job, renderer.tokenizer, slot=0, reuse=index > 0 or arm.cache == "shared")

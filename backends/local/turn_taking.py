@@ -34,7 +34,7 @@ class TurnTaking:
     def __init__(self, arm: Arm, context: Context) -> None:
         self.arm = arm
         self.context = context
-        self.renderer = Renderer.for_arm(arm)
+        self.renderer = Renderer(arm)
         self.prefixes = SavedPrefixes(context, across_cases=arm.cache == "shared")
         self._closed = False
 

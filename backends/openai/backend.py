@@ -53,7 +53,7 @@ class ChatBackend:
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
         self._writer = RequestWriter(arm)
-        self._client = Client(Endpoint.for_arm(arm))
+        self._client = Client(Endpoint(arm))
         self._base = self._client.endpoint.base_of(_ROUTE)
         self._warnings: dict[str, None] = {}
         self._is_described = False
@@ -303,7 +303,7 @@ class ChatBackend:
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint, writer = Endpoint.for_arm(arm), RequestWriter(arm)
+    endpoint, writer = Endpoint(arm), RequestWriter(arm)
     if arm.method == "readout":
         bodies = [body for body, _ in writer.letters(request)]
     else:

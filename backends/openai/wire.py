@@ -48,9 +48,9 @@ class RequestWriter:
         letters = replace(arm, answers="letters")
         if options.tokenizer:
             named = replace(letters, model=options.tokenizer, revision=None)
-            self._wording = Renderer.for_arm(named).wording
+            self._wording = Renderer(named).wording
         else:
-            self._wording = Wording.for_arm(letters)
+            self._wording = Wording(letters)
         body_constrains = "response_format" in self._extra or bool(self._extra.get("tools"))
         if given is None and arm.system and not body_constrains:
             given = arm.schema  # their prompt speaks of their schema

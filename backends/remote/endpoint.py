@@ -4,7 +4,6 @@ import os
 import re
 from base64 import b64encode
 from contextlib import suppress
-from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Self
 
@@ -54,26 +53,15 @@ class HttpOptions(Options):
         return self
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    label: str
-    url: httpx.URL = field(repr=False)
-    key_env: str | None
-    header: str
-    timeout_s: float
-    retries: int
-
-    @classmethod
-    def for_arm(cls, arm: Arm) -> "Endpoint":
+    def __init__(self, arm: Arm) -> None:
         options = arm.options_as(HttpOptions)
-        return cls(
-            label=arm.label,
-            url=httpx.URL(options.url),
-            key_env=options.key_env,
-            header=options.header or "Authorization",
-            timeout_s=options.timeout,
-            retries=options.retries,
-        )
+        self.label = arm.label
+        self.url = httpx.URL(options.url)
+        self.key_env = options.key_env
+        self.header = options.header or "Authorization"
+        self.timeout_s = options.timeout
+        self.retries = options.retries
 
     @property
     def root(self) -> str:

@@ -17,7 +17,7 @@ class QuestionServerBackend:
 
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
-        self._client = Client(Endpoint.for_arm(arm))
+        self._client = Client(Endpoint(arm))
 
     def describe(self) -> Description:
         return Description(

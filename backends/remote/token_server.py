@@ -53,12 +53,12 @@ class TokenServerBackend(ABC):
 
     def __init__(self, arm: Arm) -> None:
         self._arm = arm
-        self._client = Client(Endpoint.for_arm(arm))
+        self._client = Client(Endpoint(arm))
         self._root = self._client.endpoint.root
         self._warnings: list[str] = []
         with self._client.starting():
             self._round_trip_ms = self._client.round_trip_ms(self._root + self.idle_path)
-            self._renderer = Renderer.for_arm(arm)
+            self._renderer = Renderer(arm)
             self._server = self._connect()
             self._check_tokenizer()
             self._check_method()

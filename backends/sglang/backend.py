@@ -42,7 +42,7 @@ class SglangBackend(SaltedBackend):
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint, salt = Endpoint.for_arm(arm), new_salt()
-    parts = SglangBackend.job_makers[arm.method](arm, Renderer.for_arm(arm), request)
+    endpoint, salt = Endpoint(arm), new_salt()
+    parts = SglangBackend.job_makers[arm.method](arm, Renderer(arm), request)
     path = f"{endpoint.root}/generate"
     return [endpoint.preview(path, wire.body(batch, salt)) for batch in wire.batches(parts)]

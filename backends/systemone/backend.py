@@ -50,7 +50,7 @@ class SystemOneBackend(QuestionServerBackend):
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint = Endpoint.for_arm(arm)
+    endpoint = Endpoint(arm)
     return [endpoint.preview(_paths(endpoint)[0], _body(arm, request))]
 
 

@@ -49,10 +49,10 @@ class VllmBackend(SaltedBackend):
 
 
 def preview(arm: Arm, request: Request) -> list[dict[str, object]]:
-    endpoint, salt = Endpoint.for_arm(arm), new_salt()
+    endpoint, salt = Endpoint(arm), new_salt()
     model = served_model(arm) or arm.model
     return [
         endpoint.preview(endpoint.root + _PATH, wire.body(job, model, salt))
-        for part in VllmBackend.job_makers[arm.method](arm, Renderer.for_arm(arm), request)
+        for part in VllmBackend.job_makers[arm.method](arm, Renderer(arm), request)
         for job in part.jobs
     ]

@@ -107,7 +107,7 @@ def prompt(
         raise BenchError(
             f"{arm.label} is sent no prompt of ours. A run with --transcript shows what it is sent."
         )
-    renderer = Renderer.for_arm(arm)
+    renderer = Renderer(arm)
     if (renderer.tokenizer.folder / "decision_config.json").exists():
         raise BenchError(f"{arm.model} has a prompt of its own. A run's --transcript shows it.")
     if arm.method in RECORD_METHODS:

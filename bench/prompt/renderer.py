@@ -6,7 +6,6 @@ from functools import lru_cache
 from itertools import product
 from os.path import commonprefix
 from string import ascii_lowercase, ascii_uppercase
-from typing import Self
 
 from bench.arms.contract import Arm
 from bench.core.errors import RequestRefusedError
@@ -30,15 +29,10 @@ class Prompt:
 
 
 class Renderer:
-    def __init__(self, tokenizer: Tokenizer, wording: Wording) -> None:
-        self.tokenizer = tokenizer
-        self.wording = wording
-
-    @classmethod
-    def for_arm(cls, arm: Arm) -> Self:
-        tokenizer = load_tokenizer(arm.model, arm.revision)
-        long_codes = _two_letter_codes(tokenizer) if arm.answers == "letters" else ()
-        return cls(tokenizer, Wording.for_arm(arm, long_codes))
+    def __init__(self, arm: Arm) -> None:
+        self.tokenizer = load_tokenizer(arm.model, arm.revision)
+        long_codes = _two_letter_codes(self.tokenizer) if arm.answers == "letters" else ()
+        self.wording = Wording(arm, long_codes)
 
     def render(self, request: Request) -> dict[str, Prompt]:
         """Return a prompt for each question, by id. Refuse one that is too long for the model."""

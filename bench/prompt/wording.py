@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any, Self
+from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
 
@@ -65,23 +65,14 @@ class Option:
 class Wording:
     """Writes questions as messages. `long_codes` replace letters for over 26 options."""
 
-    def __init__(
-        self,
-        template: str | None = None,
-        *,
-        letters: bool = False,
-        order: str = "state-first",
-        long_codes: Sequence[str] = (),
-        system: str | None = None,
-        examples: Sequence[Example] = (),
-        schema: Schema | None = None,
-    ) -> None:
-        self._path = Path(template) if template else _DEFAULT_TEMPLATE
-        self._letters = letters
-        self._order = order
+    def __init__(self, arm: Arm, long_codes: Sequence[str] = ()) -> None:
+        self._path = Path(arm.template) if arm.template else _DEFAULT_TEMPLATE
+        self._letters = arm.answers == "letters"
+        self._order = arm.order
         self._long_codes = long_codes
-        self._examples = examples
-        self.system, self.schema = system, schema
+        self._examples = arm.shown_examples
+        self.system = read_system_prompt(arm.system) if arm.system else None
+        self.schema = Schema.read(arm.schema, arm.response_model) if arm.schema else None
         jinja = Sandbox(undefined=StrictUndefined)
         try:
             syntax = jinja.parse(self._path.read_text("utf-8-sig"))
@@ -92,18 +83,6 @@ class Wording:
             raise BenchError(f"{self._path}, line {error.lineno}: {error.message}") from None
         if "state" not in meta.find_undeclared_variables(syntax):
             raise BenchError(f"The template {self._path} never shows {{{{ state }}}}. Add it.")
-
-    @classmethod
-    def for_arm(cls, arm: Arm, long_codes: Sequence[str] = ()) -> Self:
-        return cls(
-            arm.template,
-            letters=arm.answers == "letters",
-            order=arm.order,
-            long_codes=long_codes,
-            system=read_system_prompt(arm.system) if arm.system else None,
-            examples=arm.shown_examples,
-            schema=Schema.read(arm.schema, arm.response_model) if arm.schema else None,
-        )
 
     def write(self, state: Content, question: Question, name: str = "") -> Message:
         """Return the message for one question. `name` is its id in the examples' answers."""

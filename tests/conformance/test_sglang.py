@@ -35,7 +35,7 @@ print(json.dumps([[state["answer"] for state in states], means]))
 
 def test_select_picks_what_the_frontend_picks(sglang, small_model, tickets):
     spec = f"sglang:select,url={sglang}"
-    renderer = Renderer.for_arm(parse_arms([spec], model=small_model)[0])
+    renderer = Renderer(parse_arms([spec], model=small_model)[0])
     asked, ours, shares = [], [], []
     with opened(spec, model=small_model) as backend:
         for request in tickets:

@@ -32,7 +32,7 @@ def render(tmp_path):
         is_json = file.endswith(".json")
         (tmp_path / file).write_text(json.dumps({"chat_template": source}) if is_json else source)
         arm = Arm(backend="decision", method="branch", label="", model=str(tmp_path), **settings)
-        renderer = Renderer.for_arm(arm)
+        renderer = Renderer(arm)
         prompt = renderer.render(REQUEST)["q"]
         return prompt.text, renderer.tokenizer.decode(prompt.option_ids[0])
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from bench.arms.contract import Arm
 from bench.core.errors import CaseError
 from bench.core.questions import Choice, Noul, Regex, Request, Score
 from bench.prompt import Wording
@@ -34,10 +35,12 @@ A string that matches this pattern: \\d|many"""
 
 
 def test_the_message_follows_the_order():
-    assert Wording().write_record(REQUEST).user == f"{REQUEST.state}\n\n{FIELDS}"
-    assert (
-        Wording(order="options-first").write_record(REQUEST).user == f"{FIELDS}\n\n{REQUEST.state}"
-    )
+    def message(**settings):
+        arm = Arm(backend="guidance", method="json", label="", **settings)
+        return Wording(arm).write_record(REQUEST).user
+
+    assert message() == f"{REQUEST.state}\n\n{FIELDS}"
+    assert message(order="options-first") == f"{FIELDS}\n\n{REQUEST.state}"
 
 
 def test_the_schema_admits_only_answers():

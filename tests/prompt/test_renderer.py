@@ -22,7 +22,7 @@ CONTROL_TOKENS = range(17)
 
 def renderer(model=SMALL_MODEL, **settings):
     arm = Arm(backend="decision", method="branch", label="a", model=str(model), **settings)
-    return Renderer.for_arm(arm)
+    return Renderer(arm)
 
 
 def render(state, questions=QUESTIONS, **settings):

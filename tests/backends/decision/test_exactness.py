@@ -112,7 +112,7 @@ def stock_model(name):
 
 
 def expected_answers(arm, request):
-    model, renderer = stock_model(arm.model), Renderer.for_arm(arm)
+    model, renderer = stock_model(arm.model), Renderer(arm)
     prompts = renderer.render(request)
     return {
         name: plain_scores(model, renderer.tokenizer, prompt) for name, prompt in prompts.items()
@@ -210,7 +210,7 @@ def test_a_cold_a_warm_and_an_evicted_cache_alone_and_in_batches(
 
 def plain_record(arm, request):
     """Each field's probabilities, from one ordinary pass for each place that is read."""
-    model, renderer = stock_model(arm.model), Renderer.for_arm(arm)
+    model, renderer = stock_model(arm.model), Renderer(arm)
     ids, expected = renderer.record(request).ids, []
     record = renderer.wording.record(request)
     for field in fields_of(record, renderer.tokenizer, independent=False):

@@ -34,9 +34,7 @@ def shares(reply):
 @pytest.mark.parametrize("independent", [False, True])
 def test_it_gives_what_a_plain_pass_for_each_field_does(tiny_model, independent):
     model = AutoModelForCausalLM.from_pretrained(tiny_model)
-    renderer = Renderer.for_arm(
-        Arm(backend="decision", method="record", label="", model=tiny_model)
-    )
+    renderer = Renderer(Arm(backend="decision", method="record", label="", model=tiny_model))
     with opened(f"decision:record,independent={independent}", model=tiny_model) as backend:
         for request in TICKETS:
             ids, expected = renderer.record(request).ids, []

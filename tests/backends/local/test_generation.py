@@ -75,7 +75,7 @@ def test_the_same_ids_are_embedded_for_the_readout_guidance_and_outlines(tiny_mo
         with opened(engine, tiny_model, method) as backend, register_module_forward_pre_hook(spy):
             prompt_hash = backend.answer(request).prompt_hash
         arm = Arm(backend=engine, method=method, label=engine, model=tiny_model)
-        ids = Renderer.for_arm(arm).render(request)["urgent"].ids
+        ids = Renderer(arm).render(request)["urgent"].ids
         assert (embedded[0], prompt_hash) == (ids, hash_token_ids([ids]))
 
 

@@ -31,7 +31,7 @@ KEY = "sk-Zq81xW5vPn03LmTr"
 
 
 def endpoint(keys):
-    return Endpoint.for_arm(parse_arms([f"systemone,{keys}"])[0])
+    return Endpoint(parse_arms([f"systemone,{keys}"])[0])
 
 
 @contextmanager
