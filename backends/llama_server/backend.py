@@ -21,16 +21,7 @@ from bench.core.questions import Request
 from bench.prompt import Message, Renderer
 
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.jobs import (
-    COMMON_JOB_MAKERS,
-    Job,
-    JobResult,
-    Part,
-    Prefill,
-    generation_jobs,
-    readout_jobs,
-    shared_start,
-)
+from ..remote.jobs import JOB_MAKERS, Job, JobResult, Part, Prefill, readout_jobs, shared_start
 from ..remote.token_server import CaseWork, TokenServerBackend
 from . import wire
 
@@ -70,10 +61,7 @@ _REPLAYED = "the server reused work that was not this arm's. Start it with --cac
 class LlamaServerBackend(TokenServerBackend):
     """An arm on llama-server. Slots share no cache, so all of a case's jobs go to one slot."""
 
-    job_makers = COMMON_JOB_MAKERS | {
-        "select": generation_jobs,
-        "readout": partial(readout_jobs, mass=False),
-    }
+    job_makers = JOB_MAKERS | {"readout": partial(readout_jobs, mass=False)}
     idle_path = "/health"
 
     def forget(self) -> None:

@@ -52,7 +52,7 @@ class Generate:
     language: Language
     max_tokens: int
     choices: tuple[str, ...] = ()
-    """The language as a plain list, where the engine's own select should be used."""
+    """The language as a plain list, for an engine that has a select of its own."""
     json_schema: dict[str, Any] | None = None
     """If given, it replaces `language`, and goes to the engine's own support for schemas."""
 
@@ -159,16 +159,15 @@ def mean_select_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Par
     return [part(name, prompt) for name, prompt in renderer.render(request).items()]
 
 
-def generation_jobs(
-    arm: Arm, renderer: Renderer, request: Request, *, as_choices: bool = False
-) -> list[Part]:
+def generation_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     def part(name: str, prompt: Prompt) -> Part:
         question = request.questions[name]
         # A model may spell an option a byte at a time, and must then end its turn.
         longest = max((len(text.encode()) for text in prompt.spellings), default=0)
         max_tokens = question.max_tokens if isinstance(question, Regex) else longest + 1
         language = answer_language(question, prompt.spellings)
-        job = Generate(prompt.ids, language, max_tokens, prompt.spellings if as_choices else ())
+        choices = prompt.spellings if arm.method == "select" else ()
+        job = Generate(prompt.ids, language, max_tokens, choices)
         return Part(prompt, [job], partial(_read_generated, name, question, prompt), name)
 
     return [part(name, prompt) for name, prompt in renderer.render(request).items()]
@@ -188,7 +187,9 @@ def schema_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     return [Part(prompt, [job], lambda _: {}, whole=whole)]
 
 
-COMMON_JOB_MAKERS: dict[str, JobMaker] = {
+JOB_MAKERS: dict[str, JobMaker] = {
+    "select": generation_jobs,
+    "regex": generation_jobs,
     "json": record_jobs,
     "schema": schema_jobs,
     "readout": readout_jobs,

@@ -19,7 +19,7 @@ from ..shared.options import SchemaOptions
 from ..shared.whole_schema import WholeSchema, with_costs
 from .client import Client, NoSuchRouteError, Response
 from .endpoint import Endpoint, HttpOptions
-from .jobs import Generate, Job, JobMaker, JobResult, Part, Prefill, ReadNext, token_ids
+from .jobs import JOB_MAKERS, Generate, Job, JobMaker, JobResult, Part, Prefill, ReadNext, token_ids
 from .opening import PROBE, PROBE_MESSAGE, PROBE_OPTIONS, ignored_constraint
 from .refusals import refused_by_server
 
@@ -47,8 +47,8 @@ class CaseWork:
 
 
 class TokenServerBackend(ABC):
-    job_makers: ClassVar[Mapping[str, JobMaker]]
-    """By method."""
+    job_makers: ClassVar[Mapping[str, JobMaker]] = JOB_MAKERS
+    """By method. A server's plugin says which of them it offers."""
     idle_path: ClassVar[str]
 
     def __init__(self, arm: Arm) -> None:

@@ -8,13 +8,13 @@ from bench.core.questions import Request
 from bench.prompt import Renderer
 
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.jobs import COMMON_JOB_MAKERS, Part, generation_jobs, mean_select_jobs
+from ..remote.jobs import JOB_MAKERS, Part, mean_select_jobs
 from ..remote.token_server import CaseWork, SaltedBackend, new_salt
 from . import wire
 
 
 class SglangBackend(SaltedBackend):
-    job_makers = COMMON_JOB_MAKERS | {"regex": generation_jobs, "select": mean_select_jobs}
+    job_makers = JOB_MAKERS | {"select": mean_select_jobs}
     idle_path = "/model_info"  # `/health` would generate a token
 
     def _connect(self) -> Description:

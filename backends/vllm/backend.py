@@ -1,7 +1,6 @@
 """An arm on a vLLM server."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from bench.arms.contract import Arm, Description
 from bench.core.json_fields import dig
@@ -10,7 +9,7 @@ from bench.prompt import Renderer
 
 from ..remote.client import longest_wait_ms
 from ..remote.endpoint import Endpoint, served_model
-from ..remote.jobs import COMMON_JOB_MAKERS, Part, generation_jobs
+from ..remote.jobs import Part
 from ..remote.opening import choose_model
 from ..remote.token_server import CaseWork, SaltedBackend, new_salt
 from . import wire
@@ -19,10 +18,6 @@ _PATH = "/v1/completions"
 
 
 class VllmBackend(SaltedBackend):
-    job_makers = COMMON_JOB_MAKERS | {
-        "select": partial(generation_jobs, as_choices=True),
-        "regex": generation_jobs,
-    }
     idle_path = "/version"
 
     def _connect(self) -> Description:
