@@ -21,7 +21,6 @@ from bench.core.errors import CaseError, SchemaRefusedError
 from ..local.context import Context
 from ..local.generation import Constraint, GenerationBackend, Output
 from ..local.masks import checked, mask_tokenizer
-from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
 from ..shared.whole_schema import refusal_cause
 
@@ -30,7 +29,7 @@ class GuidanceBackend(GenerationBackend):
     libraries = ("guidance", "llguidance")
 
     def __init__(self, arm: Arm, thread: Executor) -> None:
-        super().__init__(arm, open_context(arm, thread))
+        super().__init__(arm, thread)
         self._tokenizer = mask_tokenizer(self.renderer.tokenizer)
         self._engine = ContextEngine(self.context, self._tokenizer)
 

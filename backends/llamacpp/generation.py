@@ -3,7 +3,6 @@
 import json
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from ctypes import byref
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 from llama_cpp.llama_grammar import SchemaConverter
 from numpy.typing import NDArray
 
-from bench.arms.contract import Arm
 from bench.core.errors import InvalidOutputError, SchemaRefusedError
 
 from ..local.context import Logits
@@ -25,27 +23,25 @@ _SHORTLIST = 256
 
 
 class LlamaCppGeneration(GenerationBackend):
-    def __init__(self, arm: Arm, thread: Executor) -> None:
-        context = LlamaContext(arm, thread)
-        super().__init__(arm, context)
-        self._gguf = context.gguf
+    context: LlamaContext
 
     def generate(self, prompt: list[int], constraint: Constraint) -> Output:
         grammar: _Grammar = self.grammar(constraint).copy()
+        gguf = self.context.gguf
 
         def pick(logits: Logits) -> int | None:
             token = grammar.likeliest(logits)
-            if llama_cpp.llama_vocab_is_eog(self._gguf.vocabulary, token):
+            if llama_cpp.llama_vocab_is_eog(gguf.vocabulary, token):
                 return None
             grammar.accept(token)
             return token
 
-        return decode_greedily(self.context, prompt, Output(constraint, self._gguf.piece), pick)
+        return decode_greedily(self.context, prompt, Output(constraint, gguf.piece), pick)
 
     def compile(self, constraint: Constraint) -> "_Grammar":
         schema = constraint.json_schema
         text = (_schema_as_gbnf(schema) if schema else to_gbnf(constraint.language)).encode()
-        sampler = llama_cpp.llama_sampler_init_grammar(self._gguf.vocabulary, text, b"root")
+        sampler = llama_cpp.llama_sampler_init_grammar(self.context.gguf.vocabulary, text, b"root")
         if not sampler:
             raise SchemaRefusedError(
                 "llama.cpp can't compile the grammar; it takes up to 2,000 repeats"

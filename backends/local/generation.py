@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from time import perf_counter
@@ -21,7 +22,7 @@ from ..shared.language import Language
 from ..shared.options import ignored_by_records
 from ..shared.whole_schema import WholeSchema, refused, refused_field, with_costs
 from .context import Context, Logits, shared_length
-from .turn_taking import TurnTaking
+from .turn_taking import TurnTaking, open_context
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,8 @@ MAX_GRAMMARS = 1024
 class GenerationBackend(TurnTaking, ABC):
     libraries: tuple[str, ...] = ()
 
-    def __init__(self, arm: Arm, context: Context) -> None:
-        super().__init__(arm, context)
+    def __init__(self, arm: Arm, thread: Executor) -> None:
+        super().__init__(arm, open_context(arm, thread))
         self._compiled = lru_cache(MAX_GRAMMARS)(self._compile_timed)
         self._refused_field = lru_cache(MAX_GRAMMARS)(self._find_refused_field)
         self._compile_ms: dict[str, float] = {}

@@ -23,7 +23,6 @@ from ..local.context import Logits, check_finite
 from ..local.generation import Constraint, GenerationBackend, Output, decode_greedily
 from ..local.masks import checked, mask_tokenizer
 from ..local.options import ContextOptions
-from ..local.turn_taking import open_context
 from ..shared.grammars import to_regex
 
 # As guidance writes it. Free white space costs tokens, and a small model may never leave it.
@@ -34,7 +33,7 @@ class OutlinesBackend(GenerationBackend):
     libraries = ("outlines", "llguidance")
 
     def __init__(self, arm: Arm, thread: Executor) -> None:
-        super().__init__(arm, open_context(arm, thread))
+        super().__init__(arm, thread)
         self._tokenizer = mask_tokenizer(self.renderer.tokenizer)
         model = LlamaCppModel if arm.options_as(ContextOptions).gguf else TransformersModel
         self._model = model(self.context, self._tokenizer.eos_token)

@@ -11,7 +11,6 @@ from bench.core.errors import CaseError
 from ..local.context import Logits
 from ..local.generation import Constraint, GenerationBackend, Output, decode_greedily
 from ..local.masks import mask_tokenizer
-from ..local.turn_taking import open_context
 
 _SPARE_TOKENS = 16
 """For a code fence, quotes or a dash, which a grammar would not let the model write."""
@@ -21,7 +20,7 @@ _AROUND_AN_OPTION = " \t\"'`*-.:"
 
 class UnconstrainedBackend(GenerationBackend):
     def __init__(self, arm: Arm, thread: Executor) -> None:
-        super().__init__(arm, open_context(arm, thread))
+        super().__init__(arm, thread)
         self._tokenizer = mask_tokenizer(self.renderer.tokenizer)
 
     def compile(self, constraint: Constraint) -> None:

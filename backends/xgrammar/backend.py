@@ -14,7 +14,6 @@ from bench.core.errors import InvalidOutputError, SchemaRefusedError
 from bench.prompt import Tokenizer
 
 from ..local.generation import Constraint, GenerationBackend, Output
-from ..local.turn_taking import open_context
 from ..shared.grammars import to_gbnf, to_regex
 from ..shared.threads import default_threads
 
@@ -25,7 +24,7 @@ class XGrammarBackend(GenerationBackend):
     libraries = ("xgrammar",)
 
     def __init__(self, arm: Arm, thread: Executor) -> None:
-        super().__init__(arm, open_context(arm, thread))
+        super().__init__(arm, thread)
         vocabulary = _vocabulary(self.renderer.tokenizer)
         threads = arm.threads or default_threads()
         self._compiler = xgrammar.GrammarCompiler(vocabulary, max_threads=threads)
