@@ -206,10 +206,8 @@ class GenerationBackend(TurnTaking, ABC):
     def _write_schema(self, whole: WholeSchema, called_at: float) -> Reply:
         prompt = self.renderer.record(whole.request)
         self.context.check_length(len(prompt.ids) + 1)
-        limit, schema = (
-            self._within_model_length(prompt, whole.max_tokens),
-            json.dumps(whole.json_schema),
-        )
+        limit = self.renderer.cap_tokens(prompt, whole.max_tokens)
+        schema = json.dumps(whole.json_schema)
         prompts = {WHOLE_RECORD: prompt}
         constraints = {WHOLE_RECORD: Constraint("", limit, is_record=True, json_schema=schema)}
 
@@ -264,19 +262,13 @@ class GenerationBackend(TurnTaking, ABC):
             return Constraint(language, question.max_tokens)
         self.context.check_length(len(prompt.ids) + max(map(len, prompt.option_ids)))
         longest = max(len(spelling.encode()) for spelling in prompt.spellings)
-        return Constraint(
-            language, self._within_model_length(prompt, longest + 1), prompt.spellings
-        )
+        return Constraint(language, self.renderer.cap_tokens(prompt, longest + 1), prompt.spellings)
 
     def _record_constraint(self, request: Request, prompt: Prompt) -> Constraint:
         self.context.check_length(len(prompt.ids) + 1)
         record = self.renderer.wording.record(request)
-        max_tokens = self._within_model_length(prompt, record.max_tokens())
+        max_tokens = self.renderer.cap_tokens(prompt, record.max_tokens())
         return Constraint(record_language(record), max_tokens, is_record=True)
-
-    def _within_model_length(self, prompt: Prompt, max_tokens: int) -> int:
-        limit = self.renderer.tokenizer.max_length
-        return min(max_tokens, limit - len(prompt.ids)) if limit else max_tokens
 
 
 def decode_greedily(

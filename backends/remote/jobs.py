@@ -181,8 +181,8 @@ def record_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
 
 def schema_jobs(arm: Arm, renderer: Renderer, request: Request) -> list[Part]:
     whole = WholeSchema.of(arm, request)
-    prompt, limit = renderer.record(whole.request), renderer.tokenizer.max_length
-    max_tokens = min(whole.max_tokens, limit - len(prompt.ids)) if limit else whole.max_tokens
+    prompt = renderer.record(whole.request)
+    max_tokens = renderer.cap_tokens(prompt, whole.max_tokens)
     job = Generate(prompt.ids, "", max_tokens, json_schema=whole.json_schema)
     return [Part(prompt, [job], lambda _: {}, whole=whole)]
 

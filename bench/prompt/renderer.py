@@ -60,6 +60,11 @@ class Renderer:
                 f"or more, and the model takes {limit:,}"
             )
 
+    def cap_tokens(self, prompt: Prompt, max_tokens: int) -> int:
+        """Return `max_tokens`, or fewer if the model has no room for so many after the prompt."""
+        limit = self.tokenizer.max_length
+        return min(max_tokens, limit - len(prompt.ids)) if limit else max_tokens
+
     def _prompts(self, messages: Sequence[Message]) -> list[Prompt]:
         framed, spellings = zip(*map(self._frame, messages), strict=True)
         texts = ["".join(pieces) for pieces in framed]
