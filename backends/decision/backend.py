@@ -71,7 +71,7 @@ class DecisionBackend:
         cache_bytes = options.cache_mb * 2**20 if arm.cache == "shared" else None
         dtype = weights.description.dtype
         self._runner = weights.run(lambda: choose_runner(model, dtype, cache_bytes))
-        self._cache = getattr(self._runner, "cache", None)
+        self._cache = self._runner.cache
         self._takes_tree = isinstance(self._runner, TreeRunner)
         if warning := _SLOW_PATH_WARNINGS.get(type(self._runner)):
             self._warnings.append(warning)

@@ -76,7 +76,7 @@ def _read_probe(runner: ModelRunner, times: int) -> Any:
     return np.array(found)
 
 
-class ShortPromptsOnly:
+class ShortPromptsOnly(ModelRunner):
     """Sends long prompts through plain passes, since LongRoPE gives them other positions."""
 
     def __init__(self, runner: ModelRunner, model: Any, max_tokens: int) -> None:

@@ -1,8 +1,10 @@
 """What a forward pass is asked for, and what it gives back."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,6 +12,9 @@ from numpy.typing import NDArray
 
 from ..shared.scoring import OptionTree, Read
 from .past import Past
+
+if TYPE_CHECKING:
+    from .prefix_cache import PrefixCache
 
 Ints = NDArray[np.int64]
 PASS_TOKENS = 40
@@ -53,16 +58,21 @@ class ForwardOutput:
     """What was kept for each query that asked, by its index. A runner need keep nothing."""
 
 
-class ModelRunner(Protocol):
+class ModelRunner(ABC):
     """A way to run a model. Only the model thread may call it."""
 
+    cache: "PrefixCache | None" = None
+
+    @abstractmethod
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]: ...
 
     def cost(self, job: Job) -> float:
         """Estimate the tokens that the job adds to a pass, or infinity if it can't share one."""
-        ...
+        return math.inf
 
-    def forget(self) -> None: ...
+    def forget(self) -> None:
+        if self.cache:
+            self.cache.clear()
 
 
 def longest_paths(paths: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:

@@ -1,27 +1,20 @@
 """The slowest runner, exact for any model: each path through the options is a whole pass."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .model_runner import ForwardOutput, Job, longest_paths, pick_logprobs
+from .model_runner import ForwardOutput, Job, ModelRunner, longest_paths, pick_logprobs
 
 
-class PlainRunner:
+class PlainRunner(ModelRunner):
     def __init__(self, model: Any) -> None:
         self._model = model
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         return [self._read(job) for job in jobs]
-
-    def cost(self, job: Job) -> float:
-        return math.inf
-
-    def forget(self) -> None:
-        pass
 
     def _read(self, job: Job) -> ForwardOutput:
         logprobs, computed, passes = [], 0, 0

@@ -95,7 +95,7 @@ class _Search:
         return needed
 
 
-class PruningRunner:
+class PruningRunner(ModelRunner):
     def __init__(self, runner: ModelRunner, rule: str) -> None:
         self._runner = runner
         self._rule = rule

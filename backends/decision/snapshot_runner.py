@@ -4,7 +4,6 @@ It knows nothing of the model's layers. It takes snapshots of the model's own ca
 part, and goes on from copies of them. Branches of one length run as the rows of a batch.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -16,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..local.caches import cache_argument, copy_cache, size_bytes
-from .model_runner import ForwardOutput, Job, Query, longest_paths, pick_logprobs
+from .model_runner import ForwardOutput, Job, ModelRunner, Query, longest_paths, pick_logprobs
 from .past import Past
 from .prefix_cache import PrefixCache
 
@@ -28,12 +27,11 @@ _MAX_BATCH_TOKENS = 8192
 """Each row of a batch holds its own copy of the cached tokens."""
 
 
-class SnapshotRunner:
+class SnapshotRunner(ModelRunner):
     """Runs one case at a time from copied caches. With no `cache_bytes`, cases share nothing."""
 
     def __init__(self, model: Any, cache_bytes: int | None, *, batches: bool) -> None:
         self._model, self._batches = model, batches
-        self.cache = None
         if cache_bytes is not None:
             one, nine = (_snapshot_bytes(model, length) for length in (1, 9))
             token_bytes = (nine - one) // 8
@@ -41,13 +39,6 @@ class SnapshotRunner:
 
     def read(self, jobs: Sequence[Job]) -> list[ForwardOutput]:
         return [self._read(job) for job in jobs]
-
-    def cost(self, job: Job) -> float:
-        return math.inf
-
-    def forget(self) -> None:
-        if self.cache:
-            self.cache.clear()
 
     def _read(self, job: Job) -> ForwardOutput:
         case = _Case(self._model, job, self._batches)

@@ -13,7 +13,7 @@ from ..local.caches import size_bytes
 from ..local.recurrence import replace_recurrence
 from ..shared.scoring import option_tree
 from .attention import IMPLEMENTATION, ModelShape, TreeAttention
-from .model_runner import ForwardOutput, Ints, Job, Query, common_length, pick_logprobs
+from .model_runner import ForwardOutput, Ints, Job, ModelRunner, Query, common_length, pick_logprobs
 from .past import Past, Span
 from .prefix_cache import PrefixCache
 from .token_tree import TokenTree, branches_of
@@ -31,7 +31,7 @@ class _Keep:
     """What has been saved of it already."""
 
 
-class TreeRunner:
+class TreeRunner(ModelRunner):
     """Runs a batch of cases in one pass. With no `cache_bytes`, cases share nothing."""
 
     def __init__(self, model: Any, cache_bytes: int | None) -> None:
@@ -39,7 +39,6 @@ class TreeRunner:
         self._model.config._attn_implementation = IMPLEMENTATION
         replace_recurrence(self._model)
         self._shape = ModelShape.of(model)
-        self.cache: PrefixCache | None = None
         # One token's pass shows what this model has to keep.
         self._is_recurrent = True
         query = Query(np.array([101]), option_tree(((0,),)), keep=(1,))
@@ -72,10 +71,6 @@ class TreeRunner:
         reused = sum(common_length(first.ids, second.ids) for first, second in pairwise(job))
         tokens = sum(len(query.ids) + len(branches_of(query.reads).tokens) for query in job)
         return tokens - reused - (job[0].past.length or cached)
-
-    def forget(self) -> None:
-        if self.cache:
-            self.cache.clear()
 
     def _worth_keeping(self, jobs: Sequence[Job], tree: TokenTree) -> list[_Keep]:
         if not self.cache:
