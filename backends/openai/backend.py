@@ -14,7 +14,7 @@ from bench.cascade.protocols import RawReply
 from bench.chat import token_usage
 from bench.core.answers import Answer
 from bench.core.errors import CaseError, RequestRefusedError
-from bench.core.json_fields import count, dig, message_text, started_cold, total
+from bench.core.json_fields import count, dig, started_cold, total
 from bench.core.questions import Request
 from bench.prompt import Message
 from bench.prompt.record import Record
@@ -203,16 +203,15 @@ class ChatBackend:
         reply = self._first_accepted()
         if quirks.thinks(reply):
             reply = self._without_thinking() or reply
-        choice = dig(reply, "choices", 0)
         if self._arm.method != "readout":
             try:
                 self._writer.read_record(PROBE, reply)
             except CaseError:
-                if not message_text(dig(choice, "message", "content")) or quirks.thinks(reply):
+                if not quirks.reply_text(reply) or quirks.thinks(reply):
                     raise
-                if not ran_on_in_white_space(choice):
+                if not ran_on_in_white_space(reply):
                     raise ignored_constraint(self._client.endpoint) from None
-        elif not dig(choice, "logprobs", "content", 0, "top_logprobs"):
+        elif not dig(reply, "choices", 0, "logprobs", "content", 0, "top_logprobs"):
             raise CaseError("it gave no top_logprobs, so use the method json")
         if self._writer.sets_limit and not (
             self._arm.method == "readout" and quirks.wrote_one_token(reply)

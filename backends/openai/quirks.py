@@ -7,10 +7,11 @@ from bench.chat import token_usage
 from bench.chat.output import parse_output
 from bench.core.answers import finite
 from bench.core.errors import RequestRefusedError
-from bench.core.json_fields import count, dig, items, message_text
+from bench.core.json_fields import count, dig, items
 
 from .formats import Body
 
+_THINKING_PARTS = ("thinking", "reasoning")
 _NO_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0}
 _THINKING_OFF_IN_TEMPLATE = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 _NO_REASONING = {"reasoning_effort": "none"}
@@ -28,22 +29,33 @@ PLAIN_DECODING: dict[str | None, Body] = {
 """The fields that turn off penalties and thinking, by `owned_by` in a server's models."""
 
 
+def reply_text(reply: object) -> str:
+    """Return a reply's text, without its thinking. The content is text or a list of parts."""
+    content = dig(reply, "choices", 0, "message", "content")
+    if isinstance(content, str):
+        return content
+    texts = [
+        part if isinstance(part, str) else dig(part, "text")
+        for part in items(content)
+        if dig(part, "type") not in _THINKING_PARTS
+    ]
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
 def thinks(reply: object) -> bool:
     message = dig(reply, "choices", 0, "message")
-    text = message_text(dig(message, "content")) or ""
     return bool(
         count(reply, "usage", "completion_tokens_details", "reasoning_tokens")
         or token_usage(dig(reply, "usage")).unseen_tokens
         or any(dig(message, key) for key in ("reasoning", "reasoning_content", "thinking"))
-        or any(dig(part, "type") in ("thinking", "reasoning") for part in items(message, "content"))
-        or text.lstrip().startswith("<think>")
+        or any(dig(part, "type") in _THINKING_PARTS for part in items(message, "content"))
+        or reply_text(reply).lstrip().startswith("<think>")
     )
 
 
 def ignores_schema(reply: object, schema: Body) -> bool:
     """Return whether a reply is prose or lacks a required key. Cut-off JSON doesn't count."""
-    choice = dig(reply, "choices", 0)
-    output = parse_output(message_text(dig(choice, "message", "content")) or "", in_prose=False)
+    output = parse_output(reply_text(reply), in_prose=False)
     if isinstance(output, dict):
         return any(key not in output for key in map(str, items(schema, "required")))
     return isinstance(output, str) and bool(output) and not output.startswith("{")
@@ -51,7 +63,7 @@ def ignores_schema(reply: object, schema: Body) -> bool:
 
 def wrote_one_token(reply: object) -> bool:
     choice = dig(reply, "choices", 0)
-    words = (message_text(dig(choice, "message", "content")) or "").split()
+    words = reply_text(reply).split()
     tokens = count(reply, "usage", "completion_tokens") or 0
     return max(tokens, len(items(choice, "logprobs", "content")), len(words)) <= 1
 

@@ -11,7 +11,7 @@ from bench.chat import final_output, is_conversation, reply_turns
 from bench.chat.output import check_finished
 from bench.core.answers import Answer, finite, from_option, from_probabilities
 from bench.core.errors import BenchError, CaseError, InvalidOutputError, RequestRefusedError
-from bench.core.json_fields import dig, items, message_text
+from bench.core.json_fields import dig, items
 from bench.core.questions import Closed, Request
 from bench.prompt import Message, Renderer, Wording
 from bench.schema import Schema, find_schema
@@ -21,6 +21,7 @@ from ..shared.scoring import closed_questions
 from ..shared.whole_schema import SPARE_TOKENS, WholeSchema, portable_schema
 from .formats import Body, constraint_fields
 from .options import ChatOptions
+from .quirks import reply_text
 
 TOP_LOGPROBS = (20, 5)
 """The most that OpenAI's API gives, and the most that Azure's does."""
@@ -119,9 +120,8 @@ class RequestWriter:
             _check_not_refused(choice)
         except CaseError as error:
             return Reply(answers={}, validity="refused", error=str(error))
-        text = message_text(dig(choice, "message", "content")) or ""
         cut_off = dig(choice, "finish_reason") == "length"
-        return WholeSchema.of(self._arm, request).judge(text, cut_off)
+        return WholeSchema.of(self._arm, request).judge(reply_text(reply), cut_off)
 
     def routed(self, message: Message) -> Body:
         return self._body(message, None, self._constraint)
@@ -186,18 +186,17 @@ _IMPOSSIBLE = -9999
 """What OpenAI and vLLM write for a token whose log-probability they do not give."""
 
 
-def ran_on_in_white_space(choice: object) -> bool:
+def ran_on_in_white_space(reply: object) -> bool:
     """Return whether a record was cut off in white space, which a grammar may not bound."""
-    text = message_text(dig(choice, "message", "content")) or ""
+    choice, text = dig(reply, "choices", 0), reply_text(reply)
     is_cut_record = dig(choice, "finish_reason") == "length" and text.lstrip().startswith("{")
     return is_cut_record and text[-32:].isspace()
 
 
 def output_of(reply: object, schema: Schema, tools: object = None) -> object:
-    choice = dig(reply, "choices", 0)
-    if ran_on_in_white_space(choice):
+    if ran_on_in_white_space(reply):
         raise CaseError("the record ran on in white space; have the server's grammar forbid that")
-    if dig(choice, "finish_reason") == "length":
+    if dig(reply, "choices", 0, "finish_reason") == "length":
         raise InvalidOutputError("the reply was cut off; raise its limit of tokens with body=")
     check_finished(reply)
     output = final_output(reply_turns(reply), schema, tools=tools)

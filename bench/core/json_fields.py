@@ -26,19 +26,6 @@ def items(value: object, *path: str | int) -> list[object]:
     return found if isinstance(found, list) else []
 
 
-def message_text(content: object) -> str | None:
-    """Return the text of a chat message, whose content is text or a list of parts."""
-    if not isinstance(content, list):
-        return content if isinstance(content, str) else None
-    texts = [part if isinstance(part, str) else dig(part, "text") for part in content]
-    kept = [
-        text
-        for text, part in zip(texts, content, strict=True)
-        if isinstance(text, str) and dig(part, "type") not in ("thinking", "reasoning")
-    ]
-    return "\n".join(kept) if kept else None
-
-
 def number(value: object) -> float | None:
     """Read a finite number, which a logger or a spreadsheet may have saved as text."""
     try:
