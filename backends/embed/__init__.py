@@ -18,5 +18,6 @@ PLUGIN = Plugin(
     methods={"nearest": "readout"},
     open=_open,
     profile=lambda arm: Profile(model=DEFAULT_ENCODER, declines=declined),
+    modules=("onnx",),
     shared_model=False,
 )

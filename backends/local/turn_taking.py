@@ -13,7 +13,7 @@ from bench.prompt import Renderer
 from .context import Context, SavedPrefixes, T
 from .options import ContextOptions
 
-INSTALL_LLAMA_CPP = "pip install 'readout-bench[llamacpp]'"
+INSTALL_LLAMA_CPP = "pip install 'llama-cpp-python>=0.3.38,<0.4'"
 
 
 def open_context(arm: Arm, thread: Executor) -> Context:

@@ -19,7 +19,7 @@ PLUGIN = Plugin(
     methods=dict.fromkeys(GENERATION_METHODS, "generation"),
     open=_open,
     options=GenerationOptions,
-    modules=("xgrammar",),
-    install="pip install 'readout-bench[xgrammar]'",
+    modules=("xgrammar", "torch"),
+    install="pip install 'xgrammar>=0.2.9,<0.3'",
     shared_prompt=True,
 )

@@ -117,7 +117,8 @@ def backend_names() -> list[str]:
 def find_plugin(name: str) -> Plugin:
     points = installed_backends()
     if name not in points.names:
-        fix = suggestion(name, points.names, "`bench backends` lists them.")
+        fix = "`bench backends` lists them. Fitted heads are the arm decision,fitted=DIR."
+        fix = suggestion(name, points.names, fix)
         raise BenchError(f"There is no backend {name!r}. {fix}")
     try:
         plugin = points[name].load()

@@ -29,7 +29,8 @@ _PIPE_CLOSED = 141
 
 app = typer.Typer(
     cls=ConfiguredGroup,
-    help="Compare reading out a model's answer with generating it under a constraint.",
+    help="Compare the ways for a language model to answer fixed questions, catch regressions, "
+    "and replace a router's calls with small classifiers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -75,7 +75,7 @@ def ask(
     sources = [options.source_of(context, name) for name in ("task", "output")]
     if "COMMANDLINE" in sources:
         if not output or "DEFAULT" in sources or any((file, state, question, option, level)):
-            raise BenchError("Give both --task and --output, and no single request beside them.")
+            raise BenchError("--task needs --output FILE, and takes no request file or --question.")
         _ask_task(settings, output)
         return
     arm, usual = arm_to_answer(settings)

@@ -40,12 +40,15 @@ def check(
     ] = None,
     max_accuracy_drop: Annotated[
         str | None,
-        Option(metavar="POINTS", help="Pass only if accuracy is proven to fall by no more."),
+        Option(
+            metavar="POINTS", help="Pass only if accuracy is proven to fall by at most this much."
+        ),
     ] = None,
     max_agreement_drop: Annotated[
         str | None,
         Option(
-            metavar="POINTS", help="Pass only if it is proven that no more answers in 100 change."
+            metavar="POINTS",
+            help="Pass only if it is proven that at most this many answers in 100 change.",
         ),
     ] = None,
     allow_inconclusive: Annotated[

@@ -24,21 +24,23 @@ _Labels = Annotated[
     ),
 ]
 _HoldOut = Annotated[
-    str | None, Option(metavar="N%", help="Keep this share of the cases back, for `bench run`.")
+    str | None,
+    Option(metavar="N%", help="Keep this share of the cases back, to test on with `bench run`."),
 ]
 _Certify = Annotated[
     str | None,
     Option(
         metavar="BUDGET",
         help="Learn from a log's earlier calls, and prove on the later ones that at most this "
-        "share of answers would change, such as 2%. `bench serve --fitted` needs it.",
+        "share of answers would change, such as 2%. The gateway uses only certified heads.",
     ),
 ]
 _Features = Annotated[
     FeatureKind | None,
     Option(
         metavar="KIND",
-        help="tfidf, embed, layers, or auto for all. Default: auto, or layers with --model.",
+        help="tfidf, embed (sentence encoders), layers (of a language model) or auto (all). "
+        "Default: auto, or layers with --model.",
     ),
 ]
 _Encoder = Annotated[
@@ -91,4 +93,5 @@ def fit(
         return
     cases = f"the {found.held_out:,} cases held out" if share else "other cases"
     task = "the same --task" if share else "their --task"
+    task += ", the same --questions" if settings.questions else ""
     show(f"Saved in {output}. To test it on {cases}, give `bench run` {task} and --backend {arm}")

@@ -21,7 +21,10 @@ def label(
         Path | None, Option(metavar="DIR", help="Choose cases that these heads are unsure of.")
     ] = None,
 ) -> None:
-    """Write a sheet of cases for a person to label, which `bench fit --labels` reads."""
+    """Write a sheet of cases for a person to label, which `bench fit --labels` reads.
+
+    To skip the cases of an earlier sheet, add that sheet as another --task.
+    """
     from bench.report.text import counted
     from bench.workflows.label import write_label_sheet
 
@@ -32,5 +35,5 @@ def label(
     show(
         f"Wrote {cases} {drawn} to {output}. Fill in the column named after each question, from "
         "the top, and leave a cell empty where no option fits. "
-        "Then give `bench fit` this --task, and each sheet so far as --labels."
+        "Then run `bench fit` on the same --task, with one --labels for each of your sheets."
     )

@@ -142,7 +142,10 @@ def serve(
             )
         open_app = prepare_gateway(settings, upstream, fitted or [])
     elif fitted:
-        raise BenchError("--fitted needs --upstream URL, which gets the calls that heads don't.")
+        raise BenchError(
+            "--fitted is for a gateway, which needs --upstream URL. "
+            "To serve heads alone, give --backend decision,fitted=DIR."
+        )
     else:
         open_app = prepare_arm(settings.changed(parallel=max_running), config.fills)
     with ExitStack() as stack:

@@ -11,7 +11,7 @@ NOT_IN_SLIM = {
     *("accelerate", "guidance", "llguidance", "matplotlib", "onnx", "onnxscript", "outlines"),
     *("pyarrow", "sentence_transformers", "torch", "transformers"),
 }
-INSTALL_FULL = "pip uninstall readout-bench-slim && pip install PATH/TO/bench"
+INSTALL_FULL = "pip uninstall readout-bench-slim && pip install CLONE_OR_GIT_URL"
 
 
 @contextmanager

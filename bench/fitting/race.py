@@ -122,7 +122,7 @@ class Race:
         except BenchError as error:
             if self.settings.kind != "auto" or self.settings.encoder or self.settings.model:
                 raise
-            self.notes.append(f"{what} dropped out of the race. {error}")
+            self.notes.append(f"{what} could not be tried. {error}")
 
     def _encoders(self) -> None:
         names = [self.settings.encoder] if self.settings.encoder else list(ENCODERS)

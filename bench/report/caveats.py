@@ -33,8 +33,8 @@ _SENTENCES: dict[CaveatKind, str] = {
         "faster than these figures show. Lower --parallel, or ask fewer questions."
     ),
     "labels": (
-        "{arm} learned from {labels:,} labels{teacher}. So accuracy compares what the arms were "
-        "taught, and not only how they answer."
+        "{arm} learned from {labels:,} labels{teacher}, which favours it over an arm that had "
+        "fewer or none."
     ),
     "no examples": "To show a language model labelled cases too, give --examples with --shots.",
     "more examples": "{arm} was shown {ours:,} examples, and {other} was shown {theirs:,}.",

@@ -193,6 +193,8 @@ def _rows(check: Check) -> Iterator[list[str]]:
     for finding in check.findings:
         name, *cells = _cells(finding)
         about = f" on {finding.question}" if finding.question else ""
+        if finding.name == "accuracy" and check.match.baselines[-1].failed:
+            about += ", where the baseline answered"
         about += f", since run {finding.against_run}" if finding.against_run else ""
         yield [name + about, *cells, finding.verdict or ""]
 
@@ -236,7 +238,7 @@ def headline(check: Check) -> str:
     if not match.candidate.complete:
         return f"{subject} did not finish."
     if check.failed_start:
-        return f"{subject} was not measured by the last attempt."
+        return f"{subject}, as of the last run that measured it."
     if match.mode == "absolute":
         return f"{subject}, against its budgets."
     if check.accepted:
@@ -451,13 +453,13 @@ def _more_pairs(match: Match, speed: Speed, tolerance: float, commands: Commands
         # A pass must hold on first askings too, and repeats add none of those.
         messages = on_askings(candidate, "first").cases
         return (
-            f"About {needed:,} pairs of blocks {outcome}: run on "
-            f"{math.ceil(growth * messages):,} different messages, where this run had {messages:,}."
+            f"About {math.ceil(growth * messages):,} different messages {outcome}. "
+            f"This run had {messages:,}."
         )
     seconds = growth * ((candidate.latency or 0) + (match.baselines[-1].latency or 0))
     duration = f"{number(seconds / 60, 2)} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
     repeat = math.ceil(growth * candidate.settings.repeat)
-    advice = f"About {needed:,} pairs of blocks {outcome}: run with --repeat {repeat} ({duration})."
+    advice = f"A run with --repeat {repeat} {outcome}, and takes about {duration}."
     return advised(
         advice, "That is:", commands.run_again(candidate.run, repeat=repeat, deadline=None)
     )

@@ -114,8 +114,8 @@ def _why_not(found: Fallback) -> str:
             "Fit on newer cases, and certify on the newest."
         )
     sentence = (
-        f"No threshold is certified. It is not proven that {found.first} can take any requests "
-        f"from {found.baseline} and change at most {as_budget(found.budget)} of the answers."
+        f"Could {found.first} answer only the requests that it is sure of? That is not certified "
+        f"at a budget of {as_budget(found.budget)} of {found.baseline}'s answers changed."
     )
     if found.cases_needed:
         sentence += (

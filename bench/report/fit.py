@@ -121,6 +121,8 @@ def fit_findings(found: FitMetrics) -> Iterator[str]:
             elif behind <= _A_POINT:
                 did = "came within a point" if behind > 0 else "did at least as well"
                 yield f"TF-IDF {did}, and needs no model: try --features tfidf."
+    if kept.features == "layers":
+        yield "These heads run a language model, so the slim install can't serve them."
     if not found.overall:
         yield "To measure it, fill in a sheet from `bench label`, and give that as --labels."
     if rare := [name for name, fit in found.questions.items() if fit.figures.by_f1]:
@@ -131,7 +133,8 @@ def fit_findings(found: FitMetrics) -> Iterator[str]:
             f"newest {newest.cases:,}."
         )
     if with_half := found.with_half:
-        half = f"With half of these, the heads got {_score(found, with_half.other_score)}."
+        scores = f"{_score(found, with_half.other_score)}, against {_score(found, found.score)}"
+        half = f"With half of the labels, the heads got {scores}."
         if with_half.is_clear:
             yield f"More labels would still help. {half}"
         elif with_half.interval[1] > _A_POINT:

@@ -108,7 +108,7 @@ def task_document(task: Task) -> list[Section]:
     tallies = _tally(task)
     asked = sum(tally.asked for tally in tallies.values())
     labelled = sum(tally.gold.total() for tally in tallies.values())
-    counts = f"{counted(len(task.cases), 'case')}, {counted(asked, 'question')}"
+    counts = f"{counted(len(task.cases), 'case')} with {counted(asked, 'question')} in all"
     rows = [
         (
             name,
@@ -124,11 +124,11 @@ def task_document(task: Task) -> list[Section]:
     free = listed(task.free_fields)
     return section(
         "",
-        f"{task.name}: {counts}, {labelled:,} with gold",
+        f"{task.name}: {counts}, of which {labelled:,} have gold",
         Notes(list(task.notes)),
         Grid(headers, rows, 2, more_text_columns=(5,)),
         f"and {len(tallies) - len(rows):,} more" if len(tallies) > len(rows) else None,
-        f"Only the method 'schema' writes these free fields: {free}." if free else None,
+        f"To generate {free} too, use an arm such as guidance:schema." if free else None,
     )
 
 

@@ -120,7 +120,7 @@ def _titles(run_set: RunSet) -> tuple[str, str]:
 
 def _charts(run_set: RunSet, verdict: Verdict, history: Sequence[LatencyRow]) -> dict[str, _Chart]:
     """Draw the charts, keyed by the title of the section that each one opens."""
-    with needs_full_install("An HTML report", "A Markdown report needs none of it."):
+    with needs_full_install("An HTML report", "--output FILE.md works without it."):
         from bench.report import charts  # matplotlib takes a second, which Markdown need not pay
 
     cases = {run.header.label: run_set.compared_cases(run) for run in run_set.runs}

@@ -151,9 +151,9 @@ _OBSTACLES = {
         "label them in the sheet of `bench explain --csv`, and give it as --labels."
     ),
     "unlabelled changes": (
-        "So many unlabelled answers{to_questions} change that the loss could exceed {allowed}. "
-        "To see which arm is right, fill in the sheet of `bench explain --csv`, or more of it, "
-        "and give it as --labels."
+        "Too many answers{to_questions} differ where no label says which arm is right, so the loss "
+        "could exceed {allowed}. Run `bench explain --csv FILE`, label more of its rows, and give "
+        "it as --labels."
     ),
 }
 
@@ -194,9 +194,10 @@ def switch_reason(switch: Switch, baseline: str, levels: Mapping[str, Sequence[s
     if switch.answer == "yes":
         return f"Any loss of accuracy overall is within {allowed}.{watch}"
     if switch.cases_needed:
+        likely = "a yes" if switch.promising else "a no"
         return (
             f"It may lose more than {allowed} of accuracy. About {switch.cases_needed:,} "
-            "distinct cases like these would settle it."
+            f"distinct cases like these would settle it, probably as {likely}."
         )
     return f"Its loss of accuracy is too close to {allowed} to settle by measuring."
 
@@ -420,7 +421,9 @@ def _collapsed_options(verdict: Verdict, pair: PairMetrics, commands: Commands) 
                 f"{_option(verdict, one)} ({one.picked + one.against_picked:,} times)"
                 for one in unpicked
             ]
-            yield about(f"{label} never picks what {other} does: {_few(names)}.", unpicked)
+            yield about(
+                f"{label} never gives these answers, which {other} gives: {_few(names)}.", unpicked
+            )
     collapsed = [
         one
         for one in pair.by_option

@@ -134,7 +134,7 @@ class Group(ExitStack):
             opened.append(Clients(arm, cases or len(self.plan.task.cases)))
             self.callback(opened[-1].close)
         requests = warm_up_for(self.plan.task, self.plan.arms, self.plan.settings)
-        log.info("Warming up on %d other states", len(requests))
+        log.info("Warming up on %d extra messages", len(requests))
         loaded_arms = [LoadedArm(clients, clients.arm.parts_of(requests)) for clients in opened]
         for loaded in loaded_arms:
             loaded.describe([arm for arm in self.plan.arms if not arm.in_worker])

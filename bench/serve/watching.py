@@ -81,11 +81,9 @@ class FolderWatcher:
                 log.warning("%s", f"These heads are not used. {cause} {kept}".strip())
             return
         self._put(folder, heads, manifest)
-        log.info(
-            "%s: in service, certified to answer about %.0f%% of its calls alone.",
-            folder,
-            100 * heads.certificate.share,
-        )
+        if heads.records and not heads.policy.audit.is_broken:  # or a warning has said why not
+            share = f"{heads.certificate.share:.0%}"
+            log.info("%s: in service, certified to answer about %s of its calls.", folder, share)
 
     def _put(self, folder: Path, heads: CertifiedHeads | None, manifest: bytes) -> None:
         old, every = self.heads.get(folder), self.heads | {folder: heads}

@@ -156,7 +156,7 @@ class TaskSettings(_Group):
         str | None, Flag("NAME", "The task file's encoding, such as cp1250. Default: detected.")
     ] = None
     limit: Annotated[int | None, Flag("N", "Use a random sample of N cases.", minimum=1)] = None
-    seed: Annotated[int, Flag("N", "The seed of that sample, and of --rate.", minimum=0)] = 0
+    seed: Annotated[int, Flag("N", "The seed of every random draw.", minimum=0)] = 0
     shuffle_options: Annotated[
         int | None, Flag("SEED", "Shuffle each choice's options with this seed.", minimum=0)
     ] = None

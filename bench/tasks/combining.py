@@ -26,7 +26,7 @@ def combined(tasks: Sequence[Task]) -> Task:
         for note in task.notes:
             is_common = all(note in other.notes for other in tasks)
             notes.append(note if is_common else f"{task.name}: {note}")
-        if prefix:
+        if prefix and not task.is_label_sheet:
             notes.append(
                 f"The ids of {task.name} repeat earlier ones, so they start with {prefix!r}."
             )

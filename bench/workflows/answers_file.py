@@ -43,6 +43,7 @@ def write_answers(settings: Settings, output: Path) -> Tally:
             output.open("w", 1, "utf-8", "backslashreplace", newline="") as file,
             show_progress(0, len(task.cases), bar=True) as tally,
         ):
+            novel = 0
             write = _csv_writer(file, task) if output.suffix.lower() == ".csv" else _writer(file)
             for case in task.cases:
                 answers, error = {}, None
@@ -53,8 +54,11 @@ def write_answers(settings: Settings, output: Path) -> Tally:
                     error = without_secrets(str(failure))
                 write(_row(case, answers, error))
                 tally.count(arm.label, error)
+                novel += is_novel(answers)
     except OSError as failure:
         raise BenchError(f"Cannot write {output}: {failure.strerror}.") from None
+    if novel:
+        log.warning("%d cases are novel, so don't trust their answers. See that column.", novel)
     return tally
 
 

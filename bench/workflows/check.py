@@ -111,7 +111,7 @@ def check_results(
         matches = against_named(each_arm, rows, rebased(each_arm, pinned))
     else:
         raise BenchError(
-            f"--baseline {baseline!r} is not a file, nor a run, group or label in {results.path}. "
+            f"--baseline {baseline!r} is not a results file, or a run or label in {results.path}. "
             + results.no_such_run(baseline, rows)
         )
     matches, sheet = _current(matches, latest), NO_LABELS

@@ -11,7 +11,7 @@ from bench.analysis.matching import picks
 from bench.core.copies import copy_key
 from bench.core.errors import BenchError
 from bench.core.questions import Closed, QuestionType, as_text
-from bench.core.validation import ErrorList, listed, suggestion
+from bench.core.validation import ErrorList, FieldError, listed, suggestion
 from bench.results.rows import Run
 from bench.results.store import write_output
 from bench.settings.model import TaskSettings
@@ -144,7 +144,7 @@ def _read(
     if not Path(path).is_file():
         raise BenchError(f"--labels takes a label sheet, and {path} is not a file.")
     options: dict[tuple[str, str], str] = {}
-    strangers, drawn_from, not_random = [], set[str](), set[str]()
+    strangers, drawn_from, not_random, errors = [], set[str](), set[str](), ErrorList(path)
     for number, cells in _rows(path, questions):
         digest = cells.get(normalize(CASE_HASH), "").removeprefix("h") or hashes.get(
             cells.get(CASE_ID, ""), ""
@@ -163,10 +163,13 @@ def _read(
             if digest not in known:
                 strangers.append(number)
                 break
-            place = f"{path}, row {number}, {name}"
-            option = _option(cell, question, place)
-            if options.setdefault((digest, name), option) != option:
-                raise BenchError(f"{place}: an earlier row gives this case another label.")
+            try:
+                option = _option(cell, question)
+                if options.setdefault((digest, name), option) != option:
+                    raise BenchError("an earlier row gives this case another label.")
+            except BenchError as error:
+                errors.add(f"row {number}, {name}", FieldError((), str(error)))
+    errors.raise_any()
     if not options:
         cause = "None of its labelled cases was run here" if strangers else "Nothing is filled in"
         raise BenchError(f"{path} holds no label to use. {cause}, under {listed(questions)}.")
@@ -202,14 +205,14 @@ def _as_text(value: object) -> str:
     return "" if is_missing(value) else unescape_formula(as_cell(only_item(value)))
 
 
-def _option(cell: str, question: _Question, place: str) -> str:
+def _option(cell: str, question: _Question) -> str:
     if question.type == "regex":
         return cell
     if cell not in question.options:
         cell = str(only_item(cell))
     if question.type == "noul":
         if (truth := truth_in(cell)) is None:
-            raise BenchError(f"{place}: {cell!r} is neither yes nor no.")
+            raise BenchError(f"{cell!r} is neither yes nor no.")
         return str(truth).lower()
     if cell in question.options:
         return question.options[cell]
@@ -223,5 +226,5 @@ def _option(cell: str, question: _Question, place: str) -> str:
     nearest = suggestion(cell, question.options, "")
     if question.is_complete or nearest:
         fix = nearest or f"Choose from: {listed(question.options)}."
-        raise BenchError(f"{place}: {cell!r} is not an option. {fix}")
+        raise BenchError(f"{cell!r} is not an option. {fix}")
     return cell

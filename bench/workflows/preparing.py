@@ -120,7 +120,7 @@ def _without_refused(task: Task, arm: Arm, profile: Profile) -> Task:
     if changed or (refusals and refusals.keys() == task.questions.keys()):
         raise BenchError(f"{arm.label}: {(changed or list(refusals.values()))[0]}.")
     return without_questions(
-        task, lambda name, _: name in refusals, f"{arm.label} can't answer them all"
+        task, lambda name, _: name in refusals, f"The arm {arm.label!r} can't answer every question"
     )
 
 
@@ -134,7 +134,7 @@ def _without_states(task: Task, hashes: Collection[str], reason: str, fix: str) 
     if len(kept) == len(task.cases):
         return task
     count = f"{len(task.cases) - len(kept):,} of {len(task.cases):,}"
-    note = f"{count} cases {reason}, or are near-copies of those, and are left out for every arm."
+    note = f"Every arm skips {count} cases, because they or near-copies of them {reason}."
     return replace(task, cases=kept, notes=(*task.notes, note))
 
 
@@ -237,8 +237,8 @@ def _prompt_notes(task: Task, arms: Sequence[Arm]) -> list[str]:
     others = [label for label, text in systems.items() if text not in task.system_prompts]
     if task.system_prompts and others:
         notes.append(
-            f"The log holds a system prompt that is not used by {', '.join(others)}. "
-            "To use it, give its file as --system."
+            f"The system prompt of {', '.join(others)} is not the one in the log. "
+            "To use the log's, save it in a file and give that as --system."
         )
     records = (arm for arm in arms if arm.method in RECORD_METHODS and arm.system)
     for arm in (arm for arm in records if plugin_of(arm).shared_prompt):

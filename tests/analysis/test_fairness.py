@@ -67,7 +67,7 @@ def test_what_an_arm_learned_is_said_once_and_only_a_generator_is_offered_exampl
     said = caveat_lines(
         caveat for other in others for caveat in caveats(ours, other, shared_cases(ours, other))
     )
-    assert said[0].startswith("a learned from 300 labels.")
+    assert said[0].startswith("a learned from 300 labels,")
     assert ["--examples" in line for line in said[1:]] == [True] * (kind == "generation")
 
 

@@ -109,7 +109,7 @@ def test_a_fall_of_unproven_size_withholds_the_yes():
 def test_gold_for_one_question_does_not_vouch_for_another():
     new = with_misses("new", 400, {"queue": (), "mood": range(200)}, labelled=["queue"])
     old = with_misses("old", 400, {"queue": (), "mood": ()}, labelled=["queue"])
-    assert "Not enough data. So many unlabelled answers to 'mood' change" in ruling(new, old)
+    assert "Not enough data. Too many answers to 'mood' differ where no label" in ruling(new, old)
 
 
 def test_many_questions_give_no_more_false_alarms_than_one():

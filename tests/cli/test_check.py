@@ -92,7 +92,7 @@ def test_inconclusive_says_how_much_more_to_measure():
     code, report = checked("--baseline", "old")
     needed = report["checks"][0]["samples_to_settle"]
     assert (code, report["verdict"]) == (3, "inconclusive")
-    advice = f"About {needed} pairs of blocks should settle it: run on {needed} different messages"
+    advice = f"About {needed} different messages should settle it"
     assert needed > 12
     assert advice in text_of("--baseline", "old")
     assert checked("--baseline", "old", "--allow-inconclusive")[0] == 0

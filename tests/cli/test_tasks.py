@@ -38,8 +38,8 @@ def test_a_piped_table_is_summed_up(files):
     questions = files.write("q.yaml", QUESTIONS_YAML)
     shown = tasks("-", "--questions", questions, "--gold", "queue=Team", stdin=TABLE).stdout
     assert [" ".join(line.split()) for line in shown.splitlines() if "──" not in line] == [
-        "stdin: 2 cases, 6 questions, 3 with gold",
-        "- State: 'text'. Id: the number of the case.",
+        "stdin: 2 cases with 6 questions in all, of which 3 have gold",
+        "- State: 'text'. Cases are numbered from 1.",
         "- Gold: queue from 'Team', anger from 'anger'.",
         "",
         "question type options asked gold commonest gold",

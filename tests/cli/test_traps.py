@@ -259,6 +259,15 @@ def test_a_busy_machine_is_no_regression_and_no_baseline():
     assert [measured(6, 900, 18), measured(7, 200, 10), measured(8, 100, 10)] == [1, 1, 0]
 
 
+@pytest.mark.parametrize(("probe_ms", "expected"), [(19, 0), (15.7, 3)])
+def test_a_busy_machine_excuses_a_large_slowdown_only_if_it_explains_all_of_it(probe_ms, expected):
+    for day, (ms, probed_ms) in enumerate([(100, 10), (200, probe_ms)]):
+        one = tracked_run(day, ms)
+        one.probes_ms.append(probed_ms)
+        store_runs(RESULTS, one)
+    assert bench.check(allow_inconclusive=True).exit_status == expected
+
+
 def test_a_run_times_the_machine():
     bench.run([lambda _: {"q": "x"}], task=[{"state": "a"}], questions=QUESTIONS)
     assert Results(RESULTS).summaries()[0].probe_ms > 0

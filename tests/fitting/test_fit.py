@@ -81,11 +81,11 @@ def test_run_finds_the_model_and_leaves_out_what_was_fitted_on(folder, model, ca
     with caplog.at_level("INFO", "bench"):
         arms = ["decision,fitted=copy", f"decision,model={model}"]
         found = bench.run(arms, task=cases, questions=QUESTIONS)
-    assert "10 of 30 cases were learned by the arm 'fitted'" in caplog.text
+    assert "skips 10 of 30 cases, because they or near-copies of them were learned" in caplog.text
     assert [row.cases for row in found.arms.values()] == [20, 20]
     assert found.arms["fitted"].accuracy > 0.95
     assert found.arms["fitted"].settings.files["fitted"]
-    assert "fitted learned from 120 labels. So accuracy" in str(found)
+    assert "fitted learned from 120 labels, which favours it" in str(found)
     assert [arm["fitted_labels"] for arm in found.figures["arms"]] == [120, None]
     assert found.figures["pairs"][0]["same_prompt"] is False
     assert set(found.disagreements().cause) == {"fitted head"}

@@ -80,7 +80,7 @@ def test_without_onnx_a_cached_encoder_drops_out_and_tf_idf_is_kept(heads, monke
     found = bench.fit(cases, questions={"q": bench.Noul()})
     assert len(found.figures["race"]) == 1
     assert "with TF-IDF" in str(found)
-    assert "Sentence encoders dropped out of the race" in str(found)
+    assert "Sentence encoders could not be tried" in str(found)
     arm = Arm(backend="decision", method="fitted", label="", model=MINILM)
     with pytest.raises(BenchError, match="needs onnx, which the slim install lacks"):
         open_features("embed", arm, Corpus())

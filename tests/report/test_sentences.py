@@ -51,7 +51,7 @@ def test_a_rare_option_that_collapses():
 @pytest.mark.parametrize("times", [5, 400])
 def test_an_option_that_is_never_picked_shows_at_any_agreement(times):
     found = warnings(answering("a", VARIED + "x" * times), answering("b", VARIED + "z" * times))
-    assert found[0].startswith(f"a never picks what b does: q=z ({times} times).")
+    assert found[0].startswith(f"a never gives these answers, which b gives: q=z ({times} times).")
 
 
 def test_one_case_repeated_is_no_option_that_is_never_picked():

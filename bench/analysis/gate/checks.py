@@ -189,9 +189,7 @@ class Check:
         if speed is None:
             return metric == "p95" and self.is_too_small_for_tail
         ratio, interval = speed.slowdown.ratio, speed.slowdown.interval
-        if self.machine_was_busy:
-            ratio /= self.machine_slowdown
-        if ratio <= limit:
+        if ratio <= limit * (self.machine_slowdown if self.machine_was_busy else 1):
             return True
         return interval is not None and interval[0] <= 1 and ratio < FAR_OVER * limit
 

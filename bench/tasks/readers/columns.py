@@ -110,10 +110,11 @@ def _mean_words(values: Sequence[str]) -> float:
 def mapping_note(
     state: Sequence[str], case_id: str | None, gold: Mapping[str, str], unused: Sequence[str]
 ) -> list[str]:
-    numbered = "the number of the case" + (", or give --id-column" if unused else "")
+    numbered = "Cases are numbered from 1" + (", unless you give --id-column" if unused else "")
+    ids = f"Id: {quoted(case_id)}" if case_id else numbered
     sources = [f"{name} from {quoted(column)}" for name, column in gold.items()]
     return [
-        f"State: {listed(state)}. Id: {quoted(case_id) if case_id else numbered}.",
+        f"State: {listed(state)}. {ids}.",
         f"Gold: {', '.join(sources) or 'none'}.",
         *([f"Not used: {listed(unused)}."] if unused else []),
     ]

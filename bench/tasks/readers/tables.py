@@ -19,6 +19,7 @@ from bench.tasks.readers.columns import (
     find_column,
     find_state_column,
     gold_column_names,
+    is_prose,
     mapping_note,
     require_column,
 )
@@ -236,6 +237,7 @@ def _rows(text: Text, separator: str, quoting: _Quoting) -> Iterator[Cells]:
         ) from None
 
 
+_MIN_MESSAGE_WORDS = 4
 _SENTENCE = re.compile(r"\S+ \S+.*[.!?]$|(\S+ ){6}|.*\n")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|SPILL!)")
 _TOTALS = ("total", "totals", "grand total", "total:")
@@ -259,7 +261,7 @@ def find_layout(
     if _header_looks_like_data(table, source):
         raise BenchError(
             f"{name}: the table seems to have no header. Give --no-header, which numbers the "
-            "columns from 1, or add a first row that names them."
+            "columns from 1. If the first row is a header, name a --state-column."
         )
     gold = {}
     for question_id, wanted in gold_column_names(source, question_ids).items():
@@ -296,7 +298,9 @@ def _header_looks_like_data(table: Table, source: TaskSettings) -> bool:
         for index, name in enumerate(table.columns)
         for cells in below
     )
-    prose = [name for name in table.columns if _SENTENCE.match(name[:200])]
+    # People often leave the full stop out, and a lone column has no other sign of a header.
+    is_lone_message = len(table.columns) == 1 and is_prose(table.columns, _MIN_MESSAGE_WORDS)
+    prose = [name for name in table.columns if is_lone_message or _SENTENCE.match(name[:200])]
     is_named = any(find_column(column, prose, "") for column in source.state_columns)
     if table.known_columns:
         return recurs and bool(prose) and not is_named

@@ -93,7 +93,7 @@ def test_the_mapping_is_noted(files):
     assert parts(task) == [("1", "Pay me back", {"queue": "billing"})]
     assert task.notes == (
         "The header is line 2. Everything above it is skipped.",
-        "State: 'Text'. Id: the number of the case, or give --id-column.",
+        "State: 'Text'. Cases are numbered from 1, unless you give --id-column.",
         "Gold: queue from 'Corrected queue'.",
         "Not used: 'Agent', 'queue'.",
     )
@@ -134,6 +134,7 @@ def test_the_state_column_is_found(files, content, states):
         ),
         ("State,Words\nOhio,It broke again today\n", "could be in any of the columns"),
         ("id,queue\n1,billing\n", "no column seems to hold the state"),
+        ("freezer alarm going off again\nThe stage is loose\n", "seems to have no header"),
         ("It broke again today.,x\nPlease pay me back.,x\n", "seems to have no header"),
         ("text,QUEUE,Queue \na,billing,billing\n", "2 columns named"),
         ("text,queue\na, b,billing\n", "line 2: has more cells than the header's 2"),
@@ -148,7 +149,7 @@ def test_the_state_column_is_found(files, content, states):
         ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
         ("\ufefftext\ncafé\n".encode() + "café\n".encode("cp1252"), "line 3: not valid utf-8"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_what_is_wrong_or_ambiguous_is_named(files, content, message):
     assert message in files.refusal("t.csv", content)
