@@ -71,6 +71,7 @@ def test_a_run_that_met_its_deadline_is_finished():
     assert "Next: bench compare" in paste(stopped.output, "--resume").output
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("killed", [True, False])
 @pytest.mark.parametrize("command", ["compare", "check"])
 def test_missing_cases_are_measured(command, killed):

@@ -265,8 +265,8 @@ def test_markdown_is_appended_and_labels_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--baseline", "nope"], "not a file, nor a run"),
-        (["--baseline", "x" * 5000], "not a file, nor a run"),
+        (["--baseline", "nope"], "not a results file"),
+        (["--baseline", "x" * 5000], "not a results file"),
         (["nope"], "no run, group or label 'nope'"),
         (["--results", "none.jsonl"], "no runs in none.jsonl"),
         (["--max-accuracy-drop", "nan"], "from 0 to 100"),

@@ -20,6 +20,7 @@ def bench(tmp_path):
     return run
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("command", ["check --junit r.xml", "check --json --junit r.xml", "--help"])
 def test_a_closed_pipe_is_quiet_and_no_verdict(bench, tmp_path, command):
     reader, writer = os.pipe()
@@ -30,6 +31,7 @@ def test_a_closed_pipe_is_quiet_and_no_verdict(bench, tmp_path, command):
     assert (tmp_path / "r.xml").exists() == ("check" in command)
 
 
+@pytest.mark.engines
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full here")
 @pytest.mark.parametrize("command", ["compare", "export"])
 def test_a_full_disk_is_an_error(bench, command):

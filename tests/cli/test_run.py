@@ -85,6 +85,7 @@ def test_a_dry_run_counts_requests_and_opens_nothing(probe, monkeypatch):
     assert probe.events == [] and not probe.results.path.parent.exists()
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_keeps_finished_cases_even_if_a_call_never_returns(probe, tmp_path, stop):
     (tmp_path / "stuck.py").write_text(

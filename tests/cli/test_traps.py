@@ -67,7 +67,7 @@ def test_copies_count_as_one():
             "x" * 300 + "y" * 1700,
             ["x"] * 300 + [None] * 1700,
             "not enough data",
-            "unlabelled",
+            "no label says",
         ),
         ("u" * 10 + "x" * 1990, "x" * 2000, "u" * 10 + "x" * 1990, "no", "cases of q=u"),
         ("u" * 3 + "x" * 1997, "x" * 2000, None, "not enough data", "cases of q=u"),
@@ -316,6 +316,7 @@ def sheet():
     return fill
 
 
+@pytest.mark.engines
 def test_a_sheet_settles_a_stored_run(sheet):
     def difference():
         return pair("--labels", "sheet.csv")["accuracy_difference"]

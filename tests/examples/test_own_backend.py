@@ -5,10 +5,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "examples" / "own_backend"
 
 
+@pytest.mark.engines
 def test_both_examples_are_arms_of_a_run(tmp_path):
     # All that installing the package would add, without pip and the network.
     project = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]

@@ -267,6 +267,7 @@ def test_a_state_with_an_unread_clause_is_novel_but_a_stray_symbol_is_not(heads,
         } == ends
 
 
+@pytest.mark.engines
 def test_a_state_far_longer_than_the_labelled_ones_is_novel_to_an_encoder():
     cases = invented(60, lambda index, _: (["kitten", "tractor"][index % 2], index % 2 == 0, {}))
     found = bench.fit(cases, questions={"q": bench.Noul()}, features="embed", encoder=MINILM)

@@ -132,6 +132,7 @@ def test_the_pool_holds_no_labelled_or_held_out_case_and_no_copy():
     assert len(found.pool) == 90
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(
     "saving",
     [{"encoding": "cp1252", "delimiter": ";"}, {"encoding": "utf-16", "delimiter": "\t"}],

@@ -36,6 +36,7 @@ def git(folder, *arguments):
     return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
 
 
+@pytest.mark.engines
 def test_workers_record_their_code_and_a_crash_fails_only_its_case(probe, tmp_path, capfd):
     specs = [checkout(tmp_path / "old"), checkout(tmp_path / "copy")]
     specs.append(checkout(tmp_path / "new", "state 1") + f",interpreter={sys.executable}")

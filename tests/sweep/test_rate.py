@@ -79,6 +79,7 @@ def arm(tmp_path, monkeypatch):
     return "python,target=once.py:route,label=once"
 
 
+@pytest.mark.engines
 def test_the_command_never_repeats_a_state_and_can_be_shown_again(arm, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "_WIDENING_S", 0)
     monkeypatch.setattr(search, "_BUDGET_S", 0)

@@ -47,7 +47,10 @@ def test_a_case_that_any_arm_is_shown_is_left_out_for_all():
     shown = {example.state for example in arms[1].shown_examples}
     assert (len(task.cases), len(shown), arms[0].shown_examples) == (55, 5, ())
     assert not shown & {case.request.state for case in task.cases}
-    assert "5 of 60 cases are also examples" in task.notes[-1]
+    assert (
+        "skips 5 of 60 cases, because they or near-copies of them are also examples"
+        in task.notes[-1]
+    )
     assert len({example.options["queue"] for example in arms[1].shown_examples}) > 3
 
 

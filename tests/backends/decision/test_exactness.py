@@ -144,6 +144,7 @@ def test_every_rule_on_real_weights(small_model):
     assert not description.warnings
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("model_type", KIN)
 def test_other_attention_takes_the_tree(tmp_path, model_type):
     arm = arm_for(save_tiny_model(tmp_path, model_type, vary_vectors=True, **KIN[model_type]))
@@ -188,6 +189,7 @@ TRAFFIC = [
 SYSTEM = "You sort the messages that a bank's customers send, and never guess. " * 3
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("order", ["state-first", "options-first"])
 def test_a_cold_a_warm_and_an_evicted_cache_alone_and_in_batches(
     family, order, monkeypatch, tmp_path

@@ -43,6 +43,7 @@ def test_the_pick_is_exact_and_probabilities_are_within_the_bound(tiny_model, me
     assert sum(r.computed_tokens for r in pruned) < sum(r.computed_tokens for r in whole)
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
 def test_an_answer_does_not_depend_on_the_cases_before_or_beside_it(tmp_path, family):
     backend, alone = opened(save_tiny_model(tmp_path, family, **FAMILIES[family])), []

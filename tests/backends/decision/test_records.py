@@ -68,6 +68,7 @@ def test_guesses_change_the_passes_and_never_an_answer(tiny_model, monkeypatch):
     assert len({reply.forward_passes for reply in replies}) > 1
 
 
+@pytest.mark.engines
 def test_explain_finds_a_cause_for_each_disagreement_with_a_generator(tiny_model, tmp_path):
     arms, results = ["decision:record", "guidance:json"], tmp_path / "results.jsonl"
     bench.run(arms, model=tiny_model, limit=8, results=results)

@@ -144,6 +144,7 @@ def test_a_preview_sends_nothing_and_hides_the_key(name, small_model, monkeypatc
         assert first["headers"]["Authorization"] == "Bearer ***"
 
 
+@pytest.mark.engines
 def test_a_run_of_http_arms_never_imports_torch(script, small_model, tmp_path):
     code = """
 import sys

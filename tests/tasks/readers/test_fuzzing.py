@@ -95,6 +95,7 @@ def check(source):
                 assert isinstance(question, Regex) or gold_option(gold) in question.options
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize("sample", ROWS)
 @given(data=st.data())
 def test_rows_with_any_value_in_any_place(files, sample, data):

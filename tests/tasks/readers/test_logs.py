@@ -105,7 +105,7 @@ def test_an_unused_system_prompt_is_pointed_out(files, tiny_model, caplog, is_us
     flags = ["--system", files.write("system.txt", "Route it.\n")] * is_used
     task = ["--task", source.task, "--questions", source.questions]
     assert invoke("run", "--dry-run", "--model", tiny_model, *task, *flags).exit_code == 0
-    assert ("system prompt that is not used" in caplog.text) != is_used
+    assert ("is not the one in the log" in caplog.text) != is_used
 
 
 def test_a_printed_task_reads_back_whole(files):
