@@ -101,7 +101,7 @@ def _draw_curves(axes: Axes, step: Step) -> None:
 
 
 def _dress_accuracy(axes: Axes, title: str, x_label: str) -> None:
-    style_axes(axes, x_label, "right")
+    style_axes(axes, x_label, "accuracy")
     axes.set_title(title, color=INK, size=10)
     axes.set_ylim(-0.05, 1.06)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

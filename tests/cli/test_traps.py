@@ -344,6 +344,9 @@ def test_a_sheet_settles_a_stored_run(sheet):
     sheet(lambda n, row: n == 3, lambda row: "z")
     with pytest.raises(BenchError, match=r"sheet\.csv, row 5, q: 'z' is not an option"):
         difference()
+    sheet(lambda n, row: n in (3, 6), lambda row: "z")
+    with pytest.raises(BenchError, match=r"(?s)2 errors.*row 5, q.*row 8, q"):
+        difference()
 
 
 @pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"<<<<<<< HEAD\n", b"\n\n", b"torn\n"])

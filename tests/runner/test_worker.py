@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from contextlib import closing
@@ -135,3 +136,19 @@ def test_a_worker_that_dies_is_started_again_for_the_next_request(tmp_path):
         assert decider.ask("hello", REFUND)["answers"]["refund"]["noul"] == 1
     with pytest.raises(bench.CaseError, match="the worker process"):
         decider.ask("hello", REFUND)
+
+
+@pytest.mark.parametrize("keys", ["", ",cwd=."])
+def test_a_row_says_that_an_output_was_invalid_and_that_an_outage_was_not(tmp_path, keys):
+    (router := tmp_path / "router.py").write_text(
+        "def route(request):\n    return {'q': 'z'} if request['state'] == 'a' else 1 / 0"
+    )
+    bench.run(
+        [f"python,target={router}:route{keys}"],
+        task=[{"state": "a"}, {"state": "b"}],
+        questions={"q": {"type": "choice", "criteria": {"x": None, "y": None}}},
+        results=tmp_path / "results.jsonl",
+    )
+    (file,) = tmp_path.glob("runs/*.jsonl")
+    rows = map(json.loads, file.read_text().splitlines())
+    assert [row["validity"] for row in rows if row["kind"] == "case"] == ["invalid", None]

@@ -136,7 +136,7 @@ def is_over_budget(changed: Sequence[bool], budget: float) -> bool:
 
 
 def self_disagreement(answers: Iterable[tuple[Hashable, object]]) -> float | None:
-    """From pairs of a state and its answer, return how often a repeat got another answer."""
+    """Return how often a repeated state got another answer, given each state and answer."""
     last: dict[Hashable, object] = {}
     differs = []
     for state, answer in answers:

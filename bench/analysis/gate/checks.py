@@ -119,7 +119,7 @@ class Check:
     """The time of a later `bench run` that ended before it measured anything."""
 
     def with_worse_speeds(self, readings: Mapping[Metric, Sequence[Speed | None]]) -> "Check":
-        """For each metric, keep the reading whose verdict is the worse."""
+        """Keep, for each metric, the reading with the worse verdict."""
 
         def worse(metric: Metric) -> Speed | None:
             def severity(speed: Speed | None) -> tuple[int, bool, float]:

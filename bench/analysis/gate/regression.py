@@ -105,7 +105,7 @@ class _Checker:
         proven = spared = False
 
         def noise_runs() -> list[LatencyRow]:
-            """A baseline that has just started afresh can't yet show the machine's noise."""
+            """Return the runs that show the noise. A baseline that just restarted has too few."""
             return sound if len(sound) >= min(len(former), ENOUGH_RUNS) else former
 
         for row in match.baselines:
