@@ -60,7 +60,7 @@ def headline(found: Certification) -> str:
     certificate = trial and trial.certificate
     if certificate and found.old and not found.is_saved:
         return (
-            f"The heads in {found.output} are better. On the same calls they answer "
+            f"The heads already in {found.output}/ are better. On the same calls they answer "
             f"{percent(found.old.share, 1)} alone, and new ones would answer "
             f"{percent(certificate.share, 1)}."
         )
@@ -167,7 +167,7 @@ def _notes(found: Certification) -> Iterator[str]:
     if traffic.others:
         others = ", ".join(_described(kind, traffic) for kind in traffic.others[:_KINDS_LISTED])
         yield (
-            f"The log has several kinds of call, and this is {traffic.name}. To certify another, "
+            f"The log has several kinds of call, and this fit took {traffic.name}. For another, "
             f"give its name as --split, and another --output: {others}."
         )
     yield from traffic.notes
@@ -212,5 +212,6 @@ def outcome(found: Certification) -> str:
     if found.is_saved:
         return f"Saved in {found.output}. A running gateway loads the new heads by itself."
     if found.old_heads_hold:
-        return f"{found.output} stays as it was, and its heads are still certified."
-    return f"{found.output} stays as it was." if found.output.exists() else "Nothing was saved."
+        return f"The folder {found.output} is unchanged, and its heads are still certified."
+    is_kept = found.output.exists()
+    return f"The folder {found.output} is unchanged." if is_kept else "Nothing was saved."

@@ -288,6 +288,8 @@ def _finding_notes(finding: Finding) -> Iterator[str]:
         yield from _failure_notes(finding, finding.failures)
     elif finding.switch and finding.verdict != "pass":
         yield switch_reason(finding.switch, "The baseline", {})
+    elif (finding.name, finding.verdict, finding.question) == ("agreement", "regressed", None):
+        yield "More answers changed than --max-agreement-drop allows."
     elif finding.verdict == "inconclusive":
         name = finding.name.capitalize()
         if finding.name == "agreement" and finding.interval:

@@ -44,12 +44,17 @@ def headline(pair: PairMetrics) -> str:
     if pair.left_out:
         sentences.append(f"These figures leave out {listed(pair.left_out)}.")
     if pair.accuracy_difference:
-        sentences.append(f"The accuracy of {pair.label} is {_between(pair.accuracy_difference)}.")
+        between = _between(pair.accuracy_difference)
+        sentences.append(
+            f"Against {pair.against_label}, the accuracy of {pair.label} is {between}."
+        )
         if unlabelled := pair.accuracy_difference.unlabelled_changes:
-            how = "allows for either arm to be right on"
+            how = "allows for either arm to be right there"
             if pair.accuracy_difference.projected:
-                how = "projects the sheet's labels, as a random sample, on"
-            sentences.append(f"That range {how} {counted(unlabelled, 'unlabelled change')}.")
+                how = "assumes that they are like the labelled ones"
+            sentences.append(
+                f"That includes {counted(unlabelled, 'unlabelled change')}, and the range {how}."
+            )
     return " ".join(sentences)
 
 
@@ -152,8 +157,8 @@ _OBSTACLES = {
     ),
     "unlabelled changes": (
         "Too many answers{to_questions} differ where no label says which arm is right, so the loss "
-        "could exceed {allowed}. Run `bench explain --csv FILE`, label more of its rows, and give "
-        "it as --labels."
+        "could exceed {allowed}. `bench explain --csv FILE` writes a sheet of those cases. Label "
+        "more of them there, and give the sheet as --labels."
     ),
 }
 

@@ -53,7 +53,7 @@ def retry(
         if outcome := loaded.clients.ask(case, deadline=deadline):
             run_file.add(RetryRow(id=row.id, repeat=row.repeat, error=outcome.error))
 
-    log.info("Asking %s the %d cases that it failed once more", loaded.arm.label, len(failed))
+    log.info("Retrying the %d cases that %s failed", len(failed), loaded.arm.label)
     for row in failed:
         if case := loaded.arm.part_of(cases[row.id]):
             loaded.begin_turn(afresh=False)

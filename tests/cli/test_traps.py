@@ -358,6 +358,16 @@ def test_results_are_never_overwritten(start):
     assert path.read_bytes() == before
 
 
+def test_with_no_baseline_the_failures_of_either_arm_count_as_wrong():
+    sound = answering("sound", "x" * 200, golds="x" * 200)
+    failing = answering("failing", [None] * 20 + ["x"] * 180, golds="x" * 200)
+    store(RESULTS, sound, failing)
+    found = bench.compare().figures["pairs"][0]["accuracy_difference"]
+    assert found["difference"] == pytest.approx(0.1) and found["interval"][0] > 0
+    as_baseline = bench.compare(baseline="failing").figures["pairs"][0]["accuracy_difference"]
+    assert as_baseline["difference"] == 0
+
+
 def test_gold_that_changed_between_the_runs_settles_nothing():
     old = answering("old", "x" * 1000, golds="x" * 1000)
     store(RESULTS, old, answering("new", "y" * 200 + "x" * 800, golds="y" * 200 + "x" * 800))

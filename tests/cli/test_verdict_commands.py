@@ -38,7 +38,8 @@ def test_compare_opens_with_the_verdict_and_fits_80_columns(results):
     store(results, *typical_pair())
     assert prose("compare").startswith(
         "decision is 4.0× as fast as guidance (4.0–4.0). They agree on 95% of 60 questions "
-        "(86–98). The accuracy of decision is between 6.7 points lower and 9.9 points higher."
+        "(86–98). Against guidance, the accuracy of decision is between 6.7 points lower "
+        "and 9.9 points higher."
     )
     assert max(map(len, bench("compare").splitlines())) <= 80
 

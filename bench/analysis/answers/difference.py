@@ -74,6 +74,11 @@ def labelled_questions(pairs: Sequence[AnswerPair]) -> set[str]:
     return {question for question, _ in found}
 
 
+def with_failures_as_wrong(pairs: Sequence[AnswerPair]) -> list[AnswerPair]:
+    """Turn the second arm's failures into wrong answers, for a pair that has no baseline."""
+    return [pair._replace(against_option="") if pair.against_case.error else pair for pair in pairs]
+
+
 def accuracy_difference(pairs: Sequence[AnswerPair]) -> Difference | None:
     """Return the difference on the labelled questions, or None if there are none."""
     labelled = labelled_questions(pairs)

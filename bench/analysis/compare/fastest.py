@@ -44,6 +44,6 @@ def _is_less_accurate(verdict: Verdict, arm: ArmMetrics) -> bool:
         low, high = pair.accuracy_difference.interval if pair.accuracy_difference else (0, 0)
         if (arm.label == pair.label and high < 0) or (arm.label == pair.against_label and low > 0):
             return True
-    # A paired difference never counts the failures of its second arm against that arm.
+    # A paired difference never counts a baseline's failures against it.
     others = [other for other in verdict.arms if arm.gold and other.gold]
     return any(sign_test(other.failed, arm.failed) <= 0.025 for other in others)

@@ -9,7 +9,12 @@ from statistics import median
 from typing import NamedTuple
 
 from bench.analysis.answers.confusion import Confusion, confusion
-from bench.analysis.answers.difference import Difference, accuracy_difference, labelled_questions
+from bench.analysis.answers.difference import (
+    Difference,
+    accuracy_difference,
+    labelled_questions,
+    with_failures_as_wrong,
+)
 from bench.analysis.answers.labels import NO_LABELS, SheetLabels, with_labels
 from bench.analysis.answers.quality import (
     Accuracy,
@@ -275,7 +280,9 @@ def pair_metrics(
     disagreement_budget: float = DEFAULT_BUDGET,
     max_accuracy_drop: float | None = None,
     labels: SheetLabels = NO_LABELS,
+    has_baseline: bool = False,
 ) -> PairMetrics:
+    """Compare two arms. If `against` is a baseline, its failures are no gain for the other."""
     ours, theirs = run.header, against.header
     as_measured = list(answer_pairs(cases))
     pairs = with_labels(as_measured, labels, run, against)
@@ -283,6 +290,7 @@ def pair_metrics(
     unfit = sampling_obstacle(run, against)
     switch = None if max_accuracy_drop is None else may_switch(pairs, max_accuracy_drop, unfit)
     labelled = set() if unfit == "disputes only" else labelled_questions(pairs)
+    scored = pairs if has_baseline or switch else with_failures_as_wrong(pairs)
     whole, whole_interval = record_agreement(pairs)
     return PairMetrics(
         run=ours.run,
@@ -307,9 +315,9 @@ def pair_metrics(
         by_option=by_option(pairs),
         never_picked=never_picked(pairs),
         confusions=_confusions(pairs, attrgetter("against_option")),
-        accuracy_difference=accuracy_difference(pairs) if labelled else None,
+        accuracy_difference=accuracy_difference(scored) if labelled else None,
         difference_by_question=difference_by_question(
-            [pair for pair in pairs if pair.question in labelled]
+            [pair for pair in scored if pair.question in labelled]
         ),
         fallback=None if unfit else fallback(run, against, as_measured, disagreement_budget),
         letters_control=letters_control(pairs, ours, theirs, diagnostics),
@@ -392,6 +400,7 @@ def judge(
             disagreement_budget=budget,
             max_accuracy_drop=max_accuracy_drop if id(match) in main else None,
             labels=labels,
+            has_baseline=match.against is run_set.reference,
         )
         for match in run_set.pairs
     ]
