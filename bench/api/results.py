@@ -16,6 +16,7 @@ from bench.fitting.folder import heads_spec
 from bench.fitting.metrics import FitMetrics
 from bench.report import tables
 from bench.report.advice import Commands
+from bench.report.arm_warnings import advice
 from bench.report.caveats import caveat_lines
 from bench.report.check import checks_document, checks_json
 from bench.report.check import headline as check_headline
@@ -23,7 +24,7 @@ from bench.report.document import Section, section
 from bench.report.fallback import fallback_parts
 from bench.report.fit import fit_document, fit_findings, fit_headline, fit_warnings
 from bench.report.page import to_html
-from bench.report.sentences import advice, headline, switch_sentence
+from bench.report.sentences import headline, switch_sentence
 from bench.report.verdict import opening, verdict_json, warnings_part
 from bench.results.rows import LatencyRow
 from bench.results.store import Results

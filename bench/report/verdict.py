@@ -10,12 +10,11 @@ from bench.analysis.compare.verdict import ArmMetrics, PairMetrics, Verdict
 from bench.analysis.speed import QUANTILES, min_samples
 from bench.report import tables
 from bench.report.advice import Advice, Commands
+from bench.report.arm_warnings import advice, constant_sentence, temperature_advice
 from bench.report.caveats import caveat_lines
 from bench.report.document import Details, Lead, Notes, Part, Section, Warnings, section
 from bench.report.fallback import cascade_arm, certificate_lead, fallback_parts, wanted_fallback
 from bench.report.sentences import (
-    advice,
-    constant_sentence,
     control_sentence,
     differing_askings,
     faster_first,
@@ -23,7 +22,6 @@ from bench.report.sentences import (
     gains_and_losses,
     headline,
     switch_sentence,
-    temperature_advice,
 )
 from bench.report.text import number, percent, times
 

@@ -5,7 +5,7 @@ from invented_runs import answering, case, run
 
 from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
-from bench.report.sentences import advice
+from bench.report.arm_warnings import advice
 from bench.report.verdict import doubts, opening, verdict_json
 
 GOLD = "xy" * 100

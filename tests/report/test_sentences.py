@@ -3,7 +3,7 @@ from invented_runs import answering, case, run, typical_pair
 
 from bench.analysis.compare.verdict import judge, pair_runs
 from bench.report.advice import Commands
-from bench.report.sentences import advice
+from bench.report.arm_warnings import advice
 
 VARIED = "xy" * 100
 
