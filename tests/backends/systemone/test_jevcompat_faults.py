@@ -15,7 +15,7 @@ CITY = Choice(instructions="Where?", criteria={"Zürich": None, "São Paulo": No
 ASKED = Request(state=STATE, questions={**TICKET.questions, "city": CITY})
 
 CAUSES = {
-    "boolean-type": "is not a noul",
+    "boolean-type": "is not of the type 'noul'",
     "choice-key-case": "not one of the options",
     "choice-second": "not its likeliest option",
     "choice-sum": "sum to 1.",
